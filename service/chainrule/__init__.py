@@ -1,0 +1,1 @@
+"""A REST service that trains Keras-style networks with its own backpropagation engine."""

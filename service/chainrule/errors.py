@@ -1,0 +1,188 @@
+"""The errors that users see. Every message names the cause and the fix."""
+
+import difflib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+_LONGEST_QUOTE = 80
+_MOST_DETAILS = 20
+
+
+class ChainruleError(Exception):
+    """A failure with an HTTP status, a stable code and the fields at fault."""
+
+    status = 500
+    code = "internal_error"
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        code: str | None = None,
+        field: str | None = None,
+        details: Sequence[dict[str, Any]] = (),
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.code = code or self.code
+        self.details = [{"field": field, "message": message}] if field else list(details)
+
+    def as_json(self) -> dict[str, Any]:
+        return {"code": self.code, "message": self.message, "details": self.details}
+
+
+class BadRequest(ChainruleError):
+    status, code = 400, "bad_request"
+
+
+class Unauthorized(ChainruleError):
+    status, code = 401, "unauthorized"
+
+
+class Forbidden(ChainruleError):
+    status, code = 403, "forbidden"
+
+
+class NotFound(ChainruleError):
+    status, code = 404, "not_found"
+
+
+class Conflict(ChainruleError):
+    status, code = 409, "conflict"
+
+
+class LengthRequired(ChainruleError):
+    status, code = 411, "length_required"
+
+
+class TooLarge(ChainruleError):
+    status, code = 413, "too_large"
+
+
+class InvalidInput(ChainruleError):
+    status, code = 422, "invalid_input"
+
+
+class Overloaded(ChainruleError):
+    status, code = 429, "overloaded"
+
+
+class Unavailable(ChainruleError):
+    status, code = 503, "unavailable"
+
+
+class DiskFull(ChainruleError):
+    status, code = 507, "disk_full"
+
+
+def quoted(value: object) -> str:
+    """A user's value, short enough for a message."""
+    text = repr(value)
+    return text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "…"
+
+
+def suggest(name: object, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest valid name, or else lists the valid ones."""
+    by_lowercase = {choice.lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(str(name)[:200].lower(), by_lowercase, n=1)
+    if nearest:
+        return f"Did you mean {quoted(by_lowercase[nearest[0]])}?"
+    names = list(by_lowercase.values())
+    if not names:
+        return "There are none to choose from."
+    return f"Choose from: {', '.join(names[:40])}{', …' if len(names) > 40 else ''}."
+
+
+def _field_path(*parts: object) -> str:
+    return ".".join(str(part) for part in parts if part not in ("", None))
+
+
+@contextmanager
+def within(field: str, subject: str = "") -> Iterator[None]:
+    """Place errors raised inside under `field`, and start their message with `subject`."""
+    try:
+        yield
+    except ChainruleError as error:
+        error.details = [
+            {**detail, "field": _field_path(field, detail.get("field"))}
+            for detail in error.details or [{"field": "", "message": error.message}]
+        ]
+        if subject:
+            error.message = f"{subject}: {error.message}"
+            error.args = (error.message,)
+        raise
+
+
+class Schema(BaseModel):
+    """Settings that come from users: unknown names are refused with the nearest valid one."""
+
+    # Building validators on first use keeps start-up short.
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @classmethod
+    def standardize(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Rewrite other accepted spellings as the declared fields. `given` is a copy."""
+        return given
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_fields(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        given = cls.standardize(dict(given))
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for name in given:
+            if name not in known:
+                raise UnknownField(name, f"Unknown field {quoted(name)}. {suggest(name, known)}")
+        return given
+
+    @classmethod
+    def parse(cls, given: Any) -> Self:
+        return validated(cls, given)
+
+
+class UnknownField(ValueError):
+    """Raised inside validation, so that pydantic records where the field was found."""
+
+    def __init__(self, name: str, message: str) -> None:
+        super().__init__(message)
+        self.name = name
+
+
+ModelT = TypeVar("ModelT", bound=BaseModel)
+
+
+def validated(schema: type[ModelT], given: Any) -> ModelT:
+    try:
+        return schema.model_validate(given)
+    except ValidationError as error:
+        raise invalid_fields(error) from None
+
+
+def invalid_fields(error: ValidationError) -> InvalidInput:
+    """Pydantic's findings in our error form."""
+    details, code = [], None
+    for problem in error.errors()[:_MOST_DETAILS]:
+        # Pydantic adds the name of each union member that it tried; users never wrote those.
+        path = [part for part in problem["loc"] if not _is_union_label(part)]
+        cause = problem.get("ctx", {}).get("error")
+        if isinstance(cause, UnknownField):
+            path, message, code = [*path, cause.name], str(cause), "unknown_field"
+        elif isinstance(cause, ValueError):
+            message = str(cause)
+        elif problem["type"] == "missing":
+            message = "This field is required."
+        else:
+            message = f"{problem['msg']}, not {quoted(problem['input'])}."
+        details.append({"field": _field_path(*path), "message": message})
+    first = details[0]
+    message = f"{first['field']}: {first['message']}" if first["field"] else first["message"]
+    return InvalidInput(message, code=code, details=details)
+
+
+def _is_union_label(part: int | str) -> bool:
+    labels = ("int", "float", "str", "bool", "constrained-int", "constrained-float")
+    return isinstance(part, str) and ("[" in part or part in labels)

@@ -1,0 +1,30 @@
+"""Bounds on what one request may ask for, each set well above real use."""
+
+from chainrule.errors import TooLarge
+
+MB = 1 << 20
+GB = 1 << 30
+
+UPLOAD_BYTES = 16 * GB
+DECOMPRESSED_BYTES = 32 * GB
+# JSON is parsed whole, and takes several times its size in memory.
+JSON_BYTES = 256 * MB
+JSON_DEPTH = 64
+ARCHITECTURE_BYTES = 4 * MB
+MODEL_FILE_BYTES = 2 * GB
+TABLE_COLUMNS = 20_000
+
+LAYERS = 1_000
+PARAMETERS = 100_000_000
+# The outputs of all layers together, for one row.
+VALUES_PER_ROW = 100_000_000
+EPOCHS = 1_000_000
+PREDICTION_ROWS = 100_000
+SWEEP_TRIALS = 1_000
+
+
+def check_limit(amount: int, limit: int, what: str, fix: str) -> None:
+    if amount > limit:
+        raise TooLarge(
+            f"{what} is {amount:,}, and the limit is {limit:,}. {fix}", code="limit_exceeded"
+        )

@@ -1,0 +1,129 @@
+"""The SQL tables. A change here needs a migration."""
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    String,
+    Table,
+    Text,
+    UniqueConstraint,
+)
+
+metadata = MetaData(
+    naming_convention={
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "pk": "pk_%(table_name)s",
+    }
+)
+
+
+def _resource(name: str, *members: Column | Index | UniqueConstraint) -> Table:
+    """A table whose rows have a public `id`, and a `position` that orders and pages them."""
+    return Table(
+        name,
+        metadata,
+        Column("position", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+        Column("id", String, nullable=False, unique=True),
+        # Times are seconds since 1970, so both databases compare them alike.
+        Column("created_at", Double, nullable=False),
+        *members,
+        sqlite_autoincrement=True,
+    )
+
+
+datasets = _resource(
+    "datasets",
+    Column("name", String, nullable=False, index=True),
+    Column("kind", String, nullable=False),
+    Column("rows", BigInteger, nullable=False),
+    Column("details", JSON, nullable=False),
+)
+
+models = _resource(
+    "models",
+    Column("name", String, nullable=False, unique=True),
+    Column("architecture", Text),
+    Column("last_version", Integer, nullable=False, default=0),
+    Column("details", JSON, nullable=False),
+)
+
+versions = _resource(
+    "versions",
+    Column("model_id", ForeignKey("models.id", ondelete="CASCADE"), nullable=False),
+    Column("number", Integer, nullable=False),
+    Column("origin", String, nullable=False),
+    # Unique, so that no job can ever make two versions.
+    Column("job_id", String, unique=True),
+    Column("dataset_id", String),
+    Column("details", JSON, nullable=False),
+    UniqueConstraint("model_id", "number"),
+)
+
+aliases = _resource(
+    "aliases",
+    Column("model_id", ForeignKey("models.id", ondelete="CASCADE"), nullable=False),
+    Column("name", String, nullable=False),
+    Column("version_id", ForeignKey("versions.id"), nullable=False, index=True),
+    Column("earlier_version_ids", JSON, nullable=False),
+    Column("updated_at", Double, nullable=False),
+    UniqueConstraint("model_id", "name"),
+)
+
+jobs = _resource(
+    "jobs",
+    Column("kind", String, nullable=False),
+    Column("status", String, nullable=False),
+    Column("model", String, nullable=False),
+    Column("model_id", String, nullable=False),
+    Column("dataset_id", String, nullable=False),
+    Column("validation_dataset_id", String),
+    Column("source_version_id", String),
+    Column("sweep_id", String, index=True),
+    Column("idempotency_key", String, unique=True),
+    Column("request", JSON, nullable=False),
+    Column("plan", JSON, nullable=False),
+    Column("attempt", Integer, nullable=False, default=0),
+    Column("crashes", Integer, nullable=False, default=0),
+    Column("lease_expires_at", Double),
+    Column("cancel_requested", Boolean, nullable=False, default=False),
+    Column("threads", Integer),
+    Column("checkpoint", String),
+    Column("progress", JSON, nullable=False),
+    Column("result", JSON),
+    Column("error", JSON),
+    Column("version", Integer),
+    Column("started_at", Double),
+    Column("finished_at", Double),
+    Index(None, "status", "position"),
+    Index(None, "model_id", "position"),
+)
+
+sweeps = _resource(
+    "sweeps",
+    Column("status", String, nullable=False, index=True),
+    Column("model", String, nullable=False),
+    Column("model_id", String, nullable=False),
+    Column("dataset_id", String, nullable=False),
+    Column("request", JSON, nullable=False),
+    Column("state", JSON, nullable=False),
+    Column("error", JSON),
+    Column("version", Integer),
+    Column("finished_at", Double),
+)
+
+api_keys = _resource(
+    "api_keys",
+    Column("name", String, nullable=False),
+    Column("scope", String, nullable=False),
+    Column("digest", String, nullable=False, unique=True),
+    Column("revoked_at", Double),
+)
