@@ -21,6 +21,7 @@ class Promotion(Schema):
     alias: str
     dataset: str | None = None
     metric: str | None = None
+    min_improvement: Annotated[StrictFloat, Field(ge=0)] = 0.0
 
     @model_validator(mode="before")
     @classmethod
