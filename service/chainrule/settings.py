@@ -1,0 +1,40 @@
+"""What an operator can set. Each field is also the environment variable CHAINRULE_<FIELD>."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="CHAINRULE_", env_ignore_empty=True, frozen=True)
+
+    data_dir: Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())] = Path(
+        "chainrule-data"
+    )
+    # Left out, these are SQLite, Celery's filesystem transport and files in the data folder.
+    database_url: str | None = Field(None, repr=False)
+    broker_url: str | None = Field(None, repr=False)
+    storage_url: str | None = Field(None, repr=False)
+
+    lease_seconds: PositiveFloat = 15
+    checkpoint_seconds: PositiveFloat = 10
+
+    allowed_hosts: str = ""
+    # A header cannot carry other characters, so such a key could never be sent.
+    api_key: str | None = Field(None, repr=False, pattern=r"^[!-~]+$")
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)
+    ] = "info"
+
+    max_queued_jobs: PositiveInt = 10_000
+    max_job_memory_mb: PositiveInt = 16_384
+    max_open_streams: PositiveInt = 200
+    file_cache_mb: PositiveInt = 20_480
+    model_cache_mb: PositiveInt = 1_024

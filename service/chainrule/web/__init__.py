@@ -1,0 +1,27 @@
+"""What every HTTP handler shares, in the API and on the dashboard."""
+
+from chainrule.web.bodies import parse_json, read_body, read_json
+from chainrule.web.call import current_call, current_store
+from chainrule.web.replies import Reply, json_reply, stream_reply, waiting_slot
+from chainrule.web.routes import BINARY, PageQuery, page_of, route, shape
+from chainrule.web.uploads import Upload, is_multipart, receive_upload
+
+__all__ = [
+    "BINARY",
+    "PageQuery",
+    "Reply",
+    "Upload",
+    "current_call",
+    "current_store",
+    "is_multipart",
+    "json_reply",
+    "page_of",
+    "parse_json",
+    "read_body",
+    "read_json",
+    "receive_upload",
+    "route",
+    "shape",
+    "stream_reply",
+    "waiting_slot",
+]

@@ -1,0 +1,108 @@
+"""Declaring a route once, for routing, access, query parsing and the OpenAPI document."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache, wraps
+from typing import Any, Literal, NotRequired
+from urllib.parse import parse_qs
+
+from flask import Blueprint
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from chainrule.errors import InvalidInput, Schema, quoted
+from chainrule.web.call import current_call
+from chainrule.web.replies import json_reply
+
+Handler = Callable[..., Any]
+Access = Literal["public", "predict", "read", "write"]
+
+BINARY = {"type": "string", "format": "binary"}
+
+
+@dataclass(frozen=True)
+class Route:
+    description: str
+    scope: Access | None
+    query: type[Schema] | None
+    body: Any
+    reply: Any
+    status: int
+    headers: Mapping[str, str]
+    direct: bool
+
+
+def route(
+    blueprint: Blueprint,
+    *rules: str,
+    scope: Access | None = None,
+    query: type[Schema] | None = None,
+    body: Any = None,
+    reply: Any = None,
+    status: int = 200,
+    headers: Mapping[str, str] | None = None,
+    direct: bool = False,
+) -> Callable[[Handler], Handler]:
+    """Serve a handler at `rules` such as "GET /models/<name>". Its docstring documents it.
+
+    scope: what a key needs. The default is "read" for GET and "write" for the rest.
+    query: parsed and passed as the argument `query`. Other parameters are refused.
+    body, reply, headers: documentation only. A type stands for JSON; a dict maps each media type
+        to a type or a JSON Schema.
+    status: of a reply that the handler gives as a dict (JSON) or as None (no body). It may also
+        return a `Reply`, or anything else that Flask takes.
+    direct: skip Flask's request context, which costs more than a prediction. The handler then
+        cannot use `flask.request`, and must return a dict or a `Reply`.
+    """
+
+    def register(handler: Handler) -> Handler:
+        @wraps(handler)
+        def view(**arguments: Any) -> Any:
+            query_string = current_call().environ["QUERY_STRING"]
+            if query:
+                arguments["query"] = _parse_query(query, query_string)
+            elif query_string:
+                _parse_query(Schema, query_string)
+            result = handler(**arguments)
+            if result is None:
+                return b"", status, []
+            return json_reply(result, status) if isinstance(result, dict) else result
+
+        view.route = Route(  # type: ignore[attr-defined]
+            handler.__doc__ or "", scope, query, body, reply, status, headers or {}, direct
+        )
+        for rule in rules:
+            method, path = rule.split()
+            blueprint.add_url_rule(path, view_func=view, methods=[method])
+        return view
+
+    return register
+
+
+@lru_cache(maxsize=256)
+def _parse_query(schema: type[Schema], query_string: str) -> Schema:
+    text = query_string.encode("latin-1").decode(errors="replace")
+    lists = {name for name, field in schema.model_fields.items() if "list[" in str(field.annotation)}
+    given: dict[str, Any] = {}
+    for name, values in parse_qs(text, keep_blank_values=True).items():
+        if len(values) > 1 and name not in lists:
+            raise InvalidInput(f"The query gives {quoted(name)} twice. Give it once.", field=name)
+        if "\0" in "".join(values):
+            raise InvalidInput(f"{quoted(name)} holds a NUL character. Remove it.", field=name)
+        given[name] = values if name in lists else values[0]
+    return schema.parse(given)
+
+
+class PageQuery(Schema):
+    limit: int = Field(100, ge=1, le=1000, description="The most items to return.")
+    cursor: str | None = Field(None, description="The `next` of the previous page.")
+
+
+def shape(name: str, /, optional: Mapping[str, Any] | None = None, **fields: Any) -> Any:
+    """The type of a JSON reply, for the documentation: shape("Alias", name=str, version=int)."""
+    fields |= {field: NotRequired[kind] for field, kind in (optional or {}).items()}
+    return TypedDict(name, fields)  # type: ignore[operator]
+
+
+def page_of(item: Any) -> Any:
+    return shape(f"{item.__name__}Page", items=list[item], next=str | None)

@@ -1,0 +1,131 @@
+"""Uploads, streamed to scratch files. One that was cut off never reaches a handler."""
+
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+
+from werkzeug.exceptions import RequestEntityTooLarge
+from werkzeug.http import parse_options_header
+from werkzeug.sansio import multipart
+
+from chainrule import limits
+from chainrule.errors import BadRequest, InvalidInput, LengthRequired, TooLarge, quoted, suggest
+from chainrule.limits import check_limit
+from chainrule.web.bodies import body_chunks, parse_json
+from chainrule.web.call import current_call, current_store
+
+_LONGEST_PART_HEADER = 4 * limits.MB
+
+
+@dataclass
+class Upload:
+    """Either `body`, or the `parts` of a multipart request by name."""
+
+    body: Path | None = None
+    parts: dict[str, Path] = field(default_factory=dict)
+    filenames: dict[str, str] = field(default_factory=dict)
+
+    def text(self, name: str, limit: int = 4096) -> str | None:
+        if name not in self.parts:
+            return None
+        size = self.parts[name].stat().st_size
+        check_limit(size, limit, f"The size in bytes of the part {name!r}", "Send less.")
+        try:
+            return self.parts[name].read_text("utf-8-sig")
+        except UnicodeDecodeError:
+            raise InvalidInput(f"The part {name!r} must be UTF-8 text.", field=name) from None
+
+
+def is_multipart() -> bool:
+    return current_call().environ.get("CONTENT_TYPE", "").lower().startswith("multipart/")
+
+
+@contextmanager
+def receive_upload(
+    part_names: Collection[str], limit: int = limits.UPLOAD_BYTES
+) -> Iterator[Upload]:
+    """The files last until the block ends. Parts with other names are refused."""
+    with current_store().files.scratch() as folder:
+        if is_multipart():
+            yield _receive_parts(body_chunks(limit), folder, part_names)
+        else:
+            yield Upload(body=_receive_body(limit, folder / "body"))
+
+
+def _receive_body(limit: int, path: Path) -> Path:
+    environ = current_call().environ
+    unsized = "HTTP_TRANSFER_ENCODING" in environ and not environ.get("CONTENT_LENGTH")
+    with path.open("wb") as file:
+        file.writelines(_self_ending(limit) if unsized else body_chunks(limit))
+    if not path.stat().st_size:
+        raise BadRequest(
+            "The body is empty. Send a file, as in curl --data-binary @FILE.", code="empty_body"
+        )
+    return path
+
+
+def _self_ending(limit: int) -> Iterator[bytes]:
+    """Without a length, only a whole JSON document shows that all of it arrived."""
+    refusal = LengthRequired(
+        "Without a Content-Length, a cut-off upload would look whole. Send a file with "
+        "--data-binary @FILE, or pipe it with -F file=@-."
+    )
+    chunks = body_chunks(min(limit, limits.JSON_BYTES))
+    first = next(chunks, b"")
+    if not first.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"[", b"{")):
+        raise refusal
+    body = b"".join([first, *chunks])
+    try:
+        document = parse_json(body)
+    except BadRequest:
+        raise refusal from None
+    # One flat record could be the first line of a longer JSON Lines file.
+    members = document.values() if isinstance(document, dict) else document
+    if not members or not all(isinstance(member, list | dict) for member in members):
+        raise refusal
+    yield body
+
+
+def _receive_parts(chunks: Iterator[bytes], folder: Path, names: Collection[str]) -> Upload:
+    upload = Upload()
+    with ExitStack() as files:
+        for event in _multipart_events(chunks):
+            if isinstance(event, multipart.Field | multipart.File):
+                _check_part_name(event.name, names, upload)
+                upload.parts[event.name] = folder / f"part-{len(upload.parts)}"
+                if isinstance(event, multipart.File):
+                    upload.filenames[event.name] = event.filename
+                file = files.enter_context(upload.parts[event.name].open("wb"))
+            elif isinstance(event, multipart.Data):
+                file.write(event.data)
+    return upload
+
+
+def _check_part_name(name: str, names: Collection[str], upload: Upload) -> None:
+    if name not in names:
+        message = f"Unknown part {quoted(name)}. {suggest(name, names)}"
+        raise InvalidInput(message, code="unknown_field", field=name)
+    if name in upload.parts:
+        raise InvalidInput(f"The part {name!r} was sent twice. Send it once.", field=name)
+
+
+def _multipart_events(chunks: Iterator[bytes]) -> Iterator[multipart.Event]:
+    boundary = parse_options_header(current_call().environ["CONTENT_TYPE"])[1].get("boundary", "")
+    decoder = multipart.MultipartDecoder(boundary.encode(), _LONGEST_PART_HEADER)
+    try:
+        for chunk in chain(chunks, [None]):
+            decoder.receive_data(chunk)
+            while not isinstance(event := decoder.next_event(), multipart.NeedData):
+                if isinstance(event, multipart.Epilogue):
+                    return
+                yield event
+    except ValueError:
+        raise BadRequest(
+            "The multipart body is cut off or malformed, so nothing was kept. Send it again, as "
+            "in curl -F file=@FILE, and let the client set Content-Type.",
+            code="cut_off",
+        ) from None
+    except RequestEntityTooLarge:
+        raise TooLarge("The multipart body has no part that starts within 4 MB.") from None
