@@ -78,6 +78,7 @@ aliases = _resource(
     UniqueConstraint("model_id", "name"),
 )
 
+# Heartbeats rewrite these rows and lists read them, so anything large is in the next two tables.
 jobs = _resource(
     "jobs",
     Column("kind", String, nullable=False),
@@ -86,25 +87,52 @@ jobs = _resource(
     Column("model_id", String, nullable=False),
     Column("dataset_id", String, nullable=False),
     Column("validation_dataset_id", String),
+    Column("promotion_dataset_id", String),
     Column("source_version_id", String),
-    Column("sweep_id", String, index=True),
+    Column("sweep_id", String),
     Column("idempotency_key", String, unique=True),
-    Column("request", JSON, nullable=False),
-    Column("plan", JSON, nullable=False),
+    Column("request_digest", String),
+    # Multiply-adds in one step and in the whole job, which decide its share of the cores.
+    Column("work_per_step", Double, nullable=False, default=0),
+    Column("work", Double, nullable=False, default=0),
+    Column("threads", Integer),
+    Column("machine", String),
     Column("attempt", Integer, nullable=False, default=0),
     Column("crashes", Integer, nullable=False, default=0),
     Column("lease_expires_at", Double),
     Column("cancel_requested", Boolean, nullable=False, default=False),
-    Column("threads", Integer),
     Column("checkpoint", String),
-    Column("progress", JSON, nullable=False),
-    Column("result", JSON),
-    Column("error", JSON),
     Column("version", Integer),
     Column("started_at", Double),
     Column("finished_at", Double),
+    Column("progress", JSON, nullable=False),
+    Column("request", JSON, nullable=False),
+    Column("settings", JSON, nullable=False),
+    Column("warnings", JSON, nullable=False),
+    Column("result", JSON(none_as_null=True)),
+    Column("error", JSON(none_as_null=True)),
     Index(None, "status", "position"),
-    Index(None, "model_id", "position"),
+    Index(None, "model", "position"),
+    Index(None, "dataset_id", "position"),
+    Index(None, "sweep_id", "position"),
+)
+
+# A job's "plan", "diagnostics" and "report".
+job_documents = Table(
+    "job_documents",
+    metadata,
+    Column("job_id", ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True),
+    Column("name", String, primary_key=True),
+    Column("content", JSON, nullable=False),
+)
+
+# Each row holds the epochs that were new at one heartbeat, as lists by metric.
+job_history = Table(
+    "job_history",
+    metadata,
+    Column("job_id", ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True),
+    Column("last_epoch", Integer, primary_key=True, autoincrement=False),
+    Column("scores", JSON, nullable=False),
 )
 
 sweeps = _resource(
@@ -127,3 +155,6 @@ api_keys = _resource(
     Column("digest", String, nullable=False, unique=True),
     Column("revoked_at", Double),
 )
+
+# One row, which names this database's folder in the file storage.
+installation = Table("installation", metadata, Column("id", String, primary_key=True))

@@ -1,0 +1,68 @@
+"""The wake-up call to Celery. It names no job, so a lost or repeated message does no harm."""
+
+import logging
+import threading
+from typing import TYPE_CHECKING, Any
+
+from chainrule.settings import Settings
+from chainrule.store.database import new_id
+
+if TYPE_CHECKING:
+    from kombu import Connection
+
+logger = logging.getLogger(__name__)
+
+QUEUE = "chainrule"
+TASK = "chainrule.run_queued_jobs"
+
+
+def broker_options(settings: Settings) -> dict[str, Any]:
+    """The arguments of a kombu connection."""
+    if settings.broker_url and settings.broker_url != "filesystem://":
+        # Without these, publishing to a frozen Redis blocks for ever.
+        timeouts = {"socket_timeout": 2, "socket_connect_timeout": 1, "max_retries": 0}
+        return {"hostname": settings.broker_url, "transport": None, "transport_options": timeouts}
+    folder = settings.data_dir / "broker"
+    folder.mkdir(parents=True, exist_ok=True)
+    folders = dict.fromkeys(("data_folder_in", "data_folder_out", "control_folder"), str(folder))
+    return {
+        "hostname": "localhost",
+        "transport": "chainrule.store.folder_transport:Transport",
+        "transport_options": {**folders, "polling_interval": 0.005},
+    }
+
+
+class Waker:
+    """Publishes from a thread, so that no request waits for the broker."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._wanted = threading.Event()
+        self._started = threading.Lock()
+
+    def wake(self) -> None:
+        self._wanted.set()
+        if self._started.acquire(blocking=False):
+            threading.Thread(target=self._publish_forever, name="waker", daemon=True).start()
+
+    def _publish_forever(self) -> None:
+        from kombu import Connection
+
+        while self._wanted.wait():
+            try:
+                with Connection(**broker_options(self._settings)) as connection:
+                    while self._wanted.wait():
+                        self._wanted.clear()
+                        _publish(connection)
+            except Exception as error:  # Each transport has errors of its own.
+                self._wanted.clear()
+                logger.warning("Could not wake the workers; the sweeper will try again: %s", error)
+
+
+def _publish(connection: "Connection") -> None:
+    # One waiting call is enough: a worker that finds more jobs than it can take calls the next.
+    channel = connection.default_channel
+    if channel.queue_declare(QUEUE, durable=True, auto_delete=False).message_count == 0:
+        connection.Producer(channel).publish(
+            [[], {}, {}], routing_key=QUEUE, headers={"task": TASK, "id": new_id()}
+        )
