@@ -1,0 +1,240 @@
+"""What a raw cell means in a column of a given type, for uploads and predictions alike.
+
+`read_cell` is the definition. `read_cells` gives the same values for a whole column, and lets
+Arrow convert the plainly written ones.
+"""
+
+import json
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from chainrule.tabular.dates import ISO_DATE, parse_date
+from chainrule.tabular.table import ARROW_TYPES, TEXT_TYPES, Column
+
+Cells = pa.Array | Sequence[Any]
+
+# These can be real labels, so they mean "missing" only among numbers, dates and booleans.
+BLANKS = frozenset(
+    {"", "?", "-", "--", "–", "—", ".", "..", "na", "n/a", "n.a.", "<na>", "nan", "nat", "none"}
+    | {"null", "\\n", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
+)
+_PADDING = " \t\r\n\0"
+
+
+def _number_pattern(decimal: str, marks: str) -> str:
+    grouped = "|".join(rf"[1-9][0-9]{{0,2}}(?:[{mark}][0-9]{{3}})+" for mark in marks)
+    if "," in marks:
+        grouped += "|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"  # India's 12,34,567
+    fraction = rf"(?:[{decimal}][0-9]*)?"
+    return rf"(?:(?:{grouped}|[0-9]+){fraction}|[{decimal}][0-9]+)(?:[eE][+-]?[0-9]+)?"
+
+
+_THOUSANDS = {".": ", '", ",": ". '"}
+_DIGITS = {decimal: _number_pattern(decimal, marks) for decimal, marks in _THOUSANDS.items()}
+_NUMBER = {
+    decimal: re.compile(
+        rf"(?P<sign>[+-]?)(?P<currency>[$€£¥₹]?) ?(?P<inner_sign>-?)(?P<digits>{digits})"
+        rf"(?P<last_sign>-?) ?(?P<unit>[$€£¥₹%]|°?[^\W\d_]{{1,12}}(?:/[^\W\d_]{{1,4}})?[23]?)?"
+    )
+    for decimal, digits in _DIGITS.items()
+}
+_LONGEST_NUMBER = 400
+
+
+class Misfit(ValueError):
+    """A cell that its column's type cannot hold."""
+
+    def __init__(self, value: Any, index: int = 0) -> None:
+        super().__init__(value)
+        self.value = value
+        self.index = index
+
+
+def clean_text(text: str) -> str:
+    """One spelling for text that looks the same."""
+    if not text.isascii():
+        # JSON can spell half of a surrogate pair, which no file can hold.
+        text = text.encode(errors="replace").decode()
+        text = unicodedata.normalize("NFC", text).replace("\xa0", " ").replace("\ufeff", "")
+    return text.strip(_PADDING)
+
+
+def as_text(value: Any) -> str:
+    """Any cell as a CSV file would hold it. A missing one is empty."""
+    if isinstance(value, str):
+        return clean_text(value)
+    if value is None or value != value:
+        return ""
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e16:
+        return str(int(value))
+    if isinstance(value, bool | list | dict):
+        return clean_text(json.dumps(value, default=str, ensure_ascii=False))
+    return str(value)
+
+
+def parse_number(text: str, decimal: str) -> tuple[float, str | None] | None:
+    """The number in `text` and the unit or currency beside it, if that is all it holds."""
+    if len(text) > _LONGEST_NUMBER:
+        return None
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).replace("−", "-").replace("’", "'")
+    if text.startswith("(") and text.endswith(")"):
+        text = "-" + text[1:-1]
+    match = _NUMBER[decimal].fullmatch(text)
+    if not match:
+        return None
+    sign = match["sign"] + match["inner_sign"] + match["last_sign"]
+    if len(sign) > 1 or (match["currency"] and match["unit"]):
+        return None
+    digits = match["digits"]
+    for mark in _THOUSANDS[decimal]:
+        digits = digits.replace(mark, "")
+    number = float(sign + digits.replace(",", "."))
+    return (number, match["currency"] or match["unit"]) if math.isfinite(number) else None
+
+
+def _read_number(column: Column, value: Any) -> float | None:
+    if isinstance(value, str):
+        found = parse_number(value, column.decimal)
+        return found[0] if found and found[1] in (None, column.unit) else None
+    if isinstance(value, int | float | Decimal) and abs(value) < 1e308:
+        return float(value)
+    return None
+
+
+def _read_boolean(column: Column, value: Any) -> bool | None:
+    return {"true": True, "false": False, "1": True, "0": False}.get(as_text(value).lower())
+
+
+def _read_date(column: Column, value: Any) -> datetime | None:
+    try:
+        if isinstance(value, str):
+            value = parse_date(value, column.day_first)
+        if not isinstance(value, datetime):
+            return datetime(value.year, value.month, value.day) if isinstance(value, date) else None
+        moment = value.astimezone(UTC) if value.tzinfo else value
+    except OverflowError:
+        return None
+    return moment.replace(tzinfo=None, microsecond=moment.microsecond // 1000 * 1000)
+
+
+_READERS: dict[str, Callable[[Column, Any], Any]] = {
+    "number": _read_number,
+    "boolean": _read_boolean,
+    "date": _read_date,
+}
+
+
+def read_cell(column: Column, value: Any) -> Any:
+    """A float, bool, datetime or str as the column's type says, or None for a missing value."""
+    if column.type in TEXT_TYPES:
+        text = as_text(value)
+        return None if text in column.markers else text
+    if isinstance(value, str):
+        value = clean_text(value)
+        if value in column.markers or value.lower() in BLANKS:
+            return None
+    elif value is None or value != value:
+        return None
+    result = _READERS[column.type](column, value)
+    if result is None:
+        raise Misfit(value)
+    return None if result in column.missing_numbers else result
+
+
+def read_cells(column: Column, cells: Cells) -> pa.Array:
+    """`read_cell` for every cell. A Misfit says which cell came first."""
+    if isinstance(cells, pa.ChunkedArray):
+        cells = cells.combine_chunks()
+    if not isinstance(cells, pa.Array):
+        return _read_each(column, cells)
+    plain = None if column.missing_numbers else read_plain(column, cells)
+    if plain is not None:
+        return plain
+    distinct = pc.dictionary_encode(cells, null_encoding="encode")
+    try:
+        return _read_each(column, distinct.dictionary.to_pylist()).take(distinct.indices)
+    except Misfit as misfit:
+        raise Misfit(misfit.value, pc.index(distinct.indices, misfit.index).as_py()) from None
+
+
+def _read_each(column: Column, cells: Sequence[Any]) -> pa.Array:
+    values: list[Any] = []
+    try:
+        for cell in cells:
+            values.append(read_cell(column, cell))
+    except Misfit as misfit:
+        raise Misfit(misfit.value, len(values)) from None
+    return pa.array(values, ARROW_TYPES[column.type])
+
+
+def read_plain(column: Column, cells: pa.Array) -> pa.Array | None:
+    """The whole column at Arrow's speed, or None if some cell needs a closer look."""
+    if cells.type == pa.string():
+        return _read_plain_strings(column, cells)
+    numeric = pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type)
+    if column.type == "number" and numeric:
+        return _finite(cells.cast(pa.float64(), safe=False))
+    return cells if column.type == "date" and cells.type == ARROW_TYPES["date"] else None
+
+
+def _read_plain_strings(column: Column, cells: pa.Array) -> pa.Array | None:
+    is_point_number = column.type == "number" and column.decimal == "."
+    if is_point_number and (numbers := _cast(cells, pa.float64())) is not None:
+        return _finite(numbers)
+    cells = _without_markers(column, pc.ascii_trim(cells, _PADDING))
+    if column.type in TEXT_TYPES:
+        return cells if _all(pc.string_is_ascii(cells)) else None
+    if column.type == "date":
+        is_iso = _all(pc.match_substring_regex(cells, f"^{ISO_DATE}$"))
+        return _cast(cells, ARROW_TYPES["date"]) if is_iso else None
+    if column.type != "number":
+        return None
+    numbers = _cast(cells, pa.float64()) if is_point_number else None
+    if numbers is None:
+        numbers = _read_grouped_numbers(cells, column.decimal)
+    return None if numbers is None else _finite(numbers)
+
+
+def _read_grouped_numbers(cells: pa.Array, decimal: str) -> pa.Array | None:
+    marks = [mark for mark in _THOUSANDS[decimal] if holds(cells, mark)]
+    if marks and not _all(pc.match_substring_regex(cells, f"^[+-]?{_DIGITS[decimal]}$")):
+        return None
+    for mark in marks:
+        cells = pc.replace_substring(cells, mark, "")
+    return _cast(pc.replace_substring(cells, ",", ".") if decimal == "," else cells, pa.float64())
+
+
+def holds(cells: pa.Array, character: str) -> bool:
+    """Whether the memory behind these strings holds `character`: far quicker than a search."""
+    data = cells.buffers()[2]
+    return data is not None and character.encode() in data.to_pybytes()
+
+
+def _without_markers(column: Column, cells: pa.Array) -> pa.Array:
+    marked = pc.is_in(cells, pa.array(column.markers, pa.string()))
+    return pc.if_else(marked, None, cells) if marked.true_count else cells
+
+
+def _cast(cells: pa.Array, target: pa.DataType) -> pa.Array | None:
+    try:
+        cells[:16].cast(target)  # Arrow words an error for every bad cell, so fail early.
+        return cells.cast(target)
+    except pa.ArrowInvalid:
+        return None
+
+
+def _finite(numbers: pa.Array) -> pa.Array | None:
+    return numbers if _all(pc.is_finite(numbers)) else None
+
+
+def _all(flags: pa.BooleanArray) -> bool:
+    return flags.false_count == 0
