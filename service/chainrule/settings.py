@@ -1,5 +1,6 @@
 """What an operator can set. Each field is also the environment variable CHAINRULE_<FIELD>."""
 
+import ipaddress
 import os
 from pathlib import Path
 from typing import Annotated, Literal
@@ -10,6 +11,13 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 class Settings(BaseSettings):
@@ -25,6 +33,7 @@ class Settings(BaseSettings):
 
     lease_seconds: PositiveFloat = 15
     checkpoint_seconds: PositiveFloat = 10
+    worker_cores: PositiveInt | None = None
 
     allowed_hosts: str = ""
     # A header cannot carry other characters, so such a key could never be sent.

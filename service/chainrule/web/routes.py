@@ -32,6 +32,12 @@ class Route:
     direct: bool
 
 
+def needed_scope(route: Route | None, method: str) -> Access:
+    if route and route.scope:
+        return route.scope
+    return "read" if method in ("GET", "HEAD", "OPTIONS") else "write"
+
+
 def route(
     blueprint: Blueprint,
     *rules: str,
@@ -82,7 +88,9 @@ def route(
 @lru_cache(maxsize=256)
 def _parse_query(schema: type[Schema], query_string: str) -> Schema:
     text = query_string.encode("latin-1").decode(errors="replace")
-    lists = {name for name, field in schema.model_fields.items() if "list[" in str(field.annotation)}
+    lists = {
+        name for name, field in schema.model_fields.items() if "list[" in str(field.annotation)
+    }
     given: dict[str, Any] = {}
     for name, values in parse_qs(text, keep_blank_values=True).items():
         if len(values) > 1 and name not in lists:

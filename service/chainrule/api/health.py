@@ -1,0 +1,52 @@
+"""Routes about the service itself: health, metrics and its own description."""
+
+from functools import cache
+from typing import Any
+
+from flask import Blueprint, Flask, current_app
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from sqlalchemy import select
+
+from chainrule.store import tables
+from chainrule.web import Reply, current_call, current_store, json_reply, route, shape
+from chainrule.web.metrics import render_metrics
+from chainrule.web.openapi import openapi_document
+
+blueprint = Blueprint("service", __name__)
+
+_HEALTH = shape("Health", status=str)
+
+
+@route(blueprint, "GET /healthz", scope="public", reply=_HEALTH, direct=True)
+def alive() -> dict[str, Any]:
+    """Whether this process is alive."""
+    return {"status": "ok"}
+
+
+@route(blueprint, "GET /readyz", scope="public", reply=_HEALTH, direct=True)
+def ready() -> dict[str, Any]:
+    """Whether this process can serve.
+
+    503 while the database is down. The broker does not count: jobs are accepted without it.
+    """
+    with current_store().read() as tx:
+        tx.execute(select(tables.models.c.id).limit(1))
+    return {"status": "ok"}
+
+
+@route(blueprint, "GET /metrics", reply={"text/plain": str})
+def metrics() -> Reply:
+    """Metrics for Prometheus."""
+    return render_metrics(current_store()), 200, [("Content-Type", CONTENT_TYPE_PLAIN_0_0_4)]
+
+
+@route(blueprint, "GET /openapi.json")
+def openapi() -> Reply:
+    """This API as an OpenAPI document. /docs shows it as a page."""
+    app = current_app._get_current_object()  # type: ignore[attr-defined]
+    return json_reply(_document(app, current_call().key_required))
+
+
+@cache
+def _document(app: Flask, key_required: bool) -> dict[str, Any]:
+    return openapi_document(app, key_required)

@@ -1,0 +1,67 @@
+"""Models, their versions, and the aliases that point at versions."""
+
+from chainrule.registry.aliases import (
+    check_alias_name,
+    delete_alias,
+    describe_alias,
+    find_alias,
+    list_aliases,
+    roll_back_alias,
+    set_alias,
+)
+from chainrule.registry.freshness import FRESH_SECONDS, changing, hold_until_fresh
+from chainrule.registry.models import (
+    check_model_name,
+    create_model,
+    delete_model,
+    describe_model,
+    ensure_model,
+    find_model,
+    list_models,
+    lookup_model,
+    model_graph,
+)
+from chainrule.registry.versions import (
+    SavedVersion,
+    add_version,
+    delete_version,
+    describe_version,
+    list_versions,
+    load_version,
+    read_version_file,
+    resolve_version,
+    save_version_files,
+    version_numbers,
+)
+
+__all__ = [
+    "FRESH_SECONDS",
+    "SavedVersion",
+    "add_version",
+    "changing",
+    "check_alias_name",
+    "check_model_name",
+    "create_model",
+    "delete_alias",
+    "delete_model",
+    "delete_version",
+    "describe_alias",
+    "describe_model",
+    "describe_version",
+    "ensure_model",
+    "find_alias",
+    "find_model",
+    "hold_until_fresh",
+    "list_aliases",
+    "list_models",
+    "list_versions",
+    "load_version",
+    "lookup_model",
+    "model_graph",
+    "read_version_file",
+    "resolve_version",
+    "roll_back_alias",
+    "save_version_files",
+    "set_alias",
+    "version_numbers",
+]

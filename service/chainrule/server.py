@@ -1,0 +1,86 @@
+"""Running the application under granian."""
+
+import errno
+import os
+import shutil
+import socket
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from granian.constants import HTTPModes, Interfaces, RuntimeModes
+from granian.server.mp import MPServer, WorkerProcess
+from threadpoolctl import threadpool_limits
+
+from chainrule.errors import ChainruleError
+from chainrule.processes import when_orphaned
+
+# Streams and long polls each hold a thread. These are for everything else.
+_FREE_THREADS = 64
+_METRICS_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
+_PORT_WAIT_SECONDS = 2
+
+
+def claim_address(host: str, port: int) -> tuple[str, int]:
+    """Resolve the host and check the port, which granian would silently share with its holder."""
+    deadline = time.monotonic() + _PORT_WAIT_SECONDS
+    while True:
+        try:
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            with socket.create_server((host, port), family=family) as probe:
+                return probe.getsockname()[:2]
+        except OSError as error:
+            # The last run's server may be on its way out.
+            if error.errno != errno.EADDRINUSE or time.monotonic() > deadline:
+                reason = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+                raise ChainruleError(
+                    f"Cannot listen on {host}:{port}: {reason}. Choose another --host or --port."
+                ) from None
+            time.sleep(0.1)
+
+
+@contextmanager
+def shared_metrics() -> Iterator[None]:
+    """Give prometheus_client its folder. It reads the variable when it is first imported."""
+    # In memory where possible: on a full disk, writing to a mapped file kills the process.
+    memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+    folder = os.environ[_METRICS_VARIABLE] = tempfile.mkdtemp(prefix="chainrule-", dir=memory)
+    try:
+        yield
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def run_server(
+    make_app: Callable[[], Any], host: str, port: int, processes: int, open_streams: int
+) -> None:
+    master = os.getpid()
+
+    def load() -> Any:
+        # granian's own workers would outlive a killed master, and keep the port.
+        when_orphaned(master, lambda: os._exit(1))
+        # Requests are the unit of parallelism here, and the other cores are for training.
+        threadpool_limits(1)
+        return make_app()
+
+    # Spawned processes would import everything and load the kernels again. There is no option.
+    WorkerProcess._spawn_method = "fork"
+    MPServer(
+        "chainrule",
+        address=host,
+        port=port,
+        interface=Interfaces.WSGI,
+        http=HTTPModes.http1,
+        websockets=False,
+        workers=processes,
+        runtime_mode=RuntimeModes.st,
+        blocking_threads=open_streams + _FREE_THREADS,
+        backpressure=open_streams + 4096,
+        respawn_failed_workers=True,
+        # Without this, one open event stream would hold up a stop for ever.
+        workers_kill_timeout=3,
+        log_level="error",  # type: ignore[arg-type]
+        log_dictconfig={"loggers": {"_granian": {"handlers": [], "propagate": True}}},
+    ).serve(target_loader=load, wrap_loader=False)
