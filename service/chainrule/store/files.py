@@ -139,7 +139,7 @@ class LocalFiles(Files):
 
         @contextmanager
         def publish(name: str) -> Iterator[Path]:
-            draft = directory / f"draft-{new_id()}"
+            draft = directory / f"{name}.{new_id()}.draft"
             try:
                 yield draft
                 _sync(draft)

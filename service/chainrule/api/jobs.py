@@ -1,0 +1,207 @@
+"""Jobs: submitting, watching and controlling them."""
+
+from contextlib import suppress
+from typing import Any, Literal
+
+from flask import Blueprint, Response, request
+from pydantic import Field
+from sqlalchemy import Row
+
+from chainrule import jobs
+from chainrule.datasets import find_dataset
+from chainrule.errors import InvalidInput, Overloaded, Schema, Unavailable, quoted
+from chainrule.jobs.streams import event_stream, log_stream
+from chainrule.store.usage import LIVE
+from chainrule.training.request import JobRequest
+from chainrule.web import (
+    PageQuery,
+    Reply,
+    current_call,
+    current_store,
+    json_reply,
+    page_of,
+    read_json,
+    route,
+    shape,
+    stream_reply,
+    waiting_slot,
+)
+
+blueprint = Blueprint("jobs", __name__, url_prefix="/api/v1")
+
+Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+Json = dict[str, Any]
+Job = shape(
+    "Job",
+    id=str,
+    kind=Literal["train", "predict", "evaluate"],
+    status=Status,
+    model=str,
+    version=int | None,
+    dataset=str,
+    sweep=str | None,
+    queue_position=int | None,
+    epoch=int,
+    epochs=int | None,
+    progress=float,
+    metrics=dict[str, float | None],
+    eta_seconds=float | None,
+    attempt=int,
+    threads=int | None,
+    error=Json | None,
+    warnings=list[Json],
+    settings=Json,
+    promotion=Json | None,
+    result=Json | None,
+    created_at=str,
+    started_at=str | None,
+    finished_at=str | None,
+)
+History = shape("History", history=dict[str, list[float | None]])
+Diagnostics = shape("Diagnostics", snapshots=list[Json], findings=list[Json])
+IDEMPOTENCY_HEADER = {"Idempotency-Key": "A retry with the same key and body gets the same job."}
+_TEXT = {"type": "string"}
+
+
+class WaitQuery(Schema):
+    wait: float = Field(0, ge=0, le=86_400, description="Seconds to wait for the end.")
+
+
+class AfterQuery(Schema):
+    after: int = Field(0, ge=0, lt=2**31, description="Leave out the epochs up to this one.")
+
+
+class JobsQuery(PageQuery):
+    status: Status | None = None
+    kind: Literal["train", "predict", "evaluate"] | None = None
+    model: str | None = Field(None, description="A model's name.")
+    dataset: str | None = Field(None, description="A dataset's id or name.")
+    sweep: str | None = Field(None, description="A sweep's id.")
+
+
+def idempotency_key() -> str | None:
+    return current_call().environ.get("HTTP_IDEMPOTENCY_KEY")
+
+
+def accepted(job: Row, wait: float) -> Reply:
+    """The reply for a job that is queued. An error here would have the client submit it again."""
+    try:
+        with suppress(Overloaded):
+            job = _after_waiting(job, wait)
+        described = _describe(job)
+    except Unavailable:
+        described = jobs.describe_row(job)
+    return json_reply(described, 202, [("Location", f"{blueprint.url_prefix}/jobs/{job.id}")])
+
+
+def _after_waiting(job: Row, wait: float) -> Row:
+    if not wait or job.status not in LIVE:
+        return job
+    with waiting_slot():
+        return jobs.wait_for_job(current_store(), job.id, wait)
+
+
+def _find(job_id: str) -> Row:
+    with current_store().read() as tx:
+        return jobs.find_job(tx, job_id)
+
+
+def _describe(job: Row) -> Json:
+    with current_store().read() as tx:
+        return jobs.describe_job(tx, job)
+
+
+@route(
+    blueprint,
+    "POST /jobs",
+    query=WaitQuery,
+    body=JobRequest,
+    reply=Job,
+    status=202,
+    headers=IDEMPOTENCY_HEADER,
+)
+def submit_job(query: WaitQuery) -> Reply:
+    """Check a training job and queue it. The reply is 202 however the job ends: read `status`."""
+    job = jobs.submit_job(current_store(), JobRequest.parse(read_json()), idempotency_key())
+    return accepted(job, query.wait)
+
+
+@route(blueprint, "GET /jobs", query=JobsQuery, reply=page_of(Job))
+def list_jobs(query: JobsQuery) -> Json:
+    """List jobs, newest first."""
+    with current_store().read() as tx:
+        rows, cursor = jobs.list_jobs(
+            tx,
+            query.limit,
+            query.cursor,
+            status=query.status,
+            kind=query.kind,
+            model=query.model,
+            dataset_id=query.dataset and find_dataset(tx, query.dataset).id,
+            sweep_id=query.sweep,
+        )
+        return {"items": jobs.describe_jobs(tx, rows), "next": cursor}
+
+
+@route(blueprint, "GET /jobs/<job_id>", query=WaitQuery, reply=Job)
+def get_job(job_id: str, query: WaitQuery) -> Json:
+    """Get a job, at once or when it has ended."""
+    return _describe(_after_waiting(_find(job_id), query.wait))
+
+
+@route(blueprint, "DELETE /jobs/<job_id>", status=204)
+def delete_job(job_id: str) -> None:
+    """Delete an ended job. Its version stays."""
+    jobs.delete_job(current_store(), job_id)
+
+
+@route(blueprint, "POST /jobs/<job_id>/cancel", reply=Job)
+def cancel_job(job_id: str) -> Json:
+    """Cancel a job. A running one saves a checkpoint first."""
+    return _describe(jobs.cancel_job(current_store(), job_id))
+
+
+@route(blueprint, "POST /jobs/<job_id>/resume", query=WaitQuery, reply=Job, status=202)
+def resume_job(job_id: str, query: WaitQuery) -> Reply:
+    """Continue a cancelled or failed job from its checkpoint."""
+    return accepted(jobs.resume_job(current_store(), job_id), query.wait)
+
+
+@route(blueprint, "GET /jobs/<job_id>/history", query=AfterQuery, reply=History)
+def get_history(job_id: str, query: AfterQuery) -> Json:
+    """Get the loss and each metric, one value per epoch."""
+    with current_store().read() as tx:
+        return {"history": jobs.read_history(tx, jobs.find_job(tx, job_id).id, query.after)}
+
+
+@route(blueprint, "GET /jobs/<job_id>/diagnostics", reply=Diagnostics)
+def get_diagnostics(job_id: str) -> Json:
+    """Get snapshots of every layer, and findings about the run, each with a fix."""
+    with current_store().read() as tx:
+        return jobs.read_diagnostics(tx, jobs.find_job(tx, job_id).id)
+
+
+@route(
+    blueprint,
+    "GET /jobs/<job_id>/events",
+    query=AfterQuery,
+    reply={"text/event-stream": _TEXT},
+    headers={"Last-Event-ID": "The last epoch that was received."},
+)
+def follow_events(job_id: str, query: AfterQuery) -> Response:
+    """Follow a job as server-sent events: `epoch`, `status`, and at last `end`."""
+    last = request.headers.get("Last-Event-ID") or str(query.after)
+    if not (last.isascii() and last.isdigit() and len(last) < 10):
+        raise InvalidInput(
+            f"Last-Event-ID is {quoted(last)}. Send the id of the last event, an epoch's number.",
+            field="Last-Event-ID",
+        )
+    events = event_stream(current_store(), _find(job_id).id, int(last))
+    return stream_reply(events, "text/event-stream")
+
+
+@route(blueprint, "GET /jobs/<job_id>/log", query=AfterQuery, reply={"text/plain": _TEXT})
+def follow_log(job_id: str, query: AfterQuery) -> Response:
+    """Follow a job as text for `curl -N`, a line per epoch."""
+    lines = log_stream(current_store(), _find(job_id).id, query.after)
+    return stream_reply(lines, "text/plain; charset=utf-8")

@@ -1,0 +1,48 @@
+"""Jobs, from submission to their end. The SQL row is the truth, and the workers act on it."""
+
+from chainrule.jobs.control import cancel_job, delete_job, request_cancel, resume_job
+from chainrule.jobs.following import Update, follow_job, polls, wait_for_job
+from chainrule.jobs.history import read_diagnostics, read_document, read_history
+from chainrule.jobs.records import (
+    JOBS,
+    describe_job,
+    describe_jobs,
+    describe_row,
+    find_job,
+    list_jobs,
+)
+from chainrule.jobs.results import add_job_version, stage_trial_version
+from chainrule.jobs.submission import (
+    PreparedJob,
+    prepare_job,
+    queue_job,
+    submit_bulk_job,
+    submit_job,
+)
+
+__all__ = [
+    "JOBS",
+    "PreparedJob",
+    "Update",
+    "add_job_version",
+    "cancel_job",
+    "delete_job",
+    "describe_job",
+    "describe_jobs",
+    "describe_row",
+    "find_job",
+    "follow_job",
+    "list_jobs",
+    "polls",
+    "prepare_job",
+    "queue_job",
+    "read_diagnostics",
+    "read_document",
+    "read_history",
+    "request_cancel",
+    "resume_job",
+    "stage_trial_version",
+    "submit_bulk_job",
+    "submit_job",
+    "wait_for_job",
+]

@@ -1,0 +1,93 @@
+"""Finding, listing and describing jobs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Row, bindparam, func, select
+
+from chainrule.errors import NotFound, quoted
+from chainrule.names import timestamp
+from chainrule.registry import hold_until_fresh
+from chainrule.store import NOW
+from chainrule.store.pagination import page
+from chainrule.store.tables import jobs
+
+# A job is stamped as finished before its commit, which this allows for.
+_JUST_FINISHED_SECONDS = 1
+
+JOBS = select(jobs, NOW.label("read_at"))
+_BY_ID = JOBS.where(jobs.c.id == bindparam("id"))
+_IS_QUEUED = jobs.c.status == "queued"
+_QUEUED = select(func.count()).where(_IS_QUEUED)
+
+
+def find_job(tx: Connection, job_id: str) -> Row:
+    if job := tx.execute(_BY_ID, {"id": job_id}).first():
+        return job
+    raise NotFound(
+        f"There is no job {quoted(job_id)}. GET /api/v1/jobs lists them.", code="job_not_found"
+    )
+
+
+def list_jobs(
+    tx: Connection, limit: int, cursor: str | None, **filters: str | None
+) -> tuple[list[Row], str | None]:
+    """Newest first. A filter is a column, such as `status`, `model`, `dataset_id` or `sweep_id`."""
+    given = [jobs.c[column] == value for column, value in filters.items() if value is not None]
+    return page(tx, JOBS.where(*given), limit, cursor)
+
+
+def count_queued(tx: Connection) -> int:
+    return tx.execute(_QUEUED).scalar_one()
+
+
+def describe_job(tx: Connection, job: Row) -> dict[str, Any]:
+    return describe_jobs(tx, [job])[0]
+
+
+def describe_jobs(tx: Connection, rows: Sequence[Row]) -> list[dict[str, Any]]:
+    """Describe rows of `JOBS`. It returns once every API process would serve their versions."""
+    if any(job.version and job.read_at - job.finished_at < _JUST_FINISHED_SECONDS for job in rows):
+        hold_until_fresh()
+    places = _places_in_queue(tx, [job.position for job in rows if job.status == "queued"])
+    return [describe_row(job, places.get(job.position)) for job in rows]
+
+
+def _places_in_queue(tx: Connection, positions: list[int]) -> dict[int, int]:
+    """Counting from 1. A job that was claimed since its row was read still gets a place."""
+    if not positions:
+        return {}
+    first, last = min(positions), max(positions)
+    ahead = tx.execute(_QUEUED.where(jobs.c.position < first)).scalar_one()
+    between = select(jobs.c.position).where(_IS_QUEUED, jobs.c.position.between(first, last))
+    line = {*positions, *tx.scalars(between)} if first < last else positions
+    return {position: place for place, position in enumerate(sorted(line), ahead + 1)}
+
+
+def describe_row(job: Row, queue_position: int | None = None) -> dict[str, Any]:
+    progress, result = job.progress, job.result or {}
+    return {
+        "id": job.id,
+        "kind": job.kind,
+        "status": job.status,
+        "model": job.model,
+        "version": job.version,
+        "dataset": job.dataset_id,
+        "sweep": job.sweep_id,
+        "queue_position": queue_position,
+        "epoch": progress.get("epoch", 0),
+        "epochs": progress.get("epochs"),
+        "progress": progress["fraction"],
+        "metrics": progress.get("metrics", {}),
+        "eta_seconds": progress.get("eta_seconds") if job.status == "running" else None,
+        "attempt": job.attempt,
+        "threads": job.threads,
+        "error": job.error,
+        "warnings": job.warnings,
+        "settings": job.settings,
+        "promotion": result.get("promotion"),
+        "result": None if job.kind == "train" else job.result,
+        "created_at": timestamp(job.created_at),
+        "started_at": job.started_at and timestamp(job.started_at),
+        "finished_at": job.finished_at and timestamp(job.finished_at),
+    }

@@ -1,0 +1,42 @@
+"""Turning a job's model into a version: at once, or, for a trial, when its sweep has chosen it."""
+
+from sqlalchemy import Connection, Row
+
+from chainrule.jobs.history import read_document
+from chainrule.jobs.records import find_job
+from chainrule.registry import SavedVersion, add_version, save_version_files
+from chainrule.store import Store
+from chainrule.store.tables import jobs
+from chainrule.training.model import TrainedModel
+
+
+def save_trial_model(store: Store, job: Row, model: TrainedModel) -> None:
+    store.files.put_all(_model_folder(job), model.to_files())
+
+
+def stage_trial_version(store: Store, job: Row) -> SavedVersion:
+    """Copy a succeeded trial's model to where versions live, ahead of `add_job_version`."""
+    model = TrainedModel.from_files(lambda name: store.files.read(f"{_model_folder(job)}/{name}"))
+    return save_version_files(store, model)
+
+
+def add_job_version(tx: Connection, job_id: str, saved: SavedVersion) -> Row:
+    """Make the version of a job that has succeeded, perhaps in this very transaction."""
+    job = find_job(tx, job_id)
+    version = add_version(
+        tx,
+        job.model_id,
+        saved,
+        job_id=job.id,
+        dataset_id=job.dataset_id,
+        settings=job.settings,
+        metrics=job.progress["metrics"],
+        report=read_document(tx, job.id, "report"),
+        warnings=job.warnings,
+    )
+    tx.execute(jobs.update().where(jobs.c.id == job.id), {"version": version.number})
+    return version
+
+
+def _model_folder(job: Row) -> str:
+    return f"jobs/{job.id}/model-{job.attempt}"

@@ -1,0 +1,78 @@
+"""A job's course as server-sent events, and as lines of text."""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import orjson
+from sqlalchemy import Row
+
+from chainrule.errors import ChainruleError, NotFound, Unavailable
+from chainrule.jobs.following import follow_job
+from chainrule.jobs.records import describe_job
+from chainrule.store import Store
+from chainrule.store.usage import LIVE
+
+_LONGEST_STREAM_SECONDS = 24 * 3600
+# A client that has left is noticed only when something is sent to it.
+_STATUS_EVENT_SECONDS = 1
+_STATUS_LINE_SECONDS = 15
+
+
+def event_stream(store: Store, job_id: str, after: int) -> Iterator[bytes]:
+    """Only epochs carry an id. If the stream breaks off, clients reconnect with the last one."""
+    status, sent_at = None, 0.0
+    with suppress(NotFound, Unavailable):
+        for update in follow_job(store, job_id, after, _LONGEST_STREAM_SECONDS):
+            job = update.job
+            if update.history:
+                yield b"".join(
+                    b"id: %d\n" % epoch + _event("epoch", {"epoch": epoch, "metrics": metrics})
+                    for epoch, metrics in update.epochs()
+                )
+            if job.status != status or time.monotonic() - sent_at > _STATUS_EVENT_SECONDS:
+                yield _event("status" if job.status in LIVE else "end", _describe(store, job))
+                status, sent_at = job.status, time.monotonic()
+
+
+def _event(name: str, data: Any) -> bytes:
+    return b"event: %s\ndata: %s\n\n" % (name.encode(), orjson.dumps(data))
+
+
+def log_stream(store: Store, job_id: str, after: int) -> Iterator[str]:
+    sent_at = time.monotonic()
+    try:
+        for update in follow_job(store, job_id, after, _LONGEST_STREAM_SECONDS):
+            job = update.job
+            lines = [_epoch_line(job, epoch, metrics) for epoch, metrics in update.epochs()]
+            silent = not lines and time.monotonic() - sent_at > _STATUS_LINE_SECONDS
+            if silent or job.status not in LIVE:
+                lines.append(_status_line(_describe(store, job)))
+            if lines:
+                yield "".join(lines)
+                sent_at = time.monotonic()
+        if job.status in LIVE:
+            yield f"The log stops after a day, and the job goes on. Use ?after={update.after}.\n"
+    except ChainruleError as error:
+        yield f"The log broke off. {error.message}\n"
+
+
+def _epoch_line(job: Row, epoch: int, metrics: dict[str, float]) -> str:
+    scores = (f"{name}: {value:.4g}" for name, value in metrics.items() if value is not None)
+    return f"Epoch {epoch}/{job.progress['epochs']} - {' - '.join(scores)}\n"
+
+
+def _status_line(job: dict[str, Any]) -> str:
+    if job["error"]:
+        return f"Job failed: {job['error']['message']}\n"
+    if job["version"]:
+        return f"Job succeeded: version {job['version']} of {job['model']}\n"
+    if job["queue_position"]:
+        return f"Job queued at position {job['queue_position']}\n"
+    return f"Job {job['status']}, {job['progress']:.0%} done\n"
+
+
+def _describe(store: Store, job: Row) -> dict[str, Any]:
+    with store.read() as tx:
+        return describe_job(tx, job)

@@ -1,0 +1,204 @@
+"""Checking a job and queueing it. Whatever can be refused is refused before a row exists."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+from sqlalchemy import Connection, Row
+
+from chainrule.datasets import find_dataset, open_dataset
+from chainrule.engine.graph import Graph
+from chainrule.errors import Conflict, InvalidInput, quoted, within
+from chainrule.formats.keras import read_architecture
+from chainrule.jobs.control import require_inputs, require_room
+from chainrule.jobs.history import write_document
+from chainrule.jobs.records import JOBS, find_job
+from chainrule.limits import MB, check_limit
+from chainrule.registry import (
+    check_alias_name,
+    check_model_name,
+    ensure_model,
+    load_version,
+    lookup_model,
+    model_graph,
+    resolve_version,
+)
+from chainrule.store import Store, insert_row
+from chainrule.store.tables import jobs
+from chainrule.training.plan import Plan, make_plan
+from chainrule.training.request import JobRequest
+
+_LONGEST_KEY = 255
+
+
+@dataclass(frozen=True)
+class PreparedJob:
+    """A training job that has passed every check."""
+
+    request: JobRequest
+    plan: Plan
+    # The request's own architecture, which a model that does not exist yet will keep.
+    graph: Graph | None
+    inputs: dict[str, str | None]
+    max_queued_jobs: int
+
+
+def submit_job(store: Store, request: JobRequest, idempotency_key: str | None = None) -> Row:
+    identity = _identity(idempotency_key, request.model_dump(mode="json", exclude_defaults=True))
+    # A retry must get its job even if the checks would not pass any more.
+    if identity:
+        with store.read() as tx:
+            if earlier := _find_earlier(tx, identity):
+                return earlier
+    prepared = prepare_job(store, request)
+    return _submit(store, identity, lambda tx: queue_job(tx, prepared, **identity))
+
+
+def submit_bulk_job(
+    store: Store,
+    kind: str,
+    version: Row,
+    dataset: Row,
+    request: dict[str, Any],
+    idempotency_key: str | None = None,
+) -> Row:
+    """Queue a "predict" or "evaluate" job over a whole dataset."""
+    identity = _identity(idempotency_key, [kind, version.model, request])
+    inputs = {
+        "model_id": version.model_id,
+        "source_version_id": version.id,
+        "dataset_id": dataset.id,
+    }
+    values = {
+        "kind": kind,
+        "model": version.model,
+        "request": request,
+        "settings": {**request, "version": version.number},
+        "warnings": [],
+        "progress": {"fraction": 0.0},
+    }
+    limit = store.settings.max_queued_jobs
+    return _submit(store, identity, lambda tx: _insert(tx, limit, **inputs, **values, **identity))
+
+
+def _submit(store: Store, identity: dict[str, str], queue: Callable[[Connection], Row]) -> Row:
+    with store.write() as tx:
+        job = _find_earlier(tx, identity) or queue(tx)
+    store.wake_workers()
+    return job
+
+
+def prepare_job(store: Store, request: JobRequest) -> PreparedJob:
+    """Make every check and resolve every setting, writing nothing."""
+    check_model_name(request.model, "model")
+    if request.promote:
+        check_alias_name(request.promote.alias, "promote.alias")
+    with store.read() as tx:
+        model = lookup_model(tx, request.model)
+        dataset = _find_dataset(tx, request.dataset, "dataset")
+        validation = _find_dataset(tx, request.validation_dataset, "validation_dataset")
+        contest = _find_dataset(tx, request.promote and request.promote.dataset, "promote.dataset")
+        source = _find_source(tx, request)
+    with within("architecture"):
+        graph = None if request.architecture is None else read_architecture(request.architecture)
+    assert dataset
+    plan = make_plan(
+        request,
+        open_dataset(store, dataset),
+        graph=graph or (model_graph(model) if model else None),
+        start=load_version(store, source) if source else None,
+        validation=open_dataset(store, validation) if validation else None,
+    )
+    check_limit(
+        plan.memory_bytes // MB,
+        store.settings.max_job_memory_mb,
+        "The job's estimated memory in MB",
+        "Use a smaller network or batch_size, or raise CHAINRULE_MAX_JOB_MEMORY_MB.",
+    )
+    found = {
+        "dataset_id": dataset,
+        "validation_dataset_id": validation,
+        "promotion_dataset_id": contest,
+        "source_version_id": source,
+    }
+    inputs = {column: row.id if row else None for column, row in found.items()}
+    return PreparedJob(request, plan, graph, inputs, store.settings.max_queued_jobs)
+
+
+def _find_dataset(tx: Connection, name_or_id: str | None, field: str) -> Row | None:
+    with within(field):
+        return None if name_or_id is None else find_dataset(tx, name_or_id)
+
+
+def _find_source(tx: Connection, request: JobRequest) -> Row | None:
+    if request.from_version is None:
+        return None
+    with within("from_version"):
+        return resolve_version(tx, request.model, request.from_version)
+
+
+def queue_job(
+    tx: Connection, prepared: PreparedJob, sweep_id: str | None = None, **identity: str
+) -> Row:
+    """Add the job, and its model if that is new. Wake the workers after the commit."""
+    request, plan = prepared.request, prepared.plan
+    if sweep_id and request.promote:
+        raise InvalidInput(
+            "A sweep's trials cannot take an alias. Leave out `promote`, and set the alias once "
+            "the sweep has its version.",
+            field="job.promote",
+        )
+    job = _insert(
+        tx,
+        prepared.max_queued_jobs,
+        kind="train",
+        model=request.model,
+        model_id=ensure_model(tx, request.model, prepared.graph).id,
+        sweep_id=sweep_id,
+        request=request.model_dump(mode="json", exclude_defaults=True, exclude={"architecture"}),
+        settings=plan.settings,
+        warnings=plan.warnings,
+        progress={"epoch": 0, "epochs": plan.epochs, "fraction": 0.0},
+        work_per_step=plan.work_per_step,
+        work=plan.work,
+        **prepared.inputs,
+        **identity,
+    )
+    write_document(tx, job.id, "plan", plan.model_dump(mode="json"))
+    return job
+
+
+def _insert(tx: Connection, max_queued_jobs: int, **values: Any) -> Row:
+    require_inputs(tx, values)
+    require_room(tx, max_queued_jobs)
+    return find_job(tx, insert_row(tx, jobs, status="queued", **values).id)
+
+
+def _identity(key: str | None, request: Any) -> dict[str, str]:
+    """The columns by which a retry is recognised."""
+    if key is None:
+        return {}
+    if not 0 < len(key) <= _LONGEST_KEY:
+        raise InvalidInput(
+            f"An Idempotency-Key has 1 to {_LONGEST_KEY} characters. Send a UUID, for example.",
+            field="Idempotency-Key",
+        )
+    digest = hashlib.sha256(orjson.dumps(request, option=orjson.OPT_SORT_KEYS)).hexdigest()
+    return {"idempotency_key": key, "request_digest": digest}
+
+
+def _find_earlier(tx: Connection, identity: dict[str, str]) -> Row | None:
+    if not identity:
+        return None
+    key = identity["idempotency_key"]
+    job = tx.execute(JOBS.where(jobs.c.idempotency_key == key)).first()
+    if job and job.request_digest != identity["request_digest"]:
+        raise Conflict(
+            f"The Idempotency-Key {quoted(key)} belongs to the job {job.id}, whose request was "
+            "different. Use a new key for a new job.",
+            code="idempotency_key_reused",
+            field="Idempotency-Key",
+        )
+    return job

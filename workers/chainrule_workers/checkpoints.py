@@ -1,0 +1,75 @@
+"""A run's whole state as one NPZ file. The job's row names the file that counts."""
+
+import itertools
+import logging
+
+import numpy as np
+
+from chainrule.errors import Conflict, NotFound
+from chainrule.store import Store
+from chainrule.store.tables import jobs
+from chainrule_workers.leases import Lease, LeaseLost
+
+logger = logging.getLogger(__name__)
+
+_FORMAT = 1
+State = dict[str, np.ndarray]
+
+
+class Checkpoints:
+    def __init__(self, lease: Lease) -> None:
+        self._lease = lease
+        self._files = lease.store.files
+        self._folder = _folder(lease.job.id)
+        self._numbers = itertools.count(1)
+        self._fraction = 0.0
+        self.may_exist = lease.job.attempt > 1
+
+    def load(self) -> State | None:
+        """The state that an earlier attempt left, if there is one."""
+        if not (name := self._lease.job.checkpoint):
+            return None
+        try:
+            path = self._files.path(f"{self._folder}/{name}")
+        except NotFound:
+            # A backup's rows can be older than its files. Starting over gives the same weights.
+            logger.warning("The checkpoint is gone", extra={"job_id": self._lease.job.id})
+            return None
+        with np.load(path, allow_pickle=False) as archive:
+            if archive["format"] > _FORMAT:
+                raise Conflict("A later release wrote the checkpoint. Upgrade, then resume.")
+            self._fraction = float(archive["fraction"])
+            keys = [key for key in archive if key.startswith("state/")]
+            return {key.removeprefix("state/"): archive[key] for key in keys}
+
+    def save(self, state: State, fraction: float) -> None:
+        """Publish the file, then point the row at it, then remove the files before it."""
+        name = f"{self._lease.job.attempt}-{next(self._numbers)}.npz"
+        self.may_exist = True
+        arrays: dict = {f"state/{key}": array for key, array in state.items()}
+        with self._files.scratch() as scratch:
+            np.savez(scratch / name, format=_FORMAT, fraction=fraction, **arrays)
+            self._files.move_in(f"{self._folder}/{name}", scratch / name)
+        # Only progress forgives crashes, or a job that always dies at one point would never end.
+        forgiven = {"crashes": 0} if fraction > self._fraction else {}
+        try:
+            self._lease.update(checkpoint=name, **forgiven)
+        except LeaseLost:
+            self._files.delete(f"{self._folder}/{name}")
+            raise
+        self._fraction = fraction
+        for other in self._files.names(self._folder):
+            attempt = other.partition("-")[0]
+            if other != name and attempt.isdigit() and int(attempt) <= self._lease.job.attempt:
+                self._files.delete(f"{self._folder}/{other}")
+
+
+def drop_checkpoints(store: Store, job_id: str) -> None:
+    """For a job that has succeeded. The pointer goes last, so the sweeper can finish this."""
+    store.files.delete(_folder(job_id))
+    with store.write() as tx:
+        tx.execute(jobs.update().where(jobs.c.id == job_id).values(checkpoint=None))
+
+
+def _folder(job_id: str) -> str:
+    return f"jobs/{job_id}/checkpoints"

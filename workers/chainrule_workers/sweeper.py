@@ -1,0 +1,116 @@
+"""Recovery that needs only the database: expired leases, lost wake-up calls and orphaned files."""
+
+import logging
+import time
+from collections.abc import Callable
+
+from sqlalchemy import Row, select
+
+from chainrule.store import NOW, Store
+from chainrule.store.tables import datasets, jobs, versions
+from chainrule.sweeps import advance_sweeps
+from chainrule_workers.checkpoints import drop_checkpoints
+from chainrule_workers.leases import OUTAGES, has_queued_jobs, heartbeat_seconds
+
+logger = logging.getLogger(__name__)
+
+MOST_CRASHES = 3
+# Files are written before their row, and a large upload to S3 takes a while.
+ORPHAN_GRACE_SECONDS = 3600
+_TIDYING_SECONDS = 3600
+_EXPIRED = (jobs.c.status == "running") & (jobs.c.lease_expires_at < NOW)
+
+
+class Sweeper:
+    """Every worker process runs one. All that they do is safe to do at the same time."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._suspects: set[tuple[str, int]] = set()
+
+    def sweep_forever(self) -> None:
+        while True:
+            self.sweep()
+            time.sleep(heartbeat_seconds(self._store))
+
+    def sweep(self) -> None:
+        _survive(self._expire_leases)
+        _survive(lambda: advance_sweeps(self._store))
+        _survive(self._repeat_wake_up_call)
+
+    def _expire_leases(self) -> None:
+        """A lease must be found expired twice running: no heartbeat gets through an outage."""
+        suspects, self._suspects = self._suspects, set()
+        with self._store.read() as tx:
+            found = tx.execute(select(jobs.c.id, jobs.c.attempt).where(_EXPIRED))
+            expired = {(job.id, job.attempt) for job in found}
+        for job_id, attempt in expired & suspects:
+            self._take_back(job_id, attempt)
+        self._suspects = expired
+
+    def _take_back(self, job_id: str, attempt: int) -> None:
+        with self._store.write() as tx:
+            query = select(jobs).where(jobs.c.id == job_id, jobs.c.attempt == attempt, _EXPIRED)
+            if job := tx.execute(query).first():
+                outcome = _after_crash(job)
+                tx.execute(jobs.update().where(jobs.c.id == job_id).values(outcome))
+                extra = {"job_id": job_id, "attempt": attempt, "status": outcome["status"]}
+                logger.warning("A job's lease expired", extra=extra)
+
+    def _repeat_wake_up_call(self) -> None:
+        with self._store.read() as tx:
+            if has_queued_jobs(tx):
+                self._store.wake_workers()
+
+
+def _after_crash(job: Row) -> dict:
+    if job.cancel_requested:
+        return {"status": "cancelled", "finished_at": NOW}
+    if job.crashes + 1 < MOST_CRASHES:
+        return {"status": "queued", "crashes": job.crashes + 1}
+    message = (
+        f"The job's worker crashed or froze {MOST_CRASHES} times in a row with no progress. "
+        "The usual cause is lack of memory: use a smaller network or batch_size, or give the "
+        "worker more memory and resume the job."
+    )
+    error = {"code": "worker_crashed", "message": message, "details": []}
+    return {"status": "failed", "crashes": MOST_CRASHES, "error": error, "finished_at": NOW}
+
+
+def tidy_forever(store: Store) -> None:
+    while True:
+        _survive(lambda: remove_orphans(store))
+        _survive(lambda: remove_spent_checkpoints(store))
+        time.sleep(_TIDYING_SECONDS)
+
+
+def remove_orphans(store: Store) -> None:
+    """Remove the folders that a killed process wrote and no row came to own."""
+    store.files.remove_abandoned_scratch()
+    for table in (datasets, versions, jobs):
+        names = store.files.names(table.name)
+        for start in range(0, len(names), 500):
+            batch = names[start : start + 500]
+            with store.read() as tx:
+                owned = set(tx.scalars(select(table.c.id).where(table.c.id.in_(batch))))
+            for folder in (f"{table.name}/{name}" for name in batch if name not in owned):
+                if store.files.written_at(folder) < time.time() - ORPHAN_GRACE_SECONDS:
+                    logger.info("Removing the orphaned folder %s", folder)
+                    store.files.delete(folder)
+
+
+def remove_spent_checkpoints(store: Store) -> None:
+    spent = select(jobs.c.id).where(jobs.c.status == "succeeded", jobs.c.checkpoint.is_not(None))
+    with store.read() as tx:
+        job_ids = tx.scalars(spent).all()
+    for job_id in job_ids:
+        drop_checkpoints(store, job_id)
+
+
+def _survive(duty: Callable[[], object]) -> None:
+    try:
+        duty()
+    except OUTAGES as error:
+        logger.debug("The sweeper will try again: %s", error)
+    except Exception:
+        logger.exception("The sweeper failed, and will try again")

@@ -1,0 +1,137 @@
+"""The kinds of work that an attempt steps through: training, and bulk prediction or evaluation."""
+
+import time
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from chainrule.datasets import find_dataset, open_dataset
+from chainrule.serving.bulk import BulkRun
+from chainrule.serving.promotion import Verdict, judge
+from chainrule.training.model import TrainedModel
+from chainrule.training.plan import Plan
+from chainrule.training.run import Run
+from sqlalchemy import Connection, select
+
+from chainrule.jobs.history import (
+    append_history,
+    count_epochs,
+    read_document,
+    rewind_history,
+    write_document,
+)
+from chainrule.jobs.results import add_job_version, save_trial_model
+from chainrule.registry import load_version, save_version_files
+from chainrule.store import NOW
+from chainrule.store.tables import jobs, versions
+from chainrule.training.request import Promotion
+from chainrule_workers.checkpoints import Checkpoints, drop_checkpoints
+from chainrule_workers.leases import Lease
+
+_DIAGNOSTICS_SECONDS = 2
+
+
+class Training:
+    def __init__(self, lease: Lease, scratch: Path) -> None:
+        self._lease, self._store, self._job = lease, lease.store, lease.job
+        self._run = self._open_run(scratch)
+        self._checkpoints = Checkpoints(lease)
+        self._diagnosed = time.monotonic()
+        if state := self._checkpoints.load():
+            self._run.restore(state)
+        if self._job.attempt > 1:
+            with lease.write() as tx:
+                rewind_history(tx, self._job.id, count_epochs(self._run.history))
+                append_history(tx, self._job.id, self._run.history)
+
+    def _open_run(self, scratch: Path) -> Run:
+        store, job = self._store, self._job
+        with store.read() as tx:
+            plan = Plan.model_validate(read_document(tx, job.id, "plan"))
+            dataset = find_dataset(tx, job.dataset_id)
+            validation = job.validation_dataset_id and find_dataset(tx, job.validation_dataset_id)
+            source = tx.execute(select(versions).filter_by(id=job.source_version_id)).first()
+        return Run(
+            plan,
+            open_dataset(store, dataset),
+            start=load_version(store, source) if source else None,
+            validation=open_dataset(store, validation) if validation else None,
+            scratch=scratch,
+        )
+
+    def steps(self) -> Iterator[object]:
+        return self._run.steps()
+
+    def progress(self) -> dict[str, Any]:
+        return self._run.progress()
+
+    def checkpoint(self) -> None:
+        self._checkpoints.save(self._run.state(), self.progress()["fraction"])
+
+    def record(self, tx: Connection, *, final: bool) -> None:
+        append_history(tx, self._job.id, self._run.history)
+        if final or time.monotonic() - self._diagnosed >= _DIAGNOSTICS_SECONDS:
+            write_document(tx, self._job.id, "diagnostics", self._run.diagnostics)
+            self._diagnosed = time.monotonic()
+
+    @cached_property
+    def _result(self) -> tuple[TrainedModel, dict[str, float], dict[str, Any]]:
+        return self._run.result()
+
+    def succeed(self) -> None:
+        """Files first. One transaction then ends the job and makes its version."""
+        store, job = self._store, self._job
+        model, metrics, report = self._result
+        verdict = self._judge(model)
+        if job.sweep_id:
+            save_trial_model(store, job, model)
+        saved = None if job.sweep_id else save_version_files(store, model)
+        with self._lease.write(
+            status="succeeded",
+            finished_at=NOW,
+            progress={**self.progress(), "metrics": metrics, "fraction": 1.0},
+            warnings=self._run.warnings,
+        ) as tx:
+            self.record(tx, final=True)
+            write_document(tx, job.id, "report", report)
+            version = add_job_version(tx, job.id, saved) if saved else None
+            if verdict and version:
+                result = {"promotion": verdict.apply(tx, version)}
+                tx.execute(jobs.update().filter_by(id=job.id).values(result=result))
+        if self._checkpoints.may_exist:
+            drop_checkpoints(store, job.id)
+
+    def _judge(self, model: TrainedModel) -> Verdict | None:
+        if not (asked := self._job.request.get("promote")):
+            return None
+        promotion = Promotion.parse({**asked, "dataset": self._job.promotion_dataset_id})
+        return judge(self._store, self._job, promotion, model)
+
+
+class Bulk:
+    """It keeps no checkpoint: another attempt starts again from the first row."""
+
+    def __init__(self, lease: Lease) -> None:
+        self._lease = lease
+        self._run = BulkRun(lease.store, lease.job)
+        self._fraction = 0.0
+
+    def steps(self) -> Iterator[object]:
+        for fraction in self._run.steps():
+            self._fraction = fraction
+            yield fraction
+
+    def progress(self) -> dict[str, Any]:
+        return {"fraction": self._fraction}
+
+    def checkpoint(self) -> None:
+        pass
+
+    def record(self, tx: Connection, *, final: bool) -> None:
+        pass
+
+    def succeed(self) -> None:
+        result = self._run.result
+        progress = {"fraction": 1.0, "metrics": result.get("metrics", {})}
+        self._lease.update(status="succeeded", finished_at=NOW, progress=progress, result=result)
