@@ -133,6 +133,14 @@ _READERS: dict[str, Callable[[Column, Any], Any]] = {
 }
 
 
+def is_missing(column: Column, value: Any) -> bool:
+    """Whether a cell counts as missing among numbers, dates or booleans."""
+    if isinstance(value, str):
+        text = clean_text(value)
+        return text in column.markers or text.lower() in BLANKS
+    return value is None or value != value
+
+
 def read_cell(column: Column, value: Any) -> Any:
     """A float, bool, datetime or str as the column's type says, or None for a missing value."""
     if column.type in TEXT_TYPES:
@@ -140,9 +148,7 @@ def read_cell(column: Column, value: Any) -> Any:
         return None if text in column.markers else text
     if isinstance(value, str):
         value = clean_text(value)
-        if value in column.markers or value.lower() in BLANKS:
-            return None
-    elif value is None or value != value:
+    if is_missing(column, value):
         return None
     result = _READERS[column.type](column, value)
     if result is None:

@@ -65,6 +65,10 @@ class Table:
         return self.arrow.num_rows
 
     @property
+    def row_size(self) -> int:
+        return len(self.columns)
+
+    @property
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
@@ -87,10 +91,10 @@ class Table:
     def records(self, start: int, count: int) -> list[dict[str, Any]]:
         """Rows as JSON objects."""
         rows = self.arrow.slice(start, count).to_pylist()
-        return [{name: _as_json(value) for name, value in row.items()} for row in rows]
+        return [{name: json_value(value) for name, value in row.items()} for row in rows]
 
 
-def _as_json(value: Any) -> Any:
+def json_value(value: Any) -> Any:
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         return int(value)
     return value.isoformat().removesuffix("T00:00:00") if hasattr(value, "isoformat") else value

@@ -32,6 +32,10 @@ class ArrayData:
     def rows(self) -> int:
         return len(self.x)
 
+    @property
+    def row_size(self) -> int:
+        return sum(part[0].size for part in (self.x, self.y) if part is not None)
+
     def records(self, start: int, count: int) -> list[dict[str, Any]]:
         """Rows of the training part, as JSON objects."""
         parts = {"x": self.x} if self.y is None else {"x": self.x, "y": self.y}

@@ -1,0 +1,169 @@
+"""Routes for uploading, listing, reading and deleting datasets."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from flask import Blueprint
+from pydantic import Field
+
+from chainrule import datasets
+from chainrule.errors import InvalidInput, Schema
+from chainrule.formats.arrays.stored import NAMES
+from chainrule.limits import check_limit
+from chainrule.names import check_name
+from chainrule.tabular.reading import ReadOptions
+from chainrule.tabular.table import ColumnType
+from chainrule.web import (
+    BINARY,
+    PageQuery,
+    Reply,
+    Upload,
+    current_store,
+    json_reply,
+    page_of,
+    receive_upload,
+    route,
+    shape,
+)
+
+blueprint = Blueprint("datasets", __name__, url_prefix="/api/v1")
+
+_MOST_VALUES_SHOWN = 2_000_000
+_FILE_PARTS = ("file", *NAMES)
+
+_COLUMN = shape(
+    "Column",
+    {
+        "unit": str,
+        "min": float | str,
+        "max": float | str,
+        "mean": float | None,
+        "whole": bool,
+        "top": list[shape("ValueCount", value=str | bool, count=int)],
+    },
+    name=str,
+    type=ColumnType,
+    missing=int,
+    distinct=int | None,
+)
+_ARRAY = shape("Array", shape=list[int], dtype=str, min=float, max=float)
+_DATASET = shape(
+    "Dataset",
+    {
+        "columns": list[_COLUMN],
+        "reading": dict[str, Any],
+        "arrays": dict[str, _ARRAY],
+        "test_rows": int,
+        **{f"{name}_shape": list[int] for name in NAMES.values()},
+    },
+    id=str,
+    name=str,
+    kind=Literal["table", "arrays"],
+    rows=int,
+    created_at=str,
+    warnings=list[shape("DatasetWarning", code=str, column=str | None, message=str)],
+)
+_BODIES = {
+    "application/octet-stream": BINARY,
+    "application/json": shape("Arrays", {"y": list[Any]}, x=list[Any]) | list[dict[str, Any]],
+    "multipart/form-data": {
+        "type": "object",
+        "properties": {"name": {"type": "string"}, **dict.fromkeys(_FILE_PARTS, BINARY)},
+    },
+}
+
+
+class UploadQuery(ReadOptions):
+    name: str | None = Field(None, description="Stands for its newest upload. Default: the id.")
+
+
+class DatasetsQuery(PageQuery):
+    name: str | None = Field(None, description="Only the uploads with this name.")
+
+
+class RowsQuery(Schema):
+    limit: int = Field(10, ge=1, le=1000, description="The most rows to return.")
+    cursor: int = Field(0, ge=0, description="The first row, counted from 0.")
+
+
+@route(blueprint, "POST /datasets", query=UploadQuery, body=_BODIES, reply=_DATASET, status=201)
+def upload_dataset(query: UploadQuery) -> Reply:
+    """Upload a table or arrays.
+
+    A table is CSV, TSV, xlsx, Parquet, JSON records or JSON Lines, as the body or the part `file`.
+    Arrays are JSON, NPZ or HDF5 holding `x` and `y` (or `x_train`, `y_train`, `x_test` and
+    `y_test`), or parts with those names, each NPY or IDX. Any of them may be gzipped. The options
+    are for tables, and a refusal names the one that is needed.
+    """
+    if query.name is not None:
+        check_name(query.name)
+    options = ReadOptions.model_construct(**{k: v for k, v in query if k != "name"})
+    with receive_upload(("name", *_FILE_PARTS)) as upload:
+        row = datasets.create_dataset(
+            current_store(), _name(query, upload), _files(upload), options
+        )
+    location = ("Location", f"/api/v1/datasets/{row.id}")
+    return json_reply(datasets.describe_dataset(row), 201, [location])
+
+
+def _name(query: UploadQuery, upload: Upload) -> str | None:
+    name = upload.text("name")
+    if name is None:
+        return query.name
+    check_name(name)
+    if query.name not in (None, name):
+        raise InvalidInput("The query and the form give different names. Give one.", field="name")
+    return name
+
+
+def _files(upload: Upload) -> Path | dict[str, Path]:
+    parts = {name: path for name, path in upload.parts.items() if name != "name"}
+    if not upload.body and (not parts or ("file" in parts and len(parts) > 1)):
+        raise InvalidInput("Send either the part `file`, or the parts `x` and `y`.", field="file")
+    return upload.body or parts.get("file") or parts
+
+
+@route(blueprint, "GET /datasets", query=DatasetsQuery, reply=page_of(_DATASET))
+def list_datasets(query: DatasetsQuery) -> dict[str, Any]:
+    """List datasets, newest first."""
+    with current_store().read() as tx:
+        rows, cursor = datasets.list_datasets(tx, query.limit, query.cursor, query.name)
+    return {"items": list(map(datasets.describe_dataset, rows)), "next": cursor}
+
+
+@route(blueprint, "GET /datasets/<dataset>", reply=_DATASET)
+def get_dataset(dataset: str) -> dict[str, Any]:
+    """A dataset by id or name: how it was read, and the profile of each column or array."""
+    with current_store().read() as tx:
+        return datasets.describe_dataset(datasets.find_dataset(tx, dataset))
+
+
+@route(
+    blueprint,
+    "GET /datasets/<dataset>/rows",
+    query=RowsQuery,
+    reply=shape("Rows", items=list[dict[str, Any]], next=str | None),
+)
+def get_rows(dataset: str, query: RowsQuery) -> dict[str, Any]:
+    """A dataset's first rows, as they were read.
+
+    A page holds fewer rows than `limit` when they are very large.
+    """
+    store = current_store()
+    with store.read() as tx:
+        row = datasets.find_dataset(tx, dataset)
+    data = datasets.open_dataset(store, row)
+    check_limit(data.row_size, _MOST_VALUES_SHOWN, "The size of a row", "It cannot be shown.")
+    start = min(query.cursor, data.rows)
+    items = data.records(start, min(query.limit, _MOST_VALUES_SHOWN // data.row_size))
+    end = start + len(items)
+    return {"items": items, "next": str(end) if end < data.rows else None}
+
+
+@route(blueprint, "DELETE /datasets/<dataset>", status=204)
+def delete_dataset(dataset: str) -> None:
+    """Delete a dataset.
+
+    409 while a queued or running job needs it, and for a name that several datasets share.
+    """
+    datasets.delete_dataset(current_store(), dataset)

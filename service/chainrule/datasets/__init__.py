@@ -1,0 +1,93 @@
+"""Datasets: a row that describes each one, and files that never change."""
+
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Connection, Row, or_, select
+
+from chainrule.datasets.uploads import read_upload
+from chainrule.errors import Conflict, NotFound, quoted, suggest
+from chainrule.formats.arrays import ArrayData, open_arrays
+from chainrule.names import timestamp
+from chainrule.store import Store, insert_row, new_id
+from chainrule.store.pagination import page
+from chainrule.store.tables import datasets
+from chainrule.store.usage import require_unused
+from chainrule.tabular.reading import ReadOptions
+from chainrule.tabular.table import Table, open_table
+
+TABLE_FILE = "table.arrow"
+
+
+def create_dataset(
+    store: Store, name: str | None, upload: Path | dict[str, Path], options: ReadOptions
+) -> Row:
+    """From one file of any format, or from one file for each array."""
+    dataset_id = new_id()
+    with store.files.scratch() as folder:
+        kind, rows, details = read_upload(upload, folder / TABLE_FILE, options)
+        files = (
+            [f"{array}.npy" for array in details["arrays"]] if kind == "arrays" else [TABLE_FILE]
+        )
+        for file in files:
+            store.files.move_in(f"datasets/{dataset_id}/{file}", folder / file)
+    with store.write() as tx:
+        values = {"name": name or dataset_id, "kind": kind, "rows": rows, "details": details}
+        return insert_row(tx, datasets, id=dataset_id, **values)
+
+
+def find_dataset(tx: Connection, reference: str) -> Row:
+    """By id, or else the newest with that name."""
+    return _matches(tx, reference, 1)[0]
+
+
+def _matches(tx: Connection, reference: str, limit: int) -> list[Row]:
+    is_id = datasets.c.id == reference
+    query = select(datasets).where(or_(is_id, datasets.c.name == reference))
+    query = query.order_by(is_id.desc(), datasets.c.position.desc()).limit(limit)
+    # PostgreSQL refuses a NUL in a query, and no name holds one.
+    found = list(tx.execute(query)) if "\0" not in reference else []
+    if not found:
+        names = tx.scalars(select(datasets.c.name).order_by(datasets.c.position.desc()).limit(1000))
+        raise NotFound(
+            f"There is no dataset {quoted(reference)}. {suggest(reference, names)}",
+            code="unknown_dataset",
+        )
+    return found
+
+
+def list_datasets(
+    tx: Connection, limit: int, cursor: str | None, name: str | None = None
+) -> tuple[list[Row], str | None]:
+    query = select(datasets) if name is None else select(datasets).where(datasets.c.name == name)
+    return page(tx, query, limit, cursor)
+
+
+def describe_dataset(row: Row) -> dict[str, Any]:
+    facts = {"id": row.id, "name": row.name, "kind": row.kind, "rows": row.rows}
+    return {**facts, "created_at": timestamp(row.created_at), **row.details}
+
+
+def open_dataset(store: Store, row: Row) -> ArrayData | Table:
+    """The data, memory-mapped."""
+
+    def locate(file: str) -> Path:
+        return store.files.path(f"datasets/{row.id}/{file}")
+
+    if row.kind == "arrays":
+        return open_arrays(row.details["arrays"], locate)
+    return open_table(locate(TABLE_FILE))
+
+
+def delete_dataset(store: Store, reference: str) -> None:
+    with store.write() as tx:
+        row, *others = _matches(tx, reference, 10)
+        if others and row.id != reference:
+            raise Conflict(
+                f"Several datasets are named {quoted(reference)}. Delete one by its id: "
+                f"{', '.join(match.id for match in (row, *others))}.",
+                code="ambiguous_name",
+            )
+        require_unused(tx, "dataset", row.id)
+        tx.execute(datasets.delete().where(datasets.c.id == row.id))
+    store.files.delete(f"datasets/{row.id}")

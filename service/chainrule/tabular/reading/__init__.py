@@ -1,0 +1,88 @@
+"""Reading a table file, whatever its format, into a stored table."""
+
+import re
+import tempfile
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from chainrule.errors import InvalidInput
+from chainrule.formats.unpacking import ZIP_SIGNATURE, first_bytes, gunzipped, open_zip
+from chainrule.tabular.reading.delimited import open_delimited
+from chainrule.tabular.reading.options import ReadOptions
+from chainrule.tabular.reading.parquet import open_parquet
+from chainrule.tabular.reading.records import open_records
+from chainrule.tabular.reading.sheets import open_sheet
+from chainrule.tabular.reading.source import Source
+from chainrule.tabular.reading.text import read_text
+from chainrule.tabular.reading.writing import write_table
+from chainrule.tabular.table import Column, Table, open_table
+
+__all__ = ["ReadOptions", "read_table"]
+
+_XLS_SIGNATURE = b"\xd0\xcf\x11\xe0"
+# A header may start with a bracket too, as in "[id],name".
+_JSON_START = re.compile(rb'\s*(?:\{|\[\s*(?:[\[\]{"]|-?[0-9.]+\s*[,\]]|\Z))')
+_CONTROL_BYTES = bytes(set(range(1, 32)) - set(b"\t\n\r\x1b"))
+
+
+def read_table(
+    source: Path,
+    destination: Path,
+    options: ReadOptions | None = None,
+    known: Sequence[Column] = (),
+) -> Table:
+    """Store the table in `source` at `destination`.
+
+    With `known`, a model's columns, those keep their types and all others are read as text.
+    """
+    options = options or ReadOptions()
+    with tempfile.TemporaryDirectory(dir=destination.parent) as scratch:
+        plain = gunzipped(source, Path(scratch))
+        opened = _open(plain, Path(scratch), options, {column.name for column in known})
+        write_table(opened, destination, options, known)
+    return open_table(destination)
+
+
+def _open(path: Path, scratch: Path, options: ReadOptions, known: Collection[str]) -> Source:
+    start = first_bytes(path)
+    if start.startswith(b"PAR1\x15"):  # The fifth byte opens a page header or the footer.
+        return open_parquet(path, options)
+    if start.startswith(_XLS_SIGNATURE):
+        return open_sheet(path, "xls", options, known)
+    if start.startswith(ZIP_SIGNATURE):
+        return open_sheet(path, _workbook_kind(path), options, known)
+    _refuse_other_formats(path, options)
+    text = read_text(path, scratch, options.encoding)
+    if _JSON_START.match(first_bytes(text.path, 4096)):
+        source = open_records(text.path, options)
+    else:
+        options.refuse("a text file", "sheet")
+        source = open_delimited(text, scratch, options, known)
+    source.reading["encoding"] = text.encoding
+    source.warnings += text.warnings
+    return source
+
+
+def _workbook_kind(path: Path) -> str:
+    with open_zip(path) as archive:
+        names = archive.namelist()
+    if "content.xml" in names or any(name.startswith("xl/") for name in names):
+        return "ods" if "content.xml" in names else "xlsx"
+    raise InvalidInput(
+        "The zip archive is not a workbook. Unpack it and send the table inside, plain or gzipped.",
+        code="unknown_format",
+    )
+
+
+def _refuse_other_formats(path: Path, options: ReadOptions) -> None:
+    start = first_bytes(path, 4096)
+    if start.startswith((b"\xff\xfe", b"\xfe\xff")) or options.encoding or options.delimiter:
+        return
+    is_binary = len(start) - len(start.translate(None, _CONTROL_BYTES)) > max(2, len(start) / 25)
+    is_page = start.lstrip().lower().startswith((b"<!doctype", b"<html", b"<?xml", b"%pdf"))
+    if is_binary or is_page or start.startswith(b"\x80"):
+        raise InvalidInput(
+            "The file is in none of the formats that are read. Send a table as CSV, TSV, xlsx, "
+            "Parquet, JSON or JSON Lines, or arrays as JSON, NPZ, HDF5, NPY or IDX.",
+            code="unknown_format",
+        )

@@ -1,0 +1,209 @@
+"""Finding the table in the first rows of a text file or a worksheet: title, header and data."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from chainrule.errors import InvalidInput, quoted
+from chainrule.tabular.cells import BLANKS, parse_number
+from chainrule.tabular.dates import parse_date
+from chainrule.tabular.reading.options import ReadOptions
+from chainrule.tabular.reading.source import check_width, no_rows, warning
+
+HEAD_ROWS = 1_600
+_LONGEST_PREAMBLE = 50
+_TYPED_ROWS = 40
+_TYPED_COLUMNS = 60
+
+
+@dataclass
+class Row:
+    line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return len(self.cells) - self.cells.count("")
+
+
+@dataclass
+class Layout:
+    names: list[str]
+    header_line: int | None
+    data_line: int
+    warnings: list[dict[str, Any]]
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "header": self.header_line is not None,
+            "header_line": self.header_line,
+            "first_data_line": self.data_line,
+        }
+
+
+def usual_width(rows: Sequence[Sequence[str]]) -> int:
+    """The commonest length, with each row counted by its cells, so that titles count little."""
+    weights = Counter[int]()
+    for row in rows:
+        weights[len(row)] += sum(map(bool, row))
+    return max(weights, key=weights.__getitem__, default=0)
+
+
+def ragged(line: int, cells: int, width: int) -> InvalidInput:
+    return InvalidInput(
+        f"Line {line} has {cells} cell{'s' * (cells != 1)}, but the table has {width} columns. "
+        "Complete the row, or quote cells that hold the delimiter. If the line is not data, the "
+        "options `header` and `footer` leave it out; if the columns are split wrongly, set "
+        "`delimiter`.",
+        code="ragged_row",
+        field="delimiter",
+    )
+
+
+def find_layout(head: list[Row], options: ReadOptions, known: Collection[str]) -> Layout:
+    rows = [row for row in head if row.filled]
+    if not rows:
+        raise no_rows()
+    width = usual_width([row.cells for row in rows[:200]])
+    check_width(width)
+    top = _find_header(rows, width, options, known)
+    data = rows[(0 if top is None else top + 1) + (options.skip or 0) :]
+    if not data:
+        raise no_rows()
+    if top is None:
+        return Layout([""] * width, None, data[0].line, [])
+    header = rows[top]
+    if len(header.cells) != width:
+        # A delimiter at the end of the header alone, or of the data rows alone, is harmless.
+        shared = min(width, len(header.cells))
+        if any(any(row.cells[shared:]) for row in (header, *data)):
+            odd = next(row for row in data if len(row.cells) != len(header.cells))
+            raise ragged(odd.line, len(odd.cells), len(header.cells))
+    names = (header.cells + [""] * width)[:width]
+    warnings = []
+    if top and type(options.header) is not int:
+        message = (
+            f"The column names were taken from line {header.line}, and what is above it was left "
+            f"out, starting with {quoted(next(filter(None, rows[0].cells)))}. The option `header` "
+            "changes that."
+        )
+        warnings.append(warning("skipped_lines", message))
+    return Layout(names, header.line, data[0].line, warnings)
+
+
+def _find_header(
+    rows: list[Row], width: int, options: ReadOptions, known: Collection[str]
+) -> int | None:
+    if options.header is False:
+        return None
+    if type(options.header) is int:
+        for index, row in enumerate(rows):
+            if row.line == options.header:
+                return index
+        message = f"Line {options.header} is empty or absent. Set `header` to the line of names."
+        raise InvalidInput(message, field="header")
+    typed = _typed_columns(rows, width)
+    top = _table_top(rows[:_LONGEST_PREAMBLE], typed)
+    if options.header or any(cell in known for cell in rows[top].cells):
+        return top
+    if known and all(name.startswith("column_") for name in known):
+        return None
+    return top if _is_header(rows[top], rows[top + 1 :], typed) else None
+
+
+def _is_value(cell: str) -> bool:
+    """A number, a date or a boolean: nothing that a column would be named."""
+    number = parse_number(cell, ".") or parse_number(cell, ",")
+    if number:
+        return not (number[1] or "")[-1:].isalpha()
+    is_date = parse_date(cell, True) or parse_date(cell, False)
+    return bool(is_date) or cell.lower() in ("true", "false")
+
+
+def _present(cells: Sequence[str]) -> list[str]:
+    return [cell for cell in cells if cell.lower() not in BLANKS]
+
+
+def _typed_columns(rows: list[Row], width: int) -> list[int]:
+    """The columns that mostly hold values, judged well below any title."""
+    body = [row.cells for row in rows[1:] if len(row.cells) == width][-_TYPED_ROWS:]
+    columns = sorted({*range(min(width, _TYPED_COLUMNS)), max(0, width - 1)})
+    present = {column: _present([cells[column] for cells in body]) for column in columns}
+    return [
+        column
+        for column, cells in present.items()
+        if cells and 2 * sum(map(_is_value, cells)) >= len(cells)
+    ]
+
+
+def _words_and_values(row: Row, typed: list[int]) -> tuple[list[str], list[str]]:
+    cells = _present([row.cells[column] for column in typed if column < len(row.cells)])
+    values = [cell for cell in cells if _is_value(cell)]
+    return [cell for cell in cells if cell not in values], values
+
+
+def _table_top(rows: list[Row], typed: list[int]) -> int:
+    """Titles and notes fill fewer cells than the table below them."""
+    filled = [row.filled for row in rows]
+    most = max(filled)
+    for index, row in enumerate(rows[: filled.index(most) + 1]):
+        words, values = _words_and_values(row, typed)
+        # The column of row labels often has no name.
+        is_full = row.filled == most or (row.filled == most - 1 and not row.cells[0])
+        if is_full and len(words) > len(values):
+            return index
+    return next(index for index, count in enumerate(filled) if 2 * count > most)
+
+
+def _is_header(row: Row, below: list[Row], typed: list[int]) -> bool:
+    words, values = _words_and_values(row, typed)
+    if not below:
+        return not any(map(_is_value, row.cells))
+    if not words and not values:
+        return not _recurs(row, below)
+    if len(words) >= len(values) or _is_series(values, below[0], typed):
+        return True
+    if not words:
+        return False
+    if len(set(values)) == len(values) and not _recurs(row, below) and _are_years(values):
+        return True
+    raise InvalidInput(
+        f"Line {row.line} could be the header or data: it holds both {quoted(words[0])} and "
+        f"{quoted(values[0])} above numbers. Set the option header=true or header=false.",
+        code="ambiguous_header",
+        field="header",
+    )
+
+
+def _are_years(values: list[str]) -> bool:
+    return all(len(value) == 4 and "1800" <= value <= "2100" for value in values)
+
+
+def _is_series(values: list[str], following: Row, typed: list[int]) -> bool:
+    """Names such as 0, 1, 2 or 2019, 2020, above a row that is nothing of the kind."""
+
+    def is_series(cells: list[str]) -> bool:
+        if len(cells) < 2 or not all(cell.isascii() and cell.isdigit() for cell in cells):
+            return False
+        steps = [int(later) - int(earlier) for earlier, later in pairwise(cells)]
+        if _are_years(cells):
+            return min(steps) > 0
+        # The last column may lie far beyond the others that were examined.
+        return cells[0] in "01" and len(cells) > 2 + int(cells[0]) and set(steps[:50]) == {1}
+
+    below = _words_and_values(following, typed)[1]
+    return is_series(values) and not (is_series(below) or _are_years(below[:1] or [""]))
+
+
+def _recurs(row: Row, below: list[Row]) -> bool:
+    """Among text columns that repeat their labels, a row of data has labels that come again."""
+    others = [other.cells for other in below if len(other.cells) == len(row.cells)]
+    columns = list(zip(*(cells for cells in others if cells != row.cells), strict=True))
+    repeating = [
+        cell in column
+        for cell, column in zip(row.cells, columns, strict=False)
+        if cell and (cell in column or 2 * len(set(column)) <= len(column))
+    ]
+    return any(repeating) and 2 * sum(repeating) >= len(repeating)

@@ -1,0 +1,83 @@
+"""What users can say about a table file when the reader cannot tell."""
+
+import codecs
+from collections.abc import Collection
+from typing import Any, Literal, get_args
+
+from pydantic import Field, field_validator
+
+from chainrule.errors import InvalidInput, Schema, quoted, suggest
+from chainrule.tabular.table import ColumnType
+
+_TYPES = get_args(ColumnType)
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+
+
+class ReadOptions(Schema):
+    header: bool | int | None = Field(
+        None, description="true, false, or the number of the line with the column names."
+    )
+    delimiter: str | None = Field(None, description="One character, `tab` or `space`.")
+    decimal: Literal[".", ","] | None = Field(None, description="The decimal mark.")
+    encoding: str | None = Field(None, description="Such as utf-8, cp1252 or shift_jis.")
+    sheet: str | None = Field(None, description="A worksheet's name, or its number from 1.")
+    types: list[str] = Field([], description=f"COLUMN:TYPE, with TYPE among {', '.join(_TYPES)}.")
+    dates: Literal["day_first", "month_first"] | None = Field(
+        None, description="How to read 01/02/2024."
+    )
+    missing: list[str] = Field([], description="A further way of writing a missing value.")
+    not_missing: list[str] = Field([], description="A usual marker, such as NA, that is a label.")
+    skip: int | None = Field(None, ge=0, le=500, description="Rows to leave out before the data.")
+    footer: int | None = Field(None, ge=0, le=500, description="Rows to leave out at the end.")
+
+    @field_validator("header", mode="plain", json_schema_input_type=bool | int | None)
+    @classmethod
+    def _read_header(cls, given: Any) -> bool | int | None:
+        text = str(given).lower()
+        if given is None or text in ("true", "yes", "false", "no", "none", "0"):
+            return None if given is None else text in ("true", "yes")
+        if not (text.isascii() and text.isdigit() and len(text) <= 3 and int(text)):
+            raise ValueError(f"Give true, false or a line number up to 999, not {quoted(given)}.")
+        return int(text)
+
+    @field_validator("delimiter")
+    @classmethod
+    def _read_delimiter(cls, given: str) -> str:
+        character = _DELIMITER_NAMES.get(given, given)
+        if len(character) != 1 or not character.isascii() or character in '"\r\n\0':
+            raise ValueError(f"Give one ASCII character, tab or space, not {quoted(given)}.")
+        return character
+
+    @field_validator("encoding")
+    @classmethod
+    def _read_encoding(cls, given: str) -> str:
+        try:
+            "a".encode(given)  # Refuses codecs that are not for text, such as zlib.
+            name = codecs.lookup(given).name
+        except (LookupError, ValueError):
+            name = None
+        if name in (None, "idna", "punycode", "unicode-escape", "raw-unicode-escape", "utf-7"):
+            raise ValueError(f"Unknown encoding {quoted(given)}. Try utf-8, utf-16 or cp1252.")
+        return str(name)
+
+    def column_types(self, names: Collection[str]) -> dict[str, Any]:
+        """`types` by column. One value may hold several pairs, with commas between them."""
+        types = {}
+        for given in self.types:
+            for pair in [given] if given.rpartition(":")[0] in names else given.split(","):
+                name, _, wanted = pair.rpartition(":")
+                if wanted not in _TYPES:
+                    message = f"{quoted(pair)} is not COLUMN:TYPE. {suggest(wanted, _TYPES)}"
+                    raise InvalidInput(message, field="types")
+                if name not in names:
+                    message = f"The table has no column {quoted(name)}. {suggest(name, names)}"
+                    raise InvalidInput(message, code="unknown_column", field="types")
+                types[name] = wanted
+        return types
+
+    def refuse(self, kind: str, *options: str) -> None:
+        """An option that can have no effect on this kind of file is a mistake."""
+        for option in options:
+            if getattr(self, option) not in (None, []):
+                message = f"The option `{option}` does not apply to {kind}. Leave it out."
+                raise InvalidInput(message, field=option)
