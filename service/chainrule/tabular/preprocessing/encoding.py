@@ -1,0 +1,104 @@
+"""From one number per feature to the network's inputs, in a few array operations for any table."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from chainrule.tabular.preprocessing.features import Feature
+
+# Scaled values approach this many deviations, so that no outlier dominates its row.
+SOFT_LIMIT = 3.0
+# Ramps are small beside the scaled value, since one feature has many of them.
+RAMP_HEIGHT = 0.5
+
+
+class Encoder:
+    """Inputs come in blocks: values, ramps, waves, categories, missing flags and padding."""
+
+    def __init__(self, features: Sequence[Feature], scaled: bool, padding: int = 0) -> None:
+        self._scaled = scaled
+        self._fills = np.array([feature.fill for feature in features])
+        self.names: list[str] = []
+        sources: list[int] = []
+
+        def block(*members: tuple[int, str, float, float]) -> "_Block":
+            start = len(sources)
+            sources.extend(member[0] for member in members)
+            self.names.extend(features[source].name + suffix for source, suffix, _, _ in members)
+            return _Block(start, members)
+
+        numbered = list(enumerate(features))
+        self._values = block(
+            *((i, "", f.center, 1 / f.scale) for i, f in numbered if not f.is_category)
+        )
+        self._ramps = block(
+            *(
+                (i, f":ramp {step}", f.edges[step] + mean * length, RAMP_HEIGHT / length)
+                for i, f in numbered
+                for step, (mean, length) in enumerate(
+                    zip(f.ramp_means, np.diff(f.edges), strict=True)
+                )
+            )
+        )
+        self._floors = -RAMP_HEIGHT * np.array([mean for f in features for mean in f.ramp_means])
+        self._ceilings = self._floors + RAMP_HEIGHT
+        self._waves = block(
+            *(
+                (i, f":{name} {period:g}", shift * period, 2 * np.pi / period)
+                for i, f in numbered
+                for period in f.periods
+                for name, shift in (("sin", 0), ("cos", -0.25))
+            )
+        )
+        self._categories = block(
+            *(
+                (i, f"={category}", position, 1)
+                for i, f in numbered
+                for position, category in enumerate(f.categories)
+            )
+        )
+        self._flags = block(*((i, ":missing", 0, 1) for i, f in numbered if f.missing_flag))
+        # The feature behind each input.
+        self.sources = np.array(sources)
+        self.names += ["padding"] * padding
+        self.width = len(self.names)
+
+    def __call__(self, numbers: np.ndarray, complete: bool = False) -> np.ndarray:
+        """`complete` promises that nothing is missing, which saves looking."""
+        x = np.zeros((len(numbers), self.width), np.float32)
+        if not complete:
+            missing = np.isnan(numbers)
+            x[:, self._flags.place] = missing.take(self._flags.sources, axis=1)
+            numbers = np.where(missing, self._fills, numbers)
+        if self._scaled:
+            deviations = self._values.rescale(numbers)
+            x[:, self._values.place] = SOFT_LIMIT * deviations / np.hypot(deviations, SOFT_LIMIT)
+        else:
+            x[:, self._values.place] = numbers.take(self._values.sources, axis=1)
+        if self._ramps.size:
+            ramps = self._ramps.rescale(numbers)
+            np.maximum(ramps, self._floors, out=ramps)
+            np.minimum(ramps, self._ceilings, out=x[:, self._ramps.place])
+        if self._waves.size:
+            x[:, self._waves.place] = np.sin(self._waves.rescale(numbers))
+        if self._categories.size:
+            positions = numbers.take(self._categories.sources, axis=1)
+            x[:, self._categories.place] = positions == self._categories.offsets
+        return x
+
+
+class _Block:
+    """Neighbouring inputs of one kind, each made from one feature, an offset and a factor."""
+
+    def __init__(self, start: int, members: Sequence[tuple[int, str, float, float]]) -> None:
+        self.size = len(members)
+        self.place = slice(start, start + self.size)
+        self.sources = np.array([member[0] for member in members], np.intp)
+        self.offsets = np.array([member[2] for member in members], float)
+        self.factors = np.array([member[3] for member in members], float)
+
+    def rescale(self, numbers: np.ndarray) -> np.ndarray:
+        values = numbers.take(self.sources, axis=1)
+        values -= self.offsets
+        values *= self.factors
+        return values

@@ -1,0 +1,233 @@
+"""Choosing a table's features and learning their encoding from the training rows."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from chainrule.errors import InvalidInput, quoted, within
+from chainrule.tabular.preprocessing.features import UNSEEN, Feature
+from chainrule.tabular.preprocessing.pipeline import Preprocessing
+from chainrule.tabular.preprocessing.target import Target
+from chainrule.tabular.table import TEXT_TYPES, Column, Table
+
+# Statistics come from a sample, so that submitting a job is quick whatever the table's size.
+_SAMPLE_ROWS = 100_000
+_SAMPLE_CELLS = 10_000_000
+# Inputs that all of a table's ramps, and all of its categories, may take.
+_RAMP_INPUTS = 512
+_CATEGORY_INPUTS = 2_048
+_MOST_RAMPS = 64
+_MOST_CATEGORIES = 256
+_MOST_RARE_CATEGORIES = 10_000
+_FEWEST_IDENTIFIERS = 20
+_IDENTIFIER_NAME = re.compile(r"(?i:(^|[\W_])(id|key|uuid|index)$|^id[\W_]|^unnamed)|[a-z]I[dD]$")
+_YEAR, _WEEK, _DAY = 365.2425, 7.0, 1.0
+
+
+def fit_preprocessing(
+    table: Table,
+    rows: np.ndarray,
+    target: Target,
+    *,
+    features: list[str] | None,
+    ignore: list[str] | None,
+    scaled: bool,
+    width: int | None = None,
+) -> Preprocessing:
+    """`rows` are the training rows, sorted. `width` is what the user's network takes, if fixed."""
+    columns = _candidates(table, target, features, ignore or [])
+    most = min(_SAMPLE_ROWS, max(1_000, _SAMPLE_CELLS // len(columns)))
+    if len(rows) > most:
+        rows = np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+    sample = _take(table.arrow.select([column.name for column in columns]), rows)
+    reasons = {} if features else _reasons_to_leave_out(columns, sample, table.rows, width)
+    kept = [column for column in columns if column.name not in reasons]
+    categorical = sum(column.type in TEXT_TYPES for column in kept)
+    most_categories = int(np.clip(_CATEGORY_INPUTS // max(1, categorical), 16, _MOST_CATEGORIES))
+    most_ramps = min(_ramps_for(len(rows)), _RAMP_INPUTS // max(1, len(kept) - categorical))
+    fitted = [
+        _fit_category(column, sample[column.name], most_categories)
+        if column.type in TEXT_TYPES
+        else _fit_number(column, sample[column.name], most_ramps if scaled else None)
+        for column in kept
+    ]
+    used = {target.column.name, *(column.name for column in kept)}
+    left_out = {name: reasons.get(name, "ignored") for name in table.names if name not in used}
+    return _padded(Preprocessing(fitted, target, scaled, left_out=left_out))
+
+
+def _candidates(
+    table: Table, target: Target, features: list[str] | None, ignore: list[str]
+) -> list[Column]:
+    by_name = {column.name: column for column in table.columns}
+    for field, names in (("features", features or []), ("ignore", ignore)):
+        with within(field):
+            for name in names:
+                if name not in by_name:
+                    table.column(name)
+            if target.column.name in names:
+                raise InvalidInput(
+                    f"{field} names the target {quoted(target.column.name)}. Remove it."
+                )
+    if features and len(set(features) - set(ignore)) < len(features):
+        message = "features repeats a column, or names one that is in ignore. Name each once."
+        raise InvalidInput(message, field="features")
+    skipped = {target.column.name, *ignore}
+    columns = [by_name[name] for name in features or by_name if name not in skipped]
+    if not columns:
+        message = "No column is left to learn from. The table needs one besides the target."
+        raise InvalidInput(message, code="no_features", field="ignore" if ignore else "dataset")
+    return columns
+
+
+def _take(arrow: pa.Table, rows: np.ndarray) -> pa.Table:
+    """Batch by batch, because Arrow's own `take` first joins whole columns in memory."""
+    if len(rows) == arrow.num_rows:
+        return arrow
+    parts, start = [], 0
+    for batch in arrow.to_batches():
+        first, last = rows.searchsorted([start, start + batch.num_rows])
+        parts.append(batch.take(rows[first:last] - start))
+        start += batch.num_rows
+    return pa.Table.from_batches(parts, arrow.schema)
+
+
+def _reasons_to_leave_out(
+    columns: list[Column], sample: pa.Table, table_rows: int, width: int | None
+) -> dict[str, str]:
+    reasons = {
+        column.name: reason
+        for column in columns
+        if (reason := _reason_to_leave_out(column, sample[column.name], table_rows))
+    }
+    varied_numbers = [
+        c.name for c in columns if c.type == "number" and reasons.get(c.name) != "constant"
+    ]
+    if len(reasons) == len(columns):
+        # A lone 1, 2, 3, ... is the x of a curve, not an identifier.
+        reasons = {name: why for name, why in reasons.items() if name not in varied_numbers}
+    if len(reasons) == len(columns):
+        listed = ", ".join(f"{quoted(name)} ({why})" for name, why in list(reasons.items())[:20])
+        message = (
+            f"No column is left to learn from: {listed}. Name columns in features to use them."
+        )
+        raise InvalidInput(message, code="no_features", field="features")
+    # A network built for exactly these columns, such as an image's pixels, gets the blank ones too.
+    without_constants = {name: why for name, why in reasons.items() if why != "constant"}
+    kept = [column for column in columns if column.name not in without_constants]
+    fits = len(kept) == width and all(column.type in ("number", "boolean") for column in kept)
+    return without_constants if fits else reasons
+
+
+def _reason_to_leave_out(column: Column, cells: pa.ChunkedArray, table_rows: int) -> str | None:
+    distinct = pc.unique(cells)
+    # One value and blanks, like a ticked box, still tell rows apart.
+    if len(distinct) < 2:
+        return "constant"
+    if column.type in ("identifier", "text"):
+        return column.type
+    present = len(cells) - cells.null_count
+    if present < _FEWEST_IDENTIFIERS or len(distinct) < 0.75 * present:
+        return None
+    if column.type == "category":
+        return "identifier"
+    if column.type != "number":
+        return None
+    values = distinct.drop_null().to_numpy()
+    if (values != np.rint(values)).any():
+        return None
+    low, high = values.min(), values.max()
+    is_counter = len(values) == present and high - low < 1.5 * table_rows
+    are_years = low >= 1500 and high <= 2200
+    is_named_so = _IDENTIFIER_NAME.search(column.name)
+    return "identifier" if is_named_so or (is_counter and not are_years) else None
+
+
+def _fit_category(column: Column, cells: pa.ChunkedArray, most: int) -> Feature:
+    counts = pc.value_counts(cells.drop_null())
+    order = pc.sort_indices(counts, [("counts", "descending"), ("values", "ascending")])
+    counts = counts.take(order[: most + _MOST_RARE_CATEGORIES])
+    names = counts.field("values").to_pylist()
+    if not names:
+        message = f"The column {quoted(column.name)} is empty in the training rows. Leave it out."
+        raise InvalidInput(message, field="features")
+    # An input that one row alone sets can only memorise that row.
+    repeated = int((counts.field("counts").to_numpy() > 1).sum())
+    kept = min(most, max(repeated, 16))
+    has_missing = cells.null_count > 0
+    return Feature(
+        column,
+        fill=UNSEEN if has_missing else 0.0,
+        missing_flag=has_missing,
+        categories=names[:kept],
+        rare=names[kept:],
+    )
+
+
+def _fit_number(column: Column, cells: pa.ChunkedArray, most_ramps: int | None) -> Feature:
+    """Without `most_ramps`, the column stays one plain input."""
+    values = Feature(column).read_all(cells)
+    values = np.sort(values[~np.isnan(values)])
+    if not len(values):
+        return Feature(column)
+    low, high = float(values[0]), float(values[-1])
+    if max(-low, high) > np.finfo(np.float32).max:
+        raise InvalidInput(
+            f"The column {quoted(column.name)} holds numbers too large for float32. "
+            "Rescale it, or name it in ignore.",
+            code="invalid_value",
+            field="dataset",
+        )
+    edges = _edges(values, most_ramps or 0)
+    # The mean of a ramp, from the means of the values capped at each of its two edges.
+    capped = [np.minimum(values - low, edge - low).mean() for edge in edges]
+    return Feature(
+        column,
+        fill=float(values[len(values) // 2]),
+        missing_flag=cells.null_count > 0 and most_ramps is not None,
+        low=low,
+        high=high,
+        center=float(values.mean()),
+        scale=float(values.std()) if high - low > 1e-100 else 1.0,
+        edges=edges,
+        ramp_means=np.clip(np.diff(capped) / np.diff(edges), 0, 1).tolist(),
+        periods=_periods(values) if column.type == "date" else [],
+    )
+
+
+def _periods(days: np.ndarray) -> list[float]:
+    """The cycles that these dates can show."""
+    span, has_times = days[-1] - days[0], (days != np.floor(days)).any()
+    shown = {_YEAR: span >= _YEAR / 2, _WEEK: span >= _WEEK, _DAY: has_times}
+    return [period for period, is_shown in shown.items() if is_shown]
+
+
+def _ramps_for(rows: int) -> int:
+    return int(np.clip(0.5 * rows**0.45, 2, _MOST_RAMPS))
+
+
+def _edges(values: np.ndarray, ramps: int) -> list[float]:
+    """Quantiles in which ties count for less, so a mostly zero column keeps its detail."""
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) < 3 or ramps < 2:
+        return []
+    if len(distinct) > ramps + 1:
+        weights = (counts**0.25).cumsum()
+        distinct = np.unique(distinct[weights.searchsorted(np.linspace(0, weights[-1], ramps + 1))])
+    # A narrower ramp's slope would overflow.
+    return distinct[np.diff(distinct, prepend=-np.inf) > 1e-100].tolist()
+
+
+def _padded(preprocessing: Preprocessing) -> Preprocessing:
+    """Make sure that an exported network refuses raw rows which it would misread."""
+    features, width = preprocessing.features, preprocessing.encoder.width
+    if not preprocessing.scaled and all(f.column.type in ("number", "boolean") for f in features):
+        return preprocessing
+    raw_widths = {len(features)}
+    if not any(feature.is_category for feature in features):
+        raw_widths.add(len(features) + len(preprocessing.left_out))
+    padding = next(extra for extra in range(3) if width + extra not in raw_widths)
+    return replace(preprocessing, padding=padding) if padding else preprocessing

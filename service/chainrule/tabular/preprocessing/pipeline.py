@@ -1,0 +1,211 @@
+"""A version's fitted preprocessing: raw rows in, network inputs and warnings out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from chainrule.errors import InvalidInput, quoted, suggest
+from chainrule.tabular.cells import Misfit, clean_text
+from chainrule.tabular.preprocessing.encoding import Encoder
+from chainrule.tabular.preprocessing.features import Feature
+from chainrule.tabular.preprocessing.target import Target
+from chainrule.tabular.table import Column, Table
+
+FORMAT = 1
+MOST_WARNINGS = 1_000
+_LARGEST = float(np.finfo(np.float32).max)
+
+# Objects keyed by column, raw values in the order of the features, or a stored table.
+Instances = Sequence[Any] | np.ndarray | Table
+Warnings = list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    features: list[Feature]
+    target: Target
+    # False when values go to the network as they are, and its first layer scales them.
+    scaled: bool
+    # Zeros added so that raw rows cannot be mistaken for encoded ones.
+    padding: int = 0
+    # The reason for each of the training table's other columns.
+    left_out: dict[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder(self.features, self.scaled, self.padding)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [feature.name for feature in self.features]
+
+    @property
+    def columns(self) -> list[Column]:
+        return [*(feature.column for feature in self.features), self.target.column]
+
+    @cached_property
+    def _known_names(self) -> frozenset[str]:
+        return frozenset([*self.names, *self.left_out, self.target.column.name])
+
+    @cached_property
+    def _usual(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each feature's middle, and the distance from it past which a value gets a warning."""
+        middles, reaches = [], []
+        for feature in self.features:
+            last = len(feature.categories) + len(feature.rare) - 1
+            middles.append(last / 2 if feature.is_category else (feature.low + feature.high) / 2)
+            reaches.append(last / 2 if feature.is_category else feature.high - feature.low)
+        return np.array(middles), np.array(reaches)
+
+    def encode(self, instances: Instances, first_row: int = 0) -> tuple[np.ndarray, Warnings]:
+        warnings: Warnings = []
+        if isinstance(instances, Table):
+            numbers = self.read_table(instances, first_row)
+        else:
+            numbers = self._read_instances(instances, first_row, warnings)
+        middles, reaches = self._usual
+        usual = np.abs(numbers - middles) <= reaches
+        if usual.all():
+            return self.encoder(numbers, complete=True), warnings
+        self._refuse_overflow(numbers, first_row)
+        for row, position in np.argwhere(~usual)[: MOST_WARNINGS - len(warnings)].tolist():
+            feature = self.features[position]
+            code, message = _explain(
+                feature, float(numbers[row, position]), instances, row, position
+            )
+            warnings.append(_warning(first_row + row, feature.name, code, message))
+        return self.encoder(numbers), warnings
+
+    def read_table(self, table: Table, first_row: int = 0) -> np.ndarray:
+        """One number per row and feature."""
+        self._require_features(table.arrow.schema.names, "The table", None)
+        numbers = np.empty((table.rows, len(self.features)))
+        for position, feature in enumerate(self.features):
+            try:
+                numbers[:, position] = feature.read_all(table.arrow[feature.name])
+            except Misfit as misfit:
+                raise feature.misfit(misfit.value, first_row + misfit.index) from None
+        self._refuse_overflow(numbers, first_row)
+        return numbers
+
+    def _refuse_overflow(self, numbers: np.ndarray, first_row: int) -> None:
+        if (huge := np.abs(numbers) > _LARGEST).any():
+            row, position = np.argwhere(huge)[0].tolist()
+            raise self.features[position].misfit(float(numbers[row, position]), first_row + row)
+
+    def _read_instances(
+        self, instances: Sequence[Any] | np.ndarray, first_row: int, warnings: Warnings
+    ) -> np.ndarray:
+        features = self.features
+        if isinstance(instances, np.ndarray):
+            is_plain = instances.dtype.kind in "fiub" and instances.shape[1:] == (len(features),)
+            if is_plain and all(feature.takes_numbers_as_given for feature in features):
+                return instances.astype(float)
+            instances = _as_lists(instances)
+        numbers: list[float] = []
+        for row, instance in enumerate(instances, first_row):
+            values = self._values(instance, row, warnings)
+            try:
+                numbers.extend(map(Feature.read, features, values))
+            except Misfit as misfit:
+                raise features[len(numbers) % len(features)].misfit(misfit.value, row) from None
+        return np.array(numbers, float).reshape(-1, len(features))
+
+    def _values(self, instance: Any, row: int, warnings: Warnings) -> list[Any]:
+        """One instance's raw values, in the order of the features."""
+        if isinstance(instance, dict):
+            if len(instance) == len(self.names) or instance.keys() <= self._known_names:
+                try:
+                    return [instance[name] for name in self.names]
+                except KeyError:
+                    pass
+            instance = {clean_text(name): value for name, value in instance.items()}
+            self._require_features(list(instance), f"Row {row}", f"instances.{row}")
+            for name in instance:
+                if name not in self._known_names and len(warnings) < MOST_WARNINGS:
+                    message = f"The training table had no column {quoted(name)}, so it is unused."
+                    warnings.append(_warning(row, name, "unknown_column", message))
+            return [instance[name] for name in self.names]
+        values = instance if isinstance(instance, list) else [instance]
+        if len(values) != len(self.names):
+            raise InvalidInput(
+                f"Row {row} has {len(values)} value(s), and this model takes {len(self.names)}. "
+                f"Send objects keyed by column, or arrays in the order {quoted(self.names)}.",
+                code="shape_mismatch",
+                field=f"instances.{row}",
+            )
+        return values
+
+    def _require_features(self, given: list[str], subject: str, place: str | None) -> None:
+        present = set(given)
+        absent = [name for name in self.names if name not in present]
+        if not absent:
+            return
+        strangers = [name for name in given if name not in self._known_names]
+        for stranger in strangers[:20]:
+            if (hint := suggest(stranger, absent)).startswith("Did you mean"):
+                raise InvalidInput(
+                    f"{subject} has the unknown column {quoted(stranger)}. {hint}",
+                    code="unknown_column",
+                    field=place and f"{place}.{stranger[:200]}",
+                )
+        unknown = f" It has the unknown {quoted(strangers)}." if strangers else ""
+        raise InvalidInput(
+            f"{subject} lacks the column(s) {', '.join(map(quoted, absent[:20]))}.{unknown} "
+            "Send every feature, with null for a missing value.",
+            code="missing_column",
+            field=place and f"{place}.{absent[0]}",
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "features": [feature.as_json() for feature in self.features],
+            "target": self.target.as_json(),
+            "scaled": self.scaled,
+            "padding": self.padding,
+            "left_out": self.left_out,
+        }
+
+    @classmethod
+    def from_json(cls, given: dict[str, Any]) -> Self:
+        features = [Feature.from_json(feature) for feature in given["features"]]
+        target = Target.from_json(given["target"])
+        return cls(features, target, given["scaled"], given["padding"], given["left_out"])
+
+
+def _as_lists(array: np.ndarray) -> list[Any]:
+    # Through text, so that a float32 0.1 is the 0.1 that JSON would have carried.
+    narrow = array.dtype.kind == "f" and array.itemsize < 8
+    return np.atleast_1d(array.astype(str).astype(float) if narrow else array).tolist()
+
+
+def _warning(row: int, column: str, code: str, message: str) -> dict[str, Any]:
+    return {"row": row, "column": column, "code": code, "message": message}
+
+
+def _explain(
+    feature: Feature, number: float, instances: Instances, row: int, position: int
+) -> tuple[str, str]:
+    name = quoted(feature.name)
+    if number != number:
+        fill = feature.written(feature.fill)
+        action = "treated as its own category" if fill is None else f"imputed as {quoted(fill)}"
+        return "imputed", f"{name} is missing, and was {action}."
+    if isinstance(instances, Table):
+        value = instances.arrow[feature.name][row].as_py()
+    elif isinstance(instance := instances[row], dict):
+        value = instance.get(feature.name)
+    else:
+        value = instance[position] if isinstance(instance, list | np.ndarray) else instance
+    value = quoted(value.item() if isinstance(value, np.generic) else value)
+    if feature.is_category:
+        known = quoted(feature.categories[:10])
+        return "unseen_category", f"{name} is {value}, which no training row had. Known: {known}."
+    low, high = feature.written(feature.low), feature.written(feature.high)
+    return "out_of_range", (
+        f"{name} is {value}, far outside the training range of {low} to {high}. Check its unit."
+    )
