@@ -104,6 +104,15 @@ def migrate(data_dir: Path | None) -> None:
     click.echo("The database is up to date.")
 
 
+@main.command()
+@_data_dir
+def check(data_dir: Path | None) -> None:
+    """Exit with 0 if the database and the file storage answer. A worker's health check."""
+    with _store(_configure(data_dir)) as store:
+        store.files.names("jobs")
+    click.echo("The database and the file storage answer.")
+
+
 @main.group()
 def keys() -> None:
     """Create, list and revoke API keys."""

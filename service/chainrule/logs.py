@@ -28,7 +28,11 @@ class _JsonFormatter(logging.Formatter):
             "logger": record.name,
             "message": record.getMessage().encode(errors="replace").decode(),
             "pid": record.process,
-            **{name: value for name, value in vars(record).items() if name not in _RECORD_ATTRIBUTES},
+            **{
+                name: value
+                for name, value in vars(record).items()
+                if name not in _RECORD_ATTRIBUTES
+            },
         }
         if request_id.get():
             line["request_id"] = request_id.get()

@@ -1,13 +1,15 @@
 """Running the application under granian."""
 
 import errno
+import fcntl
 import os
 import shutil
 import socket
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from granian.constants import HTTPModes, Interfaces, RuntimeModes
@@ -19,7 +21,7 @@ from chainrule.processes import when_orphaned
 
 # Streams and long polls each hold a thread. These are for everything else.
 _FREE_THREADS = 64
-_METRICS_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
+_METRICS_PREFIX = "chainrule-metrics-"
 _PORT_WAIT_SECONDS = 2
 
 
@@ -45,12 +47,24 @@ def claim_address(host: str, port: int) -> tuple[str, int]:
 def shared_metrics() -> Iterator[None]:
     """Give prometheus_client its folder. It reads the variable when it is first imported."""
     # In memory where possible: on a full disk, writing to a mapped file kills the process.
-    memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
-    folder = os.environ[_METRICS_VARIABLE] = tempfile.mkdtemp(prefix="chainrule-", dir=memory)
+    root = Path("/dev/shm" if os.access("/dev/shm", os.W_OK) else tempfile.gettempdir())
+    # A folder with files in it and no lock on it was left by a server that was killed.
+    for old in {path.parent for path in root.glob(f"{_METRICS_PREFIX}*/*.db")}:
+        with suppress(OSError), _locked(old):
+            shutil.rmtree(old)
+    with tempfile.TemporaryDirectory(None, _METRICS_PREFIX, root) as folder, _locked(Path(folder)):
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
+        yield
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         yield
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        os.close(descriptor)
 
 
 def run_server(

@@ -1,5 +1,6 @@
 """Real chainrule processes on a free loopback port, with a small client. Needs no pytest."""
 
+import json
 import os
 import signal
 import subprocess
@@ -72,6 +73,19 @@ class Process:
     @property
     def log(self):
         return self.log_path.read_text(errors="replace")
+
+    def log_lines(self):
+        whole_lines = self.log.split("\n")[:-1]
+        return [json.loads(line) for line in whole_lines if line.startswith("{")]
+
+    def logged_request(self, request_id):
+        """The log's line for the request with this X-Request-ID, once it has been answered."""
+
+        def find():
+            lines = (line for line in self.log_lines() if line["message"] == "request")
+            return next((line for line in lines if line["request_id"] == request_id), None)
+
+        return wait_until(find, f"the request {request_id} in the log")
 
     def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True)

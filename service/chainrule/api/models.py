@@ -1,0 +1,133 @@
+"""Models."""
+
+from typing import Any
+
+import orjson
+from flask import Blueprint, url_for
+from pydantic import Field
+
+from chainrule import limits, registry
+from chainrule.api.versions import IMPORT_FORM, IMPORT_PARTS, import_upload
+from chainrule.errors import InvalidInput, Schema, within
+from chainrule.formats.keras import read_architecture
+from chainrule.web import (
+    PageQuery,
+    Reply,
+    current_store,
+    is_multipart,
+    json_reply,
+    page_of,
+    read_json,
+    receive_upload,
+    route,
+    shape,
+)
+
+blueprint = Blueprint("models", __name__, url_prefix="/api/v1")
+
+MODEL = shape(
+    "Model",
+    {"architecture": dict[str, Any] | None, "version": int, "warnings": list[dict[str, Any]]},
+    id=str,
+    name=str,
+    parameters=int | None,
+    input_shape=list[int | None] | None,
+    output_shape=list[int | None] | None,
+    version_count=int,
+    latest_version=int | None,
+    aliases=dict[str, int],
+    created_at=str,
+)
+
+
+class NewModel(Schema):
+    name: str
+    architecture: dict[str, Any] | str = Field(description="The output of Keras's `to_json()`.")
+
+
+class SummaryQuery(Schema):
+    version: str | None = Field(None, description="A number or an alias.")
+
+
+@route(
+    blueprint,
+    "POST /models",
+    body={"application/json": NewModel, "multipart/form-data": IMPORT_FORM},
+    reply=MODEL,
+    status=201,
+)
+def create_model() -> Reply:
+    """Create a model from an architecture, or import a trained one.
+
+    A multipart request imports Keras's files as version 1: `name` with `file` (a whole `.h5` or
+    `.keras`), or `name` with `architecture` and `weights`.
+    """
+    created = _import_model() if is_multipart() else _define_model()
+    location = url_for(".get_model", name=created["name"])
+    return json_reply(created, 201, [("Location", location)])
+
+
+def _define_model() -> dict[str, Any]:
+    # An architecture sent as a string has every quote escaped.
+    request = NewModel.parse(read_json(2 * limits.ARCHITECTURE_BYTES))
+    with within("architecture"):
+        graph = read_architecture(request.architecture)
+    with current_store().write() as tx:
+        return registry.describe_model(tx, registry.create_model(tx, request.name, graph))
+
+
+def _import_model() -> dict[str, Any]:
+    with receive_upload(IMPORT_PARTS, limits.MODEL_FILE_BYTES) as upload:
+        name = upload.text("name")
+        if name is None:
+            raise InvalidInput("The part 'name' is required, as in -F name=NAME.", field="name")
+        registry.check_model_name(name)
+        version = import_upload(upload, name)
+    with current_store().read() as tx:
+        model = registry.describe_model(tx, registry.find_model(tx, name))
+    return model | {field: version[field] for field in ("version", "warnings", "compatibility")}
+
+
+@route(blueprint, "GET /models", query=PageQuery, reply=page_of(MODEL))
+def list_models(query: PageQuery) -> dict[str, Any]:
+    """List the models, newest first."""
+    with current_store().read() as tx:
+        models, following = registry.list_models(tx, query.limit, query.cursor)
+        return {"items": [registry.describe_model(tx, row) for row in models], "next": following}
+
+
+@route(blueprint, "GET /models/<name>", reply=MODEL)
+def get_model(name: str) -> dict[str, Any]:
+    """Show a model, with its architecture and aliases."""
+    with current_store().read() as tx:
+        model = registry.find_model(tx, name)
+        architecture = orjson.Fragment(model.architecture or "null")
+        return {**registry.describe_model(tx, model), "architecture": architecture}
+
+
+@route(blueprint, "DELETE /models/<name>", status=204)
+def delete_model(name: str) -> None:
+    """Delete a model and all its versions.
+
+    409 while it has an alias, or a live job or sweep.
+    """
+    registry.delete_model(current_store(), name)
+
+
+@route(blueprint, "GET /models/<name>/summary", query=SummaryQuery, reply={"text/plain": str})
+def summarize_model(name: str, query: SummaryQuery) -> Reply:
+    """A text table of layers, output shapes and parameter counts.
+
+    It shows the version that a prediction would use or, without one, the model's architecture.
+    """
+    store = current_store()
+    with store.read() as tx:
+        model = registry.find_model(tx, name)
+        untrained = query.version is None and not registry.version_numbers(tx, model.id)
+        graph = registry.model_graph(model) if untrained else None
+        if graph is None:
+            version = registry.resolve_version(tx, name, query.version)
+    graph = graph or read_architecture(
+        registry.read_version_file(store, version, "architecture.json").decode()
+    )
+    return graph.summary().encode(), 200, [("Content-Type", "text/plain; charset=utf-8")]

@@ -1,0 +1,219 @@
+"""Versions, and their downloads."""
+
+from typing import Any, Self
+
+from flask import Blueprint, url_for
+from pydantic import Field, StrictInt, model_validator
+from sqlalchemy import Row
+
+from chainrule import limits, registry
+from chainrule.errors import InvalidInput, NotFound, Schema, within
+from chainrule.formats.keras import read_architecture, write_keras_zip
+from chainrule.registry import untrained
+from chainrule.serving.tensors import to_array
+from chainrule.training.request import Seed
+from chainrule.web import (
+    BINARY,
+    PageQuery,
+    Reply,
+    Upload,
+    current_store,
+    is_multipart,
+    json_reply,
+    page_of,
+    read_json,
+    receive_upload,
+    route,
+    shape,
+)
+
+blueprint = Blueprint("versions", __name__, url_prefix="/api/v1")
+
+VERSION = shape(
+    "Version",
+    id=str,
+    model=str,
+    version=int,
+    origin=str,
+    aliases=list[str],
+    job=str | None,
+    dataset=str | None,
+    parameters=int,
+    settings=dict[str, Any] | None,
+    metrics=dict[str, Any],
+    report=dict[str, Any] | None,
+    warnings=list[dict[str, Any]],
+    compatibility=dict[str, Any],
+    created_at=str,
+)
+IMPORT_PARTS = ("name", "file", "architecture", "weights")
+IMPORT_FORM = {
+    "type": "object",
+    "properties": {part: {"type": "string"} if part == "name" else BINARY for part in IMPORT_PARTS},
+}
+_ONE = "GET /models/<name>/versions/<version>"
+
+
+class NewVersion(Schema):
+    weights: list[Any] | None = Field(None, description="In the order of `get_weights()`.")
+    seed: Seed | None = Field(None, description="For fresh initial weights.")
+    architecture: dict[str, Any] | str | None = Field(None, description="Overrides the model's.")
+    from_version: StrictInt | str | None = Field(
+        None, description="Take the architecture and preprocessing of this version."
+    )
+
+    @model_validator(mode="after")
+    def _refuse_contradictions(self) -> Self:
+        if (self.weights is None) == (self.seed is None):
+            raise ValueError("Give either `weights`, or a `seed` for fresh initial weights.")
+        if self.architecture is not None and self.from_version is not None:
+            raise ValueError("architecture and from_version exclude each other. Give one of them.")
+        return self
+
+
+@route(
+    blueprint,
+    "POST /models/<name>/versions",
+    body={"application/json": NewVersion, "multipart/form-data": IMPORT_FORM},
+    reply=VERSION,
+    status=201,
+)
+def create_version(name: str) -> Reply:
+    """Add a version without training: from weights, from a seed, or from Keras's files.
+
+    A multipart request has `file` (a whole `.h5` or `.keras`), or `weights` with or without
+    `architecture`.
+    """
+    with current_store().read() as tx:
+        model = registry.find_model(tx, name)
+    if is_multipart():
+        with receive_upload(IMPORT_PARTS, limits.MODEL_FILE_BYTES) as upload:
+            if upload.text("name") not in (None, name):
+                raise InvalidInput("The URL names another model. Leave out 'name'.", field="name")
+            created = import_upload(upload, model)
+    else:
+        created = _version_from_json(NewVersion.parse(read_json()), model)
+    location = url_for(".get_version", name=name, version=created["version"])
+    return json_reply(created, 201, [("Location", location)])
+
+
+def _version_from_json(request: NewVersion, model: Row) -> dict[str, Any]:
+    store = current_store()
+    if request.architecture is None:
+        pattern = untrained.pattern_for(store, model, request.from_version)
+    else:
+        with within("architecture"):
+            pattern = read_architecture(request.architecture)
+            if not pattern.has_input_shape:
+                raise InvalidInput(
+                    "Weights need an input shape. Give the first layer `input_shape`."
+                )
+    if request.seed is not None:
+        trained = untrained.from_seed(pattern, request.seed)
+        return untrained.publish(store, model, trained, "initial", settings={"seed": request.seed})
+    arrays = [
+        to_array(values, f"weights.{index}") for index, values in enumerate(request.weights or ())
+    ]
+    with within("weights"):
+        trained = untrained.from_weights(pattern, arrays)
+    return untrained.publish(store, model, trained, "weights")
+
+
+def import_upload(upload: Upload, model: Row | str) -> dict[str, Any]:
+    """Make a version of uploaded Keras files, in a model or in a new one of that name."""
+    store, parts = current_store(), upload.parts
+    given = sorted(parts.keys() - {"name"})
+    if given == ["file"]:
+        with within("file"):
+            trained, warnings = untrained.from_model_file(parts["file"])
+    elif given == ["architecture", "weights"]:
+        size, limit = parts["architecture"].stat().st_size, limits.ARCHITECTURE_BYTES
+        limits.check_limit(size, limit, "The architecture's size", "Send what to_json() gives.")
+        architecture = parts["architecture"].read_bytes()
+        trained, warnings = untrained.from_weights_file(architecture, parts["weights"])
+    elif given == ["weights"] and not isinstance(model, str):
+        pattern = untrained.pattern_for(store, model, None)
+        trained, warnings = untrained.from_weights_file(pattern, parts["weights"])
+    else:
+        raise InvalidInput(
+            "Send either the part 'file' (a whole .h5 or .keras), or the parts 'architecture' and "
+            f"'weights'. This request has: {', '.join(given) or 'none of them'}.",
+            field="file",
+        )
+    notes = [{"code": "import", "message": warning} for warning in warnings]
+    return untrained.publish(store, model, trained, "imported", warnings=notes)
+
+
+@route(blueprint, "GET /models/<name>/versions", query=PageQuery, reply=page_of(VERSION))
+def list_versions(name: str, query: PageQuery) -> dict[str, Any]:
+    """List a model's versions, newest first."""
+    with current_store().read() as tx:
+        rows, following = registry.list_versions(tx, name, query.limit, query.cursor)
+        return {"items": [registry.describe_version(tx, row) for row in rows], "next": following}
+
+
+@route(blueprint, _ONE, reply=VERSION)
+def get_version(name: str, version: str) -> dict[str, Any]:
+    """Show a version, by number or alias: its settings, dataset, job, metrics and report."""
+    with current_store().read() as tx:
+        return registry.describe_version(tx, registry.resolve_version(tx, name, version))
+
+
+@route(blueprint, "DELETE /models/<name>/versions/<version>", status=204)
+def delete_version(name: str, version: str) -> None:
+    """Delete a version. Its number is not used again.
+
+    409 while an alias points at it, or a live job starts from it.
+    """
+    registry.delete_version(current_store(), name, version)
+
+
+def _find(name: str, version: str) -> Row:
+    with current_store().read() as tx:
+        return registry.resolve_version(tx, name, version)
+
+
+def _stored(version: Row, filename: str, content_type: str = "application/json") -> Reply:
+    content = registry.read_version_file(current_store(), version, filename)
+    return content, 200, [("Content-Type", content_type)]
+
+
+@route(blueprint, f"{_ONE}/architecture.json")
+def download_architecture(name: str, version: str) -> Reply:
+    """The architecture, for Keras's `model_from_json`."""
+    return _stored(_find(name, version), "architecture.json")
+
+
+@route(blueprint, f"{_ONE}/weights.h5", reply={"application/x-hdf5": BINARY})
+def download_weights(name: str, version: str) -> Reply:
+    """The weights, for Keras's `load_weights`."""
+    return _stored(_find(name, version), "weights.h5", "application/x-hdf5")
+
+
+@route(blueprint, f"{_ONE}/weights.json", reply=shape("Weights", weights=list[Any]))
+def download_weights_json(name: str, version: str) -> dict[str, Any]:
+    """The weights as nested lists, in the order of `get_weights()`."""
+    trained = registry.load_version(current_store(), _find(name, version))
+    return {"weights": trained.network.get_weights()}
+
+
+@route(blueprint, f"{_ONE}/model.keras", reply={"application/zip": BINARY})
+def download_model(name: str, version: str) -> Reply:
+    """The whole model, for Keras's `load_model`."""
+    trained = registry.load_version(current_store(), _find(name, version))
+    archive = write_keras_zip(trained.network, trained.compile_config)
+    attachment = ("Content-Disposition", "attachment; filename=model.keras")
+    return archive, 200, [("Content-Type", "application/zip"), attachment]
+
+
+@route(blueprint, f"{_ONE}/preprocessing.json")
+def download_preprocessing(name: str, version: str) -> Reply:
+    """How a table's row becomes the network's input."""
+    found = _find(name, version)
+    try:
+        return _stored(found, "preprocessing.json")
+    except NotFound:
+        raise NotFound(
+            "This version takes arrays as they are. Only one trained on a table has preprocessing.",
+            code="no_preprocessing",
+        ) from None

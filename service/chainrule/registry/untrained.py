@@ -1,0 +1,93 @@
+"""Versions made without a job: from given weights, from a seed, or from Keras's files."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Row
+
+from chainrule.engine.graph import Graph
+from chainrule.engine.network import Network
+from chainrule.errors import InvalidInput
+from chainrule.formats.keras import import_model, import_weights
+from chainrule.registry.freshness import changing
+from chainrule.registry.models import create_model, model_graph
+from chainrule.registry.versions import (
+    Origin,
+    add_version,
+    describe_version,
+    load_version,
+    resolve_version,
+    save_version_files,
+    version_numbers,
+)
+from chainrule.store import Store
+from chainrule.training.model import TrainedModel
+
+
+def pattern_for(store: Store, model: Row, from_version: int | str | None) -> Graph | TrainedModel:
+    """What new weights belong to, when they come without an architecture.
+
+    That is the model's architecture, unless only a version can say: weights for a table mean
+    nothing without the preprocessing that they were trained behind.
+    """
+    graph = model_graph(model)
+    complete = graph if graph and graph.has_input_shape else None
+    with store.read() as tx:
+        if from_version is not None or version_numbers(tx, model.id):
+            version = resolve_version(tx, model.name, from_version)
+        elif complete:
+            return complete
+        else:
+            raise InvalidInput(
+                "This model has no architecture with an input shape yet. Send one as "
+                "`architecture`, or train a version first.",
+                field="architecture",
+            )
+    trained = load_version(store, version)
+    return complete if complete and from_version is None and not trained.preprocessing else trained
+
+
+def _graph_of(pattern: Graph | TrainedModel) -> Graph:
+    return pattern if isinstance(pattern, Graph) else pattern.network.graph
+
+
+def _filled(pattern: Graph | TrainedModel, network: Network) -> TrainedModel:
+    return (
+        TrainedModel(network) if isinstance(pattern, Graph) else replace(pattern, network=network)
+    )
+
+
+def from_seed(pattern: Graph | TrainedModel, seed: int) -> TrainedModel:
+    return _filled(pattern, Network.initial(_graph_of(pattern), seed))
+
+
+def from_weights(pattern: Graph | TrainedModel, weights: list[np.ndarray]) -> TrainedModel:
+    return _filled(pattern, Network(_graph_of(pattern), weights))
+
+
+def from_model_file(path: Path) -> tuple[TrainedModel, list[str]]:
+    imported = import_model(path)
+    return TrainedModel(imported.network, compile_config=imported.compile_config), imported.warnings
+
+
+def from_weights_file(
+    pattern: Graph | TrainedModel | bytes, path: Path
+) -> tuple[TrainedModel, list[str]]:
+    """`pattern` may also be the architecture's JSON as it was uploaded."""
+    if isinstance(pattern, TrainedModel):
+        imported = import_weights(pattern.network.graph, path)
+        return replace(pattern, network=imported.network), imported.warnings
+    imported = import_weights(pattern, path)
+    return TrainedModel(imported.network, compile_config=imported.compile_config), imported.warnings
+
+
+def publish(
+    store: Store, model: Row | str, trained: TrainedModel, origin: Origin, **details: Any
+) -> dict[str, Any]:
+    """Add a version to a model and describe it. Given a name, create the model with it."""
+    saved = save_version_files(store, trained)
+    with changing(store) as tx:
+        row = create_model(tx, model, trained.network.graph) if isinstance(model, str) else model
+        return describe_version(tx, add_version(tx, row.id, saved, origin, **details))
