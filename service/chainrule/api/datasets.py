@@ -31,7 +31,9 @@ blueprint = Blueprint("datasets", __name__, url_prefix="/api/v1")
 _MOST_VALUES_SHOWN = 2_000_000
 _FILE_PARTS = ("file", *NAMES)
 
-_COLUMN = shape(
+_VALUE_COUNT: Any = shape("ValueCount", value=str | bool, count=int)
+_WARNING: Any = shape("DatasetWarning", code=str, column=str | None, message=str)
+_COLUMN: Any = shape(
     "Column",
     {
         "unit": str,
@@ -39,14 +41,14 @@ _COLUMN = shape(
         "max": float | str,
         "mean": float | None,
         "whole": bool,
-        "top": list[shape("ValueCount", value=str | bool, count=int)],
+        "top": list[_VALUE_COUNT],
     },
     name=str,
     type=ColumnType,
     missing=int,
     distinct=int | None,
 )
-_ARRAY = shape("Array", shape=list[int], dtype=str, min=float, max=float)
+_ARRAY: Any = shape("Array", shape=list[int], dtype=str, min=float, max=float)
 _DATASET = shape(
     "Dataset",
     {
@@ -61,7 +63,7 @@ _DATASET = shape(
     kind=Literal["table", "arrays"],
     rows=int,
     created_at=str,
-    warnings=list[shape("DatasetWarning", code=str, column=str | None, message=str)],
+    warnings=list[_WARNING],
 )
 _BODIES = {
     "application/octet-stream": BINARY,

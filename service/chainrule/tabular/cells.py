@@ -10,8 +10,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from datetime import UTC, date, datetime
-from decimal import Decimal
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,7 +18,7 @@ import pyarrow.compute as pc
 from chainrule.tabular.dates import ISO_DATE, parse_date
 from chainrule.tabular.table import ARROW_TYPES, TEXT_TYPES, Column
 
-Cells = pa.Array | Sequence[Any]
+Cells: TypeAlias = pa.Array | Sequence[Any]
 
 # These can be real labels, so they mean "missing" only among numbers, dates and booleans.
 BLANKS = frozenset(
@@ -105,7 +104,7 @@ def _read_number(column: Column, value: Any) -> float | None:
     if isinstance(value, str):
         found = parse_number(value, column.decimal)
         return found[0] if found and found[1] in (None, column.unit) else None
-    if isinstance(value, int | float | Decimal) and abs(value) < 1e308:
+    if isinstance(value, int | float) and -1e308 < value < 1e308:
         return float(value)
     return None
 

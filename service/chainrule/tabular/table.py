@@ -44,8 +44,10 @@ class Column:
 
     @classmethod
     def from_json(cls, given: dict[str, Any]) -> Self:
-        sequences = {key: tuple(given[key]) for key in ("markers", "missing_numbers", "labels")}
-        return cls(**given | sequences)
+        fields: dict[str, Any] = {
+            key: tuple(value) if isinstance(value, list) else value for key, value in given.items()
+        }
+        return cls(**fields)
 
     def describe(self) -> dict[str, Any]:
         unit = {"unit": self.unit} if self.unit else {}

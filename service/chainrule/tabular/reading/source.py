@@ -38,8 +38,8 @@ def no_rows() -> InvalidInput:
 
 def one_line() -> InvalidInput:
     return InvalidInput(
-        "The table is all on one line. curl -d strips a file's line ends: "
-        "send it with --data-binary @FILE. If it does have just one row, end that with a line break.",
+        "The table is all on one line. curl -d strips a file's line ends, so send it with "
+        "--data-binary @FILE. If it does have just one row, end that with a line break.",
         code="no_line_ends",
     )
 
