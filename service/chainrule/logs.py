@@ -1,10 +1,12 @@
 """Logs as one JSON object a line, on standard error."""
 
 import logging
+import os
 import sys
 import threading
 import time
 from collections import deque
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -57,8 +59,8 @@ def start_request_log() -> deque[dict[str, Any]]:
     """
     waiting: deque[dict[str, Any]] = deque(maxlen=_MOST_WAITING_LINES)
 
-    def write_forever() -> None:
-        while True:
+    def write_until_exit() -> None:
+        while threading.main_thread().is_alive() or waiting:
             time.sleep(_FLUSH_SECONDS)
             lines = [
                 orjson.dumps(waiting.popleft(), option=orjson.OPT_APPEND_NEWLINE)
@@ -66,8 +68,8 @@ def start_request_log() -> deque[dict[str, Any]]:
             ]
             # Processes share the pipe, which keeps only small writes in one piece.
             for start in range(0, len(lines), 8):
-                sys.stderr.buffer.write(b"".join(lines[start : start + 8]))
-                sys.stderr.buffer.flush()
+                with suppress(OSError):  # A full disk loses these lines, and not the later ones.
+                    os.write(sys.stderr.fileno(), b"".join(lines[start : start + 8]))
 
-    threading.Thread(target=write_forever, name="request-log", daemon=True).start()
+    threading.Thread(target=write_until_exit, name="request-log").start()
     return waiting
