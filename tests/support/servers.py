@@ -66,6 +66,14 @@ class Server:
         self.process.send_signal(self.stop_signal)
         self.process.wait(60)
 
+    @contextmanager
+    def down(self):
+        self.stop()
+        try:
+            yield
+        finally:
+            self.start()
+
     def _is_ready(self):
         if self.process.poll() is not None:
             raise RuntimeError((self.folder / "log").read_text())

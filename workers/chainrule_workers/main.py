@@ -1,20 +1,22 @@
-"""The Celery application and its processes. Its one task runs queued jobs until none is left."""
+"""The worker's processes. Each is a Celery worker whose one task runs queued jobs.
 
-import mmap
+They use Celery's solo pool under our own supervisor. The prefork pool can stop for good when a
+child is killed: an idle one dies holding its queue's lock, and a replacement may never get work.
+"""
+
 import os
-import signal
 import threading
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from billiard import current_process
 from celery import Celery, signals
 from celery.exceptions import SecurityWarning
 from chainrule.engine.warm_up import warm_up
 from threadpoolctl import ThreadpoolController
 
+from chainrule.processes import supervise
 from chainrule.settings import Settings
 from chainrule.store import Store
 from chainrule.store.broker import QUEUE, TASK, broker_options
@@ -30,17 +32,45 @@ _NICENESS = 10
 def run_worker(settings: Settings, children: int) -> None:
     """Run up to `children` jobs at once, until SIGTERM."""
     warm_up()
-    worker = _Worker(settings)
-    app = _celery_app(settings)
-    app.task(name=TASK)(lambda: worker.run_queued_jobs())
-    signals.worker_process_init.connect(worker.start_child)
-    signals.worker_shutting_down.connect(worker.stop_children)
+    child = partial(_run_child, settings, Machine.detect(settings))
+    parts = {f"job process {n + 1}": partial(child, tidies=n == 0) for n in range(children)}
+    supervise(parts, on_start=lambda: None)
+
+
+def _run_child(settings: Settings, machine: Machine, tidies: bool) -> None:
+    os.nice(_NICENESS)
+    store, app = Store(settings), _celery_app(settings)
+    working, stopping = threading.Lock(), threading.Event()
+    blas = ThreadpoolController().select(user_api="blas")
+
+    @app.task(name=TASK)
+    def run_queued_jobs() -> None:
+        # After an outage, the sweeper calls again.
+        with working, suppress(*OUTAGES):
+            while not stopping.is_set() and (job := claim(store, machine)):
+                blas.limit(limits=job.threads)
+                run_attempt(store, job, stopping.is_set)
+
+    def stop(**_: Any) -> None:
+        stopping.set()
+        threading.Thread(target=_exit_when_free, args=[working], daemon=True).start()
+
+    threading.Thread(target=Sweeper(store).sweep_forever, name="sweeper", daemon=True).start()
+    if tidies:
+        threading.Thread(target=tidy_forever, args=[store], name="tidier", daemon=True).start()
+    signals.worker_shutting_down.connect(stop)
     # With a receiver here, Celery leaves our logging as it is.
     signals.setup_logging.connect(lambda **_: None, weak=False)
     # Its warning about root concerns pickled messages, and only JSON is accepted.
     warnings.simplefilter("ignore", SecurityWarning)
     quiet = dict.fromkeys(("quiet", "without_mingle", "without_gossip", "without_heartbeat"), True)
-    app.Worker(concurrency=children, pool_cls="prefork", **quiet).start()
+    app.Worker(pool_cls="solo", concurrency=1, **quiet).start()
+
+
+def _exit_when_free(working: threading.Lock) -> None:
+    """Celery has nothing to save, and would take seconds more to notice the signal."""
+    with working:
+        os._exit(0)
 
 
 def _celery_app(settings: Settings) -> Celery:
@@ -56,61 +86,11 @@ def _celery_app(settings: Settings) -> Celery:
         # SQL is the truth: leases replace acknowledgements, and rows replace results.
         task_acks_late=False,
         task_ignore_result=True,
+        # This concerns late acknowledgements alone. Left unset, it warns at each reconnection.
+        worker_cancel_long_running_tasks_on_connection_loss=True,
         worker_enable_remote_control=False,
-        # A busy worker must not sit on a call that an idle one could answer.
+        # A busy process must not sit on a call that an idle one could answer.
         worker_prefetch_multiplier=1,
-        worker_disable_prefetch=broker["hostname"].startswith("redis"),
         worker_redirect_stdouts=False,
-        worker_proc_alive_timeout=60,
     )
     return app
-
-
-class _Worker:
-    """Made in the parent and inherited by each child. The parent opens no store: a connection,
-    or a lock that one holds, does not survive a fork."""
-
-    store: Store
-
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._machine = Machine.detect(settings)
-        self._blas = ThreadpoolController().select(user_api="blas")
-        # Celery does not tell running tasks of a shutdown, so all processes share this byte.
-        self._shutting_down = mmap.mmap(-1, 1)
-        self._terminated = False
-
-    def start_child(self, **_: Any) -> None:
-        self.store = Store(self._settings)
-        threading.Thread(target=Sweeper(self.store).sweep_forever, daemon=True).start()
-        if current_process().index == 0:
-            threading.Thread(target=tidy_forever, args=[self.store], daemon=True).start()
-        os.nice(_NICENESS)
-
-    def stop_children(self, **_: Any) -> None:
-        self._shutting_down[0] = 1
-
-    def run_queued_jobs(self) -> None:
-        # After an outage, the sweeper calls again.
-        with self._sigterm_deferred(), suppress(*OUTAGES):
-            while not self._is_stopping() and (job := claim(self.store, self._machine)):
-                self._blas.limit(limits=job.threads)
-                run_attempt(self.store, job, self._is_stopping)
-
-    def _is_stopping(self) -> bool:
-        return self._terminated or self._shutting_down[0] == 1
-
-    @contextmanager
-    def _sigterm_deferred(self) -> Iterator[None]:
-        """A SIGTERM to the whole process group must also leave time for a checkpoint."""
-
-        def note(*_: Any) -> None:
-            self._terminated = True
-
-        usual = signal.signal(signal.SIGTERM, note)
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGTERM, usual)
-        if self._terminated:
-            signal.raise_signal(signal.SIGTERM)

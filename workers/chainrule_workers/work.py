@@ -6,7 +6,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from chainrule.datasets import find_dataset, open_dataset
 from chainrule.serving.bulk import BulkRun
 from chainrule.serving.promotion import Verdict, judge
 from chainrule.training.model import TrainedModel
@@ -14,6 +13,7 @@ from chainrule.training.plan import Plan
 from chainrule.training.run import Run
 from sqlalchemy import Connection, select
 
+from chainrule.datasets import find_dataset, open_dataset
 from chainrule.jobs.history import (
     append_history,
     count_epochs,

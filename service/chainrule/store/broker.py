@@ -28,7 +28,7 @@ def broker_options(settings: Settings) -> dict[str, Any]:
     return {
         "hostname": "localhost",
         "transport": "chainrule.store.folder_transport:Transport",
-        "transport_options": {**folders, "polling_interval": 0.005},
+        "transport_options": {**folders, "polling_interval": 0.01},
     }
 
 
@@ -48,15 +48,19 @@ class Waker:
     def _publish_forever(self) -> None:
         from kombu import Connection
 
+        failing = False
         while self._wanted.wait():
             try:
                 with Connection(**broker_options(self._settings)) as connection:
                     while self._wanted.wait():
                         self._wanted.clear()
                         _publish(connection)
+                        failing = False
             except Exception as error:  # Each transport has errors of its own.
                 self._wanted.clear()
-                logger.warning("Could not wake the workers; the sweeper will try again: %s", error)
+                if not failing:
+                    logger.warning("Could not wake the workers; the sweeper will retry: %s", error)
+                failing = True
 
 
 def _publish(connection: "Connection") -> None:

@@ -1,3 +1,5 @@
+"""Fixtures: the real servers, and a migrated store on each deployment."""
+
 import pytest
 
 from chainrule.settings import Settings

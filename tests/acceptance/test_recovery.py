@@ -1,0 +1,112 @@
+"""Jobs outlive their processes and servers, and end with the weights of an undisturbed run."""
+
+import psutil
+import pytest
+
+from benchmarks import faults
+from benchmarks.faults import job_processes, job_request, outcome, signal_all
+from tests.support.servers import wait_until
+from tests.support.service import XOR, Process, Service, checked, dense_architecture
+
+LONG = job_request("long", seed=1, epochs=300)
+ENDLESS = job_request("endless", seed=1, epochs=1_000_000)
+NO_CHECKPOINTS = {"CHAINRULE_CHECKPOINT_SECONDS": 3600}
+
+
+def job_when(service, job, condition):
+    def look():
+        now = checked(service.get(f"jobs/{job['id']}"))
+        return now if condition(now) else None
+
+    return wait_until(look, "the job to get there")
+
+
+def under_way(service, request):
+    service.upload("points", faults.dataset())
+    return job_when(service, checked(service.post("jobs", request)), lambda job: job["epoch"] > 0)
+
+
+def ended(service, job):
+    return checked(service.get(f"jobs/{job['id']}?wait=240"))
+
+
+@pytest.mark.parametrize("deployment", ["embedded", "cluster"])
+def test_a_short_fault_run_harms_no_job(deployment, request):
+    servers = request.getfixturevalue("servers") if deployment == "cluster" else None
+    counts = faults.run(14, 7, seed=1, servers=servers)
+    assert {harm: counts[harm] for harm in faults.HARMS} == dict.fromkeys(faults.HARMS, 0)
+    assert counts["jobs that took more than one attempt"] > 0
+
+
+def test_sigterm_and_cancel_keep_the_progress_and_the_weights():
+    with Service("serve", "--workers", 1, env=NO_CHECKPOINTS) as service:
+        job = under_way(service, LONG)
+        service.stop()
+        with Service("api", data_dir=service.data_dir) as api:
+            released = checked(api.get(f"jobs/{job['id']}"))
+        assert released["status"] == "queued" and released["epoch"] >= job["epoch"]
+
+        service.start()
+        job_when(service, job, lambda now: now["status"] == "running")
+        cancelled = checked(service.post(f"jobs/{job['id']}/cancel"))
+        assert cancelled["status"] == "cancelled" and cancelled["epoch"] >= released["epoch"]
+        assert list(service.data_dir.rglob("checkpoints/*.npz"))
+
+        checked(service.post(f"jobs/{job['id']}/resume"), 202)
+        job = ended(service, job)
+        assert (job["status"], job["attempt"], job["version"]) == ("succeeded", 3, 1)
+        assert outcome(service, job) == outcome(service, service.train(**LONG))
+        assert not list(service.data_dir.rglob("checkpoints/*"))
+
+
+def test_after_kill_9_no_child_lingers_and_the_same_command_carries_on():
+    with Service(env=faults.SETTINGS) as service:
+        job = under_way(service, ENDLESS)
+        children = service.descendants()
+        service.kill()
+        wait_until(lambda: not any(map(is_alive, children)), "the children to end")
+        service.start()
+        job_when(service, job, lambda now: now["attempt"] > 1 and now["epoch"] > job["epoch"])
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_a_job_that_keeps_killing_its_process_fails_and_can_be_resumed():
+    with Service("serve", "--workers", 1, env={**faults.SETTINGS, **NO_CHECKPOINTS}) as service:
+        job = under_way(service, ENDLESS)
+        for attempt in (1, 2, 3):
+            job_when(service, job, lambda now, attempt=attempt: now["attempt"] >= attempt)
+            signal_all(job_processes(service), "kill")
+        job = ended(service, job)
+        assert (job["status"], job["error"]["code"]) == ("failed", "worker_crashed")
+        assert checked(service.post(f"jobs/{job['id']}/resume"))["error"] is None
+        job_when(service, job, lambda now: now["status"] == "running")
+
+
+def test_a_cluster_serves_without_redis_and_says_so_without_postgres(servers):
+    env = servers.new_environment()
+    Process(env=env).cli("migrate")
+    architecture = dense_architecture(2, (4, "tanh"), (1, "sigmoid"))
+    request = {"model": "xor", "dataset": "xor", "architecture": architecture, "epochs": 5}
+    row = {"instances": [[0, 1]]}
+    with (
+        Service("api", env=env) as api,
+        Service("api", env=env) as other,
+        Process("worker", "--workers", 1, env=env),
+    ):
+        api.upload("xor", XOR)
+        api.train(**request)
+        with servers.redis.down():
+            job = checked(api.post("jobs", request), 202)
+            assert checked(other.post("models/xor/predict", row))["version"] >= 1
+        assert ended(api, job)["version"] == 2
+        assert checked(other.post("models/xor/predict", row))["version"] == 2
+
+        with servers.postgres.down():
+            assert "database" in checked(api.post("jobs", request), 503)["error"]["message"]
+        assert other.train(**request)["version"] == 3
