@@ -20,6 +20,8 @@ PARAMETERS = 100_000_000
 VALUES_PER_ROW = 100_000_000
 EPOCHS = 1_000_000
 PREDICTION_ROWS = 100_000
+# The weights of a traced network and the values that its rows make, together.
+TRACE_VALUES = 30_000_000
 SWEEP_TRIALS = 1_000
 
 

@@ -1,0 +1,1 @@
+"""Backpropagation on NumPy arrays, with Keras's names, defaults and formulas."""

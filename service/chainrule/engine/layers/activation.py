@@ -1,0 +1,104 @@
+"""Layers that only apply an activation."""
+
+from typing import ClassVar
+
+import numpy as np
+from pydantic import NonNegativeFloat
+
+from chainrule.engine import formulas
+from chainrule.engine.activations import (
+    ACTIVATIONS,
+    ActivationFunction,
+    ActivationName,
+    elementwise,
+    relu_function,
+)
+from chainrule.engine.constraints import Constraint
+from chainrule.engine.initializers import Initializer, Zeros
+from chainrule.engine.kernels import Array
+from chainrule.engine.layers.base import (
+    Forward,
+    Layer,
+    Shape,
+    Wanted,
+    Weights,
+    WeightSpec,
+    require_last_axis,
+    row_axes,
+)
+from chainrule.engine.regularizers import Regularizer
+from chainrule.engine.tape import Tape
+
+
+class Activation(Layer):
+    activation: ActivationName
+
+    def activation_function(self) -> ActivationFunction | None:
+        return ACTIVATIONS[self.activation]
+
+
+class ReLU(Layer):
+    max_value: NonNegativeFloat | None = None
+    negative_slope: NonNegativeFloat = 0.0
+    threshold: NonNegativeFloat = 0.0
+
+    def activation_function(self) -> ActivationFunction:
+        return relu_function(self.max_value, self.negative_slope, self.threshold)
+
+
+class LeakyReLU(Layer):
+    renamed: ClassVar = {"alpha": "negative_slope"}
+    negative_slope: NonNegativeFloat = 0.3
+
+    def activation_function(self) -> ActivationFunction:
+        return relu_function(None, self.negative_slope, 0)
+
+
+class ELU(Layer):
+    alpha: float = 1.0
+
+    def activation_function(self) -> ActivationFunction:
+        return elementwise("elu", formulas.elu, self.alpha, 1)
+
+
+class Softmax(Layer):
+    input_ranks = (1, 8)
+    axis: int | tuple[int, ...] = -1
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        require_last_axis(self.axis, shapes[0])
+        return shapes[0]
+
+    def activation_function(self) -> ActivationFunction | None:
+        return ACTIVATIONS["softmax"]
+
+
+class PReLU(Layer):
+    """A leaky ReLU that learns its slopes."""
+
+    input_ranks = (1, 8)
+    alpha_initializer: Initializer = Zeros()
+    alpha_regularizer: Regularizer | None = None
+    alpha_constraint: Constraint | None = None
+    shared_axes: int | tuple[int, ...] | None = None
+
+    def weight_specs(self, shape: Shape) -> list[WeightSpec]:
+        shared = row_axes(self.shared_axes or (), shape)
+        return [self._weight("alpha", *(1 if i in shared else n for i, n in enumerate(shape)))]
+
+    def forward(self, tape: Tape, weights: Weights, *inputs: Array) -> Forward:
+        (x,) = inputs
+        slopes = tape.apply(np.less, x, 0)
+        tape.run(np.multiply, slopes, weights["alpha"], slopes)
+        tape.run(np.add, slopes, tape.apply(np.greater, x, 0), slopes)
+
+        def backward(gradient: Array, wanted: Wanted) -> list[Array]:
+            if wanted.weights:
+                below_zero = tape.buffer(x.shape)
+                tape.run(lambda: np.minimum(x, 0, out=below_zero))
+                tape.sum_into(
+                    tape.apply(np.multiply, gradient, below_zero), wanted.weights["alpha"]
+                )
+            return [tape.apply(np.multiply, gradient, slopes)]
+
+        return tape.apply(np.multiply, x, slopes), backward

@@ -1,0 +1,295 @@
+"""Metrics. Each adds every batch to a few running totals, and turns those into a score."""
+
+import math
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+
+import numpy as np
+from pydantic import Field, NonNegativeInt
+
+from chainrule.engine import losses
+from chainrule.engine.activations import ACTIVATIONS
+from chainrule.engine.component import Component
+from chainrule.engine.graph import snake_case
+from chainrule.engine.kernels import Array, inlined, kernel
+from chainrule.engine.tape import Tape
+from chainrule.errors import InvalidInput
+
+
+class Scored(NamedTuple):
+    """A batch as matrices of one shape."""
+
+    outputs: Array
+    targets: Array
+    # Whether the targets were class numbers before they were made one-hot.
+    from_labels: bool
+
+
+class Metric(Component):
+    family = "metric"
+    cosmetic = ("dtype",)
+    # Whether it rises as a network improves.
+    rises: ClassVar[bool] = True
+    # Its key in the history.
+    name: Annotated[str, Field(max_length=100)] = ""
+
+    @classmethod
+    def named(cls, name: str) -> Self:
+        return cls.member(name).parse({"name": name})
+
+    @classmethod
+    def standardize(cls, given: dict[str, Any]) -> dict[str, Any]:
+        given["name"] = given.get("name") or snake_case(cls.__name__)
+        return super().standardize(given)
+
+    def total_count(self, columns: int) -> int:
+        return 2
+
+    def update(self, tape: Tape, batch: Scored, totals: Array) -> None:
+        raise NotImplementedError
+
+    def result(self, totals: Array) -> float:
+        return _ratio(totals[0], totals[1])
+
+
+def higher_is_better(key: str, metrics: Sequence[Metric] = ()) -> bool:
+    """For a score's key, such as `val_accuracy`. `metrics` explains names that users chose."""
+    name = key.removeprefix("val_").removeprefix("test_")
+    for metric in metrics:
+        if metric.name == name:
+            return metric.rises
+    try:
+        return Metric.member(name).rises
+    except InvalidInput:
+        return False
+
+
+def _ratio(part: float, whole: float) -> float:
+    return float(part / whole) if whole else 0.0
+
+
+@kernel
+def _count_same_side(outputs: Array, targets: Array, threshold: float, totals: Array) -> None:
+    right = 0
+    for i in range(outputs.shape[0]):
+        for j in range(outputs.shape[1]):
+            right += (outputs[i, j] > threshold) == targets[i, j]
+    totals[0] += right
+    totals[1] += outputs.size
+
+
+@inlined
+def _first_maximum(values: Array, row: int) -> int:
+    best, highest = 0, values[row, 0]
+    for j in range(1, values.shape[1]):
+        if values[row, j] > highest:
+            best, highest = j, values[row, j]
+    return best
+
+
+@kernel
+def _count_same_class(outputs: Array, targets: Array, totals: Array) -> None:
+    right = 0
+    for i in range(outputs.shape[0]):
+        right += _first_maximum(outputs, i) == _first_maximum(targets, i)
+    totals[0] += right
+    totals[1] += outputs.shape[0]
+
+
+class Accuracy(Metric):
+    """Binary for one output, and otherwise by the largest output."""
+
+    short_names = ("acc",)
+
+    def update(self, tape: Tape, batch: Scored, totals: Array) -> None:
+        if batch.outputs.shape[1] == 1:
+            tape.run(_count_same_side, batch.outputs, batch.targets, 0.5, totals)
+        else:
+            tape.run(_count_same_class, batch.outputs, batch.targets, totals)
+
+
+class BinaryAccuracy(Metric):
+    threshold: float = 0.5
+
+    def update(self, tape: Tape, batch: Scored, totals: Array) -> None:
+        tape.run(_count_same_side, batch.outputs, batch.targets, self.threshold, totals)
+
+
+class CategoricalAccuracy(Metric):
+    def update(self, tape: Tape, batch: Scored, totals: Array) -> None:
+        tape.run(_count_same_class, batch.outputs, batch.targets, totals)
+
+
+class SparseCategoricalAccuracy(CategoricalAccuracy):
+    pass
+
+
+@kernel
+def _count_by_score(
+    outputs: Array, targets: Array, first: int, stop: int, thresholds: Array, counts: Array
+) -> None:
+    """counts[is positive, how many thresholds lie below the score], for even thresholds."""
+    last = thresholds.size
+    for i in range(outputs.shape[0]):
+        for j in range(first, stop):
+            score = outputs[i, j]
+            passed = min(int(min(score, 1) * (last - 1)), last) if score > 0 else 0
+            while passed < last and score > thresholds[passed]:
+                passed += 1
+            counts[int(targets[i, j] != 0), passed] += 1
+
+
+class _Thresholded(Metric):
+    """Counts hits and false alarms above thresholds."""
+
+    def _thresholds(self) -> Array:
+        raise NotImplementedError
+
+    def _columns(self, batch: Scored) -> tuple[int, int]:
+        # Of two classes given as labels, the second is the positive one.
+        width = batch.outputs.shape[1]
+        return (1, 2) if batch.from_labels and width == 2 else (0, width)
+
+    def total_count(self, columns: int) -> int:
+        return 2 * (len(self._thresholds()) + 1)
+
+    def update(self, tape: Tape, batch: Scored, totals: Array) -> None:
+        thresholds, counts = self._thresholds().astype(tape.dtype), totals.reshape(2, -1)
+        columns = self._columns(batch)
+        tape.run(_count_by_score, batch.outputs, batch.targets, *columns, thresholds, counts)
+
+
+class _AtOneThreshold(_Thresholded):
+    inert: ClassVar = {"top_k": (None,)}
+    thresholds: Annotated[float, Field(ge=0, le=1)] | None = None
+    class_id: NonNegativeInt | None = None
+
+    def _thresholds(self) -> Array:
+        return np.array([0.5 if self.thresholds is None else self.thresholds])
+
+    def total_count(self, columns: int) -> int:
+        if (self.class_id or 0) >= columns:
+            raise InvalidInput(
+                f"class_id must be below the number of outputs, {columns}.", field="metrics"
+            )
+        return super().total_count(columns)
+
+    def _columns(self, batch: Scored) -> tuple[int, int]:
+        if self.class_id is None:
+            return super()._columns(batch)
+        return self.class_id, self.class_id + 1
+
+
+class Precision(_AtOneThreshold):
+    def result(self, totals: Array) -> float:
+        _, false_alarms, _, hits = totals
+        return _ratio(hits, hits + false_alarms)
+
+
+class Recall(_AtOneThreshold):
+    def result(self, totals: Array) -> float:
+        _, _, misses, hits = totals
+        return _ratio(hits, hits + misses)
+
+
+class AUC(_Thresholded):
+    """The area under the ROC curve, drawn through evenly spaced thresholds."""
+
+    inert: ClassVar = {
+        "curve": ("ROC", "roc"),
+        "summation_method": ("interpolation",),
+        "thresholds": (None,),
+        "multi_label": (False,),
+        "num_labels": (None,),
+        "label_weights": (None,),
+    }
+    num_thresholds: Annotated[int, Field(ge=2, le=100_000)] = 200
+    from_logits: bool = False
+
+    def _thresholds(self) -> Array:
+        thresholds = np.linspace(0, 1, self.num_thresholds)
+        thresholds[[0, -1]] = -np.inf, np.inf
+        return thresholds
+
+    def update(self, tape: Tape, batch: Scored, totals: Array) -> None:
+        if self.from_logits and (sigmoid := ACTIVATIONS["sigmoid"]):
+            batch = batch._replace(outputs=sigmoid.forward(tape, batch.outputs))
+        super().update(tape, batch, totals)
+
+    def result(self, totals: Array) -> float:
+        negatives, positives = totals.reshape(2, -1)
+        ranked_right = positives @ (negatives.cumsum() - negatives / 2)
+        return _ratio(ranked_right, positives.sum() * negatives.sum())
+
+
+class _MeanLoss(Metric):
+    """A loss, reported without class weights or penalties."""
+
+    rises = False
+    loss: ClassVar[type[losses.Loss]]
+
+    def update(self, tape: Tape, batch: Scored, totals: Array) -> None:
+        rows = len(batch.outputs)
+        ones = np.ones(rows, tape.dtype)
+        self.loss().measure(tape, batch.outputs, batch.targets, ones, 1.0, totals)
+        tape.run(_add_rows, totals, rows)
+
+
+def _add_rows(totals: Array, rows: int) -> None:
+    totals[1] += rows
+
+
+class MeanSquaredError(_MeanLoss):
+    short_names = ("mse",)
+    loss = losses.MeanSquaredError
+
+
+class MeanAbsoluteError(_MeanLoss):
+    short_names = ("mae",)
+    loss = losses.MeanAbsoluteError
+
+
+class MeanAbsolutePercentageError(_MeanLoss):
+    short_names = ("mape",)
+    loss = losses.MeanAbsolutePercentageError
+
+
+class RootMeanSquaredError(_MeanLoss):
+    short_names = ("rmse",)
+    loss = losses.MeanSquaredError
+
+    def result(self, totals: Array) -> float:
+        return math.sqrt(super().result(totals))
+
+
+@kernel
+def _add_residuals(outputs: Array, targets: Array, totals: Array) -> None:
+    """Per column: the rows, the targets' mean and spread (by Welford's rule), and the error."""
+    for i in range(outputs.shape[0]):
+        for j in range(outputs.shape[1]):
+            target = np.float64(targets[i, j])
+            distance = target - totals[1, j]
+            totals[0, j] += 1
+            totals[1, j] += distance / totals[0, j]
+            totals[2, j] += distance * (target - totals[1, j])
+            totals[3, j] += (target - outputs[i, j]) ** 2
+
+
+class R2Score(Metric):
+    short_names = ("r2",)
+    inert: ClassVar = {"num_regressors": (0,)}
+    class_aggregation: Literal["uniform_average", "variance_weighted_average"] = "uniform_average"
+
+    def total_count(self, columns: int) -> int:
+        return 4 * columns
+
+    def update(self, tape: Tape, batch: Scored, totals: Array) -> None:
+        tape.run(_add_residuals, batch.outputs, batch.targets, totals.reshape(4, -1))
+
+    def result(self, totals: Array) -> float:
+        _, _, spread, error = totals.reshape(4, -1)
+        # A constant target scores 1 if it is matched exactly, and otherwise 0.
+        scores = 1 - np.divide(error, spread, out=np.sign(error), where=spread > 0)
+        if self.class_aggregation == "uniform_average":
+            return float(scores.mean())
+        return _ratio(scores @ spread, spread.sum())

@@ -1,0 +1,57 @@
+"""Random numbers that are a pure function of a key, a step and a position.
+
+There is no generator state to save, so a resumed run draws what an undisturbed one would.
+"""
+
+import hashlib
+import math
+
+import numpy as np
+
+from chainrule.engine.kernels import ZERO, Array, Real, inlined, kernel
+
+
+def derive_key(*parts: object) -> int:
+    digest = hashlib.blake2b(repr(parts).encode(), digest_size=7).digest()
+    return int.from_bytes(digest)
+
+
+@inlined
+def _draw64(key: int, counter: int) -> Real:
+    """The SplitMix64 generator's output at `counter`."""
+    bits = np.uint64(key) + np.uint64(counter + 1) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
+@kernel
+def shuffle(order: Array, key: int, epoch: int) -> None:
+    stream = _draw64(key, epoch)
+    for i in range(order.size - 1, 0, -1):
+        j = np.int64(_draw64(stream, i) % np.uint64(i + 1))
+        order[i], order[j] = order[j], order[i]
+
+
+@kernel
+def draw_dropout_mask(mask: Array, rate: float, key: int, step: Array) -> None:
+    """Zero at the given rate, and elsewhere the factor that keeps the mean."""
+    stream = _draw64(key, step[0])
+    threshold = np.uint64(rate * 2.0**64)
+    factor = mask.dtype.type(1 / (1 - rate))
+    for i in range(mask.size):
+        mask[i] = ZERO if _draw64(stream, i) < threshold else factor
+
+
+@kernel
+def draw_normal(noise: Array, deviation: float, key: int, step: Array) -> None:
+    """The Box–Muller transform, which makes two values from each draw."""
+    stream = _draw64(key, step[0])
+    for i in range(0, noise.size, 2):
+        bits = _draw64(stream, i)
+        uniform = np.float32(((bits >> np.uint64(40)) + 1) / 2.0**24)
+        angle = np.float32((bits & np.uint64(0xFFFFFF)) * (2 * math.pi / 2.0**24))
+        radius = deviation * math.sqrt(-2 * math.log(uniform))
+        noise[i] = radius * math.cos(angle)
+        if i + 1 < noise.size:
+            noise[i + 1] = radius * math.sin(angle)

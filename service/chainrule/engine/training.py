@@ -1,0 +1,200 @@
+"""The training loop."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import astuple
+from time import perf_counter
+
+import numpy as np
+import orjson
+
+from chainrule.engine.batch import Batch, Objective
+from chainrule.engine.callbacks import Patience
+from chainrule.engine.diagnostics import Probe
+from chainrule.engine.evaluation import Evaluator
+from chainrule.engine.kernels import Array
+from chainrule.engine.network import Network
+from chainrule.engine.optimizers import Updater
+from chainrule.engine.randomness import derive_key, shuffle
+from chainrule.engine.recipe import Recipe
+from chainrule.engine.rows import Rows
+from chainrule.errors import InvalidInput
+
+__all__ = ["Diverged", "Recipe", "Trainer"]
+
+_PAUSE_SECONDS = 0.02
+
+
+class Diverged(InvalidInput):
+    code = "diverged"
+
+
+class Trainer:
+    """Trains a network in place. The clock decides when it pauses, but never what it computes."""
+
+    def __init__(
+        self, network: Network, recipe: Recipe, training: Rows, validation: Rows | None = None
+    ) -> None:
+        recipe.check(network.graph, has_validation=validation is not None)
+        self.network, self.recipe = network, recipe
+        self.history: dict[str, list[float]] = {}
+        self.kept_epoch = 0
+        self._rows, self._validation = training, validation
+        self._epoch = self._position = self._steps = 0
+        self._stopped = False
+        self._pause_at = 0.0
+        self._stopping, self._plateau = Patience(), Patience()
+        self._best_values = np.empty(0, network.dtype)
+        self._order = training.index.copy()
+        self._shuffle_key = derive_key(recipe.seed, "shuffle")
+        self._step = np.zeros(1, np.int64)
+        self._updater = Updater(recipe.optimizer, network)
+        self._objective = Objective(
+            network, training, recipe.loss, recipe.metrics, recipe.class_weight
+        )
+        self._size = min(recipe.batch_size, len(training))
+        self._batches = {
+            size: self._record(size) for size in {self._size, len(training) % self._size} - {0}
+        }
+        self._evaluator = Evaluator(network, recipe.loss, recipe.metrics)
+        self._probe = Probe(network, training, recipe, self._updater.gradients)
+
+    def _record(self, size: int) -> Batch:
+        batch = Batch(self._objective, size, step=self._step, seed=self.recipe.seed)
+        batch.learn_into(self._updater.gradients)
+        return batch
+
+    @property
+    def epochs_done(self) -> float:
+        return self._epoch + self._position / len(self._rows)
+
+    @property
+    def snapshots(self) -> list[dict]:
+        return self._probe.snapshots
+
+    def run(self) -> Iterator[None]:
+        """Train, pausing about every 20 ms. At a pause, the caller may save `state` or leave."""
+        self._pause_at = perf_counter() + _PAUSE_SECONDS
+        for _ in self._work():
+            if perf_counter() >= self._pause_at:
+                yield
+                self._pause_at = perf_counter() + _PAUSE_SECONDS
+
+    def _work(self) -> Iterator[object]:
+        if not self.snapshots:
+            self._probe.look(0, 0)
+        while self._epoch < self.recipe.epochs and not self._stopped:
+            if self.recipe.shuffle:
+                self._order[:] = self._rows.index
+                shuffle(self._order, self._shuffle_key, self._epoch)
+            while self._position < len(self._order):
+                self._take_steps()
+                yield
+            scores = self._objective.scores(len(self._order))
+            yield from self._validate(scores)
+            self._end_epoch(scores)
+
+    @np.errstate(all="ignore")
+    def _take_steps(self) -> None:
+        """Step until the epoch ends or it is time to pause."""
+        rows, order, update = self._rows, self._order, self._updater.update
+        while (left := len(order) - self._position) > 0:
+            size = self._size if left > self._size else left
+            self._steps += 1
+            self._step[0] = self._steps
+            self._batches[size].run(rows, order, self._position)
+            update(self._steps)
+            self._position += size
+            if perf_counter() >= self._pause_at:
+                break
+        if not math.isfinite(self._objective.totals[0]):
+            raise self._diverged(self._epoch + 1)
+
+    def _diverged(self, epoch: int) -> Diverged:
+        return Diverged(
+            f"Training diverged in epoch {epoch}: the loss or the weights are no longer finite. "
+            f"Try a learning rate below {self._updater.rate:g}, scale the inputs and targets, "
+            "or set the optimizer's clipnorm.",
+            details=[
+                {"field": "optimizer", "message": f"Diverged in epoch {epoch}.", "epoch": epoch}
+            ],
+        )
+
+    def _end_epoch(self, scores: dict[str, float]) -> None:
+        if not all(map(math.isfinite, scores.values())):
+            raise self._diverged(self._epoch + 1)
+        metrics = self.recipe.metrics
+        if plateau := self.recipe.reduce_lr_on_plateau:
+            rate = scores["learning_rate"] = self._updater.rate
+            score, sign = scores[plateau.monitor], plateau.sign(metrics)
+            self._updater.rate = plateau.next_rate(self._plateau, rate, score, sign)
+        if stopping := self.recipe.early_stopping:
+            score, sign = scores[stopping.monitor], stopping.sign(metrics)
+            self._stopped = stopping.should_stop(self._stopping, self._epoch, score, sign)
+            if stopping.restore_best_weights and self._stopping.best_epoch == self._epoch:
+                self._best_values = self.network.values.copy()
+        for key, score in scores.items():
+            self.history.setdefault(key, []).append(score)
+        self._epoch, self._position = self._epoch + 1, 0
+        self._objective.totals.fill(0)
+        self._probe.look_if_due(self._epoch, self._steps)
+
+    def finish(self) -> dict[str, float]:
+        """Settle on the weights to keep, and return their epoch's scores."""
+        if self._position:
+            self._close_unfinished_epoch()
+        self._probe.look(self._epoch, self._steps)
+        self.kept_epoch = self._epoch
+        if self._best_values.size:
+            self.network.values[:] = self._best_values
+            self.kept_epoch = self._stopping.best_epoch + 1
+        if not np.isfinite(self.network.values).all() or self._probe.saw_overflow(self.kept_epoch):
+            raise self._diverged(self._epoch)
+        return {key: scores[self.kept_epoch - 1] for key, scores in self.history.items()}
+
+    def _close_unfinished_epoch(self) -> None:
+        """Score the rows seen so far, so that the scores describe the weights that are kept."""
+        scores = self._objective.scores(self._position)
+        self._evaluator = Evaluator(self.network, self.recipe.loss, self.recipe.metrics)
+        for _ in self._validate(scores):
+            pass
+        self._end_epoch(scores)
+
+    def _validate(self, scores: dict[str, float]) -> Iterator[object]:
+        if self._validation is not None:
+            yield from self._evaluator.add(self._validation)
+            scores |= {f"val_{key}": value for key, value in self._evaluator.take_scores().items()}
+
+    def state(self) -> dict[str, Array]:
+        """A copy of all that is needed to carry on exactly where this pause is."""
+        facts = {
+            "counters": [self._epoch, self._position, self._steps, self._stopped],
+            "rate": self._updater.rate,
+            "probe": self._probe.state(),
+        }
+        memories = [astuple(self._stopping), astuple(self._plateau)]
+        return {
+            "values": self.network.values.copy(),
+            "best_values": self._best_values,
+            "slots": self._updater.slots.copy(),
+            "totals": self._objective.totals.copy(),
+            "patience": np.array(memories, np.float64),
+            "history_keys": np.array(list(self.history), str),
+            "history": np.array(list(self.history.values()), np.float64),
+            "facts": np.frombuffer(orjson.dumps(facts), np.uint8),
+        }
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        facts = orjson.loads(state["facts"].tobytes())
+        self._epoch, self._position, self._steps, self._stopped = facts["counters"]
+        self._updater.rate = facts["rate"]
+        self._probe.restore(facts["probe"])
+        self.network.values[:] = state["values"]
+        self._best_values = np.array(state["best_values"])
+        self._updater.slots[:] = state["slots"]
+        self._objective.totals[:] = state["totals"]
+        self._stopping, self._plateau = (
+            Patience(best, *map(int, counts)) for best, *counts in state["patience"].tolist()
+        )
+        keys, columns = state["history_keys"].tolist(), state["history"].tolist()
+        self.history = dict(zip(keys, columns, strict=True))
