@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.service import Service
+from tests.support.stores import open_store, servers, store  # noqa: F401
 
 
 @pytest.fixture(scope="session")

@@ -29,7 +29,9 @@ def when_orphaned(parent: int, action: Callable[[], object]) -> None:
     threading.Thread(target=watch, name="parent-watch", daemon=True).start()
 
 
-def supervise(parts: Mapping[str, Callable[[], object]], on_start: Callable[[], object]) -> None:
+def supervise(
+    parts: Mapping[str, Callable[[], object]], on_start: Callable[[], object] = lambda: None
+) -> None:
     """Run each part in a forked process until a signal says to stop."""
     signals: list[int] = []
     for number in _STOP_SIGNALS:
