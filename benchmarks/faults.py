@@ -191,14 +191,15 @@ def disturb(deployment, job_count, fault_count):
     def has(status):
         return insist(service, "GET", f"jobs?status={status}&limit=1")["items"]
 
+    def is_worth_a_fault():
+        return has("running") or (submitted[-1].done() and not has("queued"))
+
+    submitted = []
     with ThreadPoolExecutor(1) as client:
-        submitted = []
         for dealt, fault in enumerate(faults, 1):
             due = -(-dealt * job_count // fault_count)
             submitted += [client.submit(submit, n) for n in range(len(submitted), due)]
-            wait_until(
-                lambda: has("running") or (submitted[-1].done() and not has("queued")), "work"
-            )
+            wait_until(is_worth_a_fault, "a job to run")
             time.sleep(deployment.chance.uniform(0.1, 0.5))
             getattr(deployment, fault)()
         return [future.result() for future in submitted], Counter(faults)

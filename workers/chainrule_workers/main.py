@@ -13,9 +13,9 @@ from typing import Any
 
 from celery import Celery, signals
 from celery.exceptions import SecurityWarning
-from chainrule.engine.warm_up import warm_up
 from threadpoolctl import ThreadpoolController
 
+from chainrule.engine.warm_up import warm_up
 from chainrule.processes import supervise
 from chainrule.settings import Settings
 from chainrule.store import Store

@@ -1,7 +1,7 @@
 """Jobs, from submission to their end. The SQL row is the truth, and the workers act on it."""
 
 from chainrule.jobs.control import cancel_job, delete_job, request_cancel, resume_job
-from chainrule.jobs.following import Update, follow_job, polls, wait_for_job
+from chainrule.jobs.following import polls, wait_for_job
 from chainrule.jobs.history import read_diagnostics, read_document, read_history
 from chainrule.jobs.records import (
     JOBS,
@@ -23,7 +23,6 @@ from chainrule.jobs.submission import (
 __all__ = [
     "JOBS",
     "PreparedJob",
-    "Update",
     "add_job_version",
     "cancel_job",
     "delete_job",
@@ -31,7 +30,6 @@ __all__ = [
     "describe_jobs",
     "describe_row",
     "find_job",
-    "follow_job",
     "list_jobs",
     "polls",
     "prepare_job",

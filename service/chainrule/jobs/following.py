@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Row, bindparam, select
 
-from chainrule.jobs.history import History, count_epochs, read_history
+from chainrule.jobs.history import read_history
 from chainrule.jobs.records import find_job
 from chainrule.store import Store
 from chainrule.store.tables import jobs
@@ -14,6 +14,8 @@ from chainrule.store.usage import LIVE
 
 _SHORTEST_PAUSE = 0.002
 _LONGEST_PAUSE = 0.1
+# Keeps the memory of a stream small, however long the history.
+_ROWS_AT_ONCE = 8
 _STATUS = select(jobs.c.status).where(jobs.c.id == bindparam("id"))
 
 
@@ -38,25 +40,28 @@ def wait_for_job(store: Store, job_id: str, seconds: float) -> Row:
 
 @dataclass(frozen=True)
 class Update:
-    """The job as it is now, and the epochs that came after epoch `after`."""
+    """The job as it is now, and some epochs. An update without epochs means none is pending."""
 
     job: Row
-    after: int
-    history: History
-
-    def epochs(self) -> Iterator[tuple[int, dict[str, float]]]:
-        for epoch, values in enumerate(zip(*self.history.values(), strict=True), self.after + 1):
-            yield epoch, dict(zip(self.history, values, strict=True))
+    epochs: list[tuple[int, dict[str, float]]]
 
 
 def follow_job(store: Store, job_id: str, after: int, seconds: float) -> Iterator[Update]:
-    """Updates until the job has ended or the time is up. No epoch comes twice."""
+    """Updates past epoch `after`, until the job has ended or the time is up."""
     for _ in polls(seconds):
+        # In this order, an ended job's history is complete.
         with store.read() as tx:
-            # In this order, an ended job's history is complete.
             job = find_job(tx, job_id)
-            history = read_history(tx, job_id, after)
-        yield Update(job, after, history)
+        while epochs := _next_epochs(store, job_id, after):
+            yield Update(job, epochs)
+            after += len(epochs)
+        yield Update(job, [])
         if job.status not in LIVE:
             return
-        after += count_epochs(history)
+
+
+def _next_epochs(store: Store, job_id: str, after: int) -> list[tuple[int, dict[str, float]]]:
+    with store.read() as tx:
+        history = read_history(tx, job_id, after, rows=_ROWS_AT_ONCE)
+    scores = (dict(zip(history, row, strict=True)) for row in zip(*history.values(), strict=True))
+    return list(enumerate(scores, after + 1))

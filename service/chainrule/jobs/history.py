@@ -31,12 +31,13 @@ def rewind_history(tx: Connection, job_id: str, epochs: int) -> None:
     )
 
 
-def read_history(tx: Connection, job_id: str, after: int = 0) -> History:
-    """One value per epoch for each metric, leaving out the first `after` epochs."""
+def read_history(tx: Connection, job_id: str, after: int = 0, rows: int | None = None) -> History:
+    """One value per epoch for each metric, past epoch `after`, from at most `rows` stored rows."""
     chunks = tx.execute(
         select(job_history.c.last_epoch, job_history.c.scores)
         .where(job_history.c.job_id == job_id, job_history.c.last_epoch > after)
         .order_by(job_history.c.last_epoch)
+        .limit(rows)
     )
     history: History = {}
     for last_epoch, scores in chunks.all():

@@ -26,12 +26,12 @@ def event_stream(store: Store, job_id: str, after: int) -> Iterator[bytes]:
     with suppress(NotFound, Unavailable):
         for update in follow_job(store, job_id, after, _LONGEST_STREAM_SECONDS):
             job = update.job
-            if update.history:
+            if update.epochs:
                 yield b"".join(
                     b"id: %d\n" % epoch + _event("epoch", {"epoch": epoch, "metrics": metrics})
-                    for epoch, metrics in update.epochs()
+                    for epoch, metrics in update.epochs
                 )
-            if job.status != status or time.monotonic() - sent_at > _STATUS_EVENT_SECONDS:
+            elif job.status != status or time.monotonic() - sent_at > _STATUS_EVENT_SECONDS:
                 yield _event("status" if job.status in LIVE else "end", _describe(store, job))
                 status, sent_at = job.status, time.monotonic()
 
@@ -45,15 +45,14 @@ def log_stream(store: Store, job_id: str, after: int) -> Iterator[str]:
     try:
         for update in follow_job(store, job_id, after, _LONGEST_STREAM_SECONDS):
             job = update.job
-            lines = [_epoch_line(job, epoch, metrics) for epoch, metrics in update.epochs()]
-            silent = not lines and time.monotonic() - sent_at > _STATUS_LINE_SECONDS
-            if silent or job.status not in LIVE:
-                lines.append(_status_line(_describe(store, job)))
-            if lines:
-                yield "".join(lines)
+            if update.epochs:
+                yield "".join(_epoch_line(job, epoch, metrics) for epoch, metrics in update.epochs)
+                sent_at = time.monotonic()
+            elif job.status not in LIVE or time.monotonic() - sent_at > _STATUS_LINE_SECONDS:
+                yield _status_line(_describe(store, job))
                 sent_at = time.monotonic()
         if job.status in LIVE:
-            yield f"The log stops after a day, and the job goes on. Use ?after={update.after}.\n"
+            yield "The log stops after a day, and the job goes on. Ask again with ?after=EPOCH.\n"
     except ChainruleError as error:
         yield f"The log broke off. {error.message}\n"
 
