@@ -1,0 +1,82 @@
+"""Keras's JSON with the marks of its various serializers taken off. Nothing is ever imported."""
+
+import json
+from typing import Any
+
+from chainrule.errors import InvalidInput, quoted
+from chainrule.limits import ARCHITECTURE_BYTES, JSON_DEPTH, check_limit
+
+Document = bytes | str | dict[str, Any]
+
+_KERAS_PACKAGES = ("keras", "keras_core", "tf_keras", "tensorflow")
+_BOOKKEEPING = ("module", "registered_name", "shared_object_id", "__passive_serialization__")
+_WRAPPED_VALUES = ("__tuple__", "__numpy__", "__tensor__", "TensorShape")
+
+
+def load_document(given: object, what: str = "architecture") -> dict[str, Any]:
+    """A fresh copy of a JSON object, or of the text of one, with plain values throughout."""
+    document = given
+    # `json.dump(model.to_json(), file)` is a common slip, and encodes the text twice.
+    for _ in range(2):
+        if isinstance(document, bytes | str):
+            document = _parse(document, what)
+    if not isinstance(document, dict):
+        raise InvalidInput(
+            f"The {what} must be a JSON object with class_name and config, as Keras's to_json() "
+            f"writes it, not {quoted(document)}."
+        )
+    return _plain(document, what, 0)
+
+
+def _parse(text: bytes | str, what: str) -> Any:
+    check_limit(len(text), ARCHITECTURE_BYTES, f"The size of the {what}", "Use fewer layers.")
+    try:
+        return json.loads(text)  # Not orjson: Keras writes Infinity, and editors add a BOM.
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(
+            f"The {what} is not valid JSON ({error}). Send what Keras's to_json() writes."
+        ) from None
+
+
+def _plain(value: Any, what: str, depth: int) -> Any:
+    if depth > JSON_DEPTH:
+        raise InvalidInput(f"The {what} is nested more than {JSON_DEPTH} deep. Flatten it.")
+    if isinstance(value, list | tuple):
+        return [_plain(item, what, depth + 1) for item in value]
+    if not isinstance(value, dict):
+        return value
+    value = {key: _plain(item, what, depth + 1) for key, item in value.items()}
+    if "class_name" not in value:
+        return value
+    class_name, config = value["class_name"], value.get("config")
+    if class_name in _WRAPPED_VALUES:
+        return config.get("value") if isinstance(config, dict) else value.get("items")
+    if class_name == "function" and isinstance(config, str):
+        return config
+    kept = {key: item for key, item in value.items() if key not in _BOOKKEEPING}
+    return kept | {"class_name": _qualified_name(value)}
+
+
+def _qualified_name(component: dict[str, Any]) -> str:
+    """A user's own class keeps its module, so that it never passes for Keras's of that name."""
+    name, module = str(component["class_name"]), component.get("module")
+    if module is None and ">" in str(component.get("registered_name")):
+        return str(component["registered_name"])
+    if module is None or str(module).split(".")[0] in _KERAS_PACKAGES:
+        return name
+    return f"{module}.{name}"
+
+
+def class_and_config(component: object, what: str) -> tuple[str, dict[str, Any]]:
+    """The two parts of a serialized object. The config is a copy."""
+    if not isinstance(component, dict) or "class_name" not in component:
+        raise not_serialized(component, what)
+    config = component.get("config", {})
+    if not isinstance(config, dict):
+        raise InvalidInput(f"The config must be an object, not {quoted(config)}.", field="config")
+    return component["class_name"], dict(config)
+
+
+def not_serialized(value: object, what: str) -> InvalidInput:
+    form = '{"class_name": …, "config": {…}}'
+    return InvalidInput(f"A {what} is written {form}, not {quoted(value)}.")

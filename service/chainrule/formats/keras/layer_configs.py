@@ -1,0 +1,109 @@
+"""One layer's config, as any Keras wrote it, turned into the engine's layers."""
+
+from typing import Any
+
+from chainrule.engine.layers import Layer, Shape
+from chainrule.errors import InvalidInput, quoted, within
+from chainrule.formats.keras.documents import class_and_config
+
+INPUT_CLASSES = ("InputLayer", "Input")
+
+_CODE_LAYERS = ("Lambda", "TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer", "TFSMLayer")
+_KERAS_1_KEYS = {"nb_filter", "border_mode", "dim_ordering", "W_regularizer", "init"}
+_ACTIVATION_LAYERS = ("Activation", "ELU", "LeakyReLU", "ReLU", "Softmax")
+
+
+def take_input_shape(class_name: str, config: dict[str, Any]) -> Shape | None:
+    """Remove every way of giving the shape of a row from `config`, and return the shape."""
+    given = {key: config.pop(key, None) for key in ("batch_shape", "batch_input_shape")}
+    shapes = {key: _shape(key, value)[1:] for key, value in given.items() if value is not None}
+    single = "input_length" if class_name == "Embedding" else "input_dim"
+    for key in ("input_shape", "shape" if class_name in INPUT_CLASSES else single):
+        if (value := config.pop(key, None)) is not None:
+            shapes[key] = _shape(key, value if isinstance(value, list) else [value])
+    config.pop("batch_size", None)  # Every batch size gives the same predictions.
+    if len(set(shapes.values())) > 1:
+        raise InvalidInput(
+            f"{' and '.join(shapes)} give different input shapes. Keep one of them.",
+            field=f"config.{next(iter(shapes))}",
+        )
+    return next(iter(shapes.values()), None)
+
+
+def _shape(key: str, value: object) -> Shape:
+    if isinstance(value, list) and all(size is None or type(size) is int for size in value):
+        return tuple(value)
+    raise InvalidInput(
+        f"{key} must hold whole numbers or null, not {quoted(value)}.", field=f"config.{key}"
+    )
+
+
+def take_dtype(config: dict[str, Any]) -> str:
+    """Remove the layer's dtype or policy from `config`, and return its name."""
+    dtype = config.pop("dtype", None) or "float32"
+    if isinstance(dtype, dict):
+        policy, settings = class_and_config(dtype, "dtype policy")
+        return str(settings.get("name", policy))
+    return str(dtype)
+
+
+def require_float32(dtype: str) -> None:
+    if dtype != "float32":
+        raise InvalidInput(
+            f"dtype={quoted(dtype)} is not supported: layers compute in float32. "
+            "Build the model in float32, copy the weights into it and save it again.",
+            code="unsupported_setting",
+            field="dtype",
+        )
+
+
+def translate_layer(class_name: str, config: dict[str, Any], is_keras_2: bool) -> list[Layer]:
+    """The layer, followed by its activation if that was given as a layer of its own."""
+    _refuse_foreign(class_name, config)
+    dtype = take_dtype(config)
+    # Early Keras 2 put the type of an Embedding's indices here.
+    if not (class_name == "Embedding" and dtype.startswith("int")):
+        with within("config"):
+            require_float32(dtype)
+    if config.get("dynamic") is False:
+        del config["dynamic"]
+    activation = config.get("activation")
+    following = []
+    if isinstance(activation, dict):
+        following = _activation_layer(activation, config, is_keras_2)
+        config["activation"] = "linear"
+    elif activation == "hard_sigmoid" and is_keras_2:
+        config["activation"] = "hard_sigmoid_keras2"
+    elif activation == "softmax_v2":  # The name under which tf.nn.softmax is saved.
+        config["activation"] = "softmax"
+    return [Layer.from_keras({"class_name": class_name, "config": config}), *following]
+
+
+def _refuse_foreign(class_name: str, config: dict[str, Any]) -> None:
+    if class_name in _CODE_LAYERS:
+        raise InvalidInput(
+            f"{class_name} layers hold code, which is never run here. Use built-in layers "
+            "instead, such as Rescaling, Add or Multiply.",
+            code="unknown_layer",
+            field="class_name",
+        )
+    old_keys = sorted(_KERAS_1_KEYS & config.keys())
+    if old_keys:
+        raise InvalidInput(
+            f"{old_keys[0]} is a setting of Keras 1, whose models cannot be imported. "
+            "Load the model in Keras 2.2 and save it again.",
+            field=f"config.{old_keys[0]}",
+        )
+
+
+def _activation_layer(
+    activation: dict[str, Any], owner: dict[str, Any], is_keras_2: bool
+) -> list[Layer]:
+    class_name, config = class_and_config(activation, "layer")
+    if class_name not in _ACTIVATION_LAYERS or owner.get("activity_regularizer"):
+        raise InvalidInput(
+            f"activation {quoted(class_name)} is not supported inside this layer. "
+            "Add it to the model as a layer of its own.",
+            field="config.activation",
+        )
+    return translate_layer(class_name, config, is_keras_2)

@@ -1,0 +1,181 @@
+"""Opens uploaded Keras files, told apart by their bytes. All of this runs in a disposable process.
+
+The module stands outside `formats.keras` so that the process starts without the engine.
+"""
+
+import io
+import zipfile
+from collections.abc import Iterator
+from functools import cache
+from itertools import islice
+from pathlib import Path, PureWindowsPath
+from typing import TypedDict
+
+import h5py
+import numpy as np
+
+from chainrule.errors import InvalidInput, quoted
+from chainrule.formats.hdf5 import (
+    HDF5_SIGNATURE,
+    list_attribute,
+    member,
+    member_names,
+    numeric_dataset,
+    open_hdf5,
+    text_attribute,
+)
+from chainrule.limits import ARCHITECTURE_BYTES, LAYERS, check_limit
+
+ZIP_METADATA, ZIP_CONFIG, ZIP_WEIGHTS = "metadata.json", "config.json", "model.weights.h5"
+# Keras's own `training_config` has no form that every Keras loads, so ours is kept apart.
+OWN_COMPILE_ATTRIBUTE = "chainrule_compile_config"
+
+_MOST_OBJECTS = 20 * LAYERS
+_DEEPEST_GROUP = 32
+# Keras names the group of a model's layers after whichever attribute led it to them first.
+_CONTAINERS = {"layers", "_layers", "_layer_checkpoint_dependencies", "_functional", "_operations"}
+_OTHER_FORMATS = {
+    b"\x80": "a Python pickle, which is never opened because it can run code",
+    b"version https://git-lfs": "a Git LFS pointer, not the file that it points to",
+    b"\x1f\x8b": "compressed with gzip",
+    b"{": "JSON, which belongs in the part 'architecture'",
+    b"<": "a web page",
+}
+_HOW_TO_SAVE = "Send the file that Keras's model.save() or model.save_weights() wrote."
+
+
+class StoredLayer(TypedDict):
+    """The arrays of one layer, by HDF5 path, in the file's order."""
+
+    # The legacy layout has a name alone. The newer one has a place such as
+    # ["sequential", "dense_1"], made of classes and counters, and only at times a name.
+    name: str | None
+    place: list[str] | None
+    shapes: list[tuple[str, tuple[int, ...]]]
+
+
+def read_texts(path: str) -> dict[str, str | None]:
+    """The file's architecture and the record of which Keras wrote it, unparsed."""
+    if _is_zip(path):
+        members = {"architecture": ZIP_CONFIG, "metadata": ZIP_METADATA}
+        return {
+            key: _unzip(path, name, ARCHITECTURE_BYTES).decode() for key, name in members.items()
+        }
+    with open_hdf5(path) as file:
+        return {
+            "architecture": _bounded_text(file, "model_config"),
+            "keras_version": _bounded_text(file, "keras_version"),
+        }
+
+
+def list_weights(path: str, most_bytes: int) -> dict[str, object]:
+    """Where the weights are and what shapes they declare. None of them is read yet."""
+    file = _weights_file(path, most_bytes)
+    legacy = member(file, "model_weights") or file
+    is_legacy = "layer_names" in legacy.attrs or "layer_names0" in legacy.attrs
+    found = _named_layers(legacy) if is_legacy else _placed_layers(file, [], 0)
+    layers = list(islice(found, _MOST_OBJECTS + 1))
+    _require_modest(len(layers) <= _MOST_OBJECTS)
+    return {
+        "layers": [layer for layer in layers if layer["shapes"]],
+        "backend": _bounded_text(legacy, "backend"),
+        "compile_config": _bounded_text(file, OWN_COMPILE_ATTRIBUTE)
+        or _bounded_text(file, "training_config"),
+    }
+
+
+def read_arrays(path: str, most_bytes: int, array_paths: list[str]) -> list[np.ndarray]:
+    file = _weights_file(path, most_bytes)
+    with np.errstate(over="ignore"):  # What overflows is refused later, as not finite.
+        return [np.asarray(numeric_dataset(file, name)[()], np.float32) for name in array_paths]
+
+
+def _is_zip(path: str) -> bool:
+    with Path(path).open("rb") as file:
+        head = file.read(64)
+    if head.startswith((b"PK", HDF5_SIGNATURE)):
+        return head.startswith(b"PK")
+    kinds = [kind for start, kind in _OTHER_FORMATS.items() if head.lstrip().startswith(start)]
+    kind = kinds[0] if kinds else "neither HDF5 nor a .keras archive" if head else "empty"
+    raise InvalidInput(f"The model file is {kind}. {_HOW_TO_SAVE}", code="unknown_format")
+
+
+def _unzip(path: str, name: str, most_bytes: int) -> bytes:
+    """One member, wherever it lies: people zip the folder of an unpacked model again."""
+    with zipfile.ZipFile(path) as archive:
+        found = [info for info in archive.infolist() if PureWindowsPath(info.filename).name == name]
+        if len(found) != 1:
+            raise InvalidInput(
+                f"A .keras archive holds one {name}, and this zip holds {len(found)}. "
+                f"SavedModel folders and PyTorch files cannot be imported. {_HOW_TO_SAVE}",
+                code="unknown_format",
+            )
+        (info,) = found
+        # Only these two methods stop unpacking at the size that is asked for.
+        if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise InvalidInput(f"{name} is neither stored nor deflated in the zip. {_HOW_TO_SAVE}")
+        if info.file_size > most_bytes:
+            raise InvalidInput(
+                f"{name} unpacks to {info.file_size:,} bytes, and this model can need at most "
+                f"{most_bytes:,}. {_HOW_TO_SAVE}",
+                code="unsafe_file",
+            )
+        with archive.open(info) as stream:
+            return stream.read(info.file_size)
+
+
+@cache
+def _weights_file(path: str, most_bytes: int) -> h5py.File:
+    return open_hdf5(io.BytesIO(_unzip(path, ZIP_WEIGHTS, most_bytes)) if _is_zip(path) else path)
+
+
+def _bounded_text(group: h5py.Group, name: str) -> str | None:
+    text = text_attribute(group, name)
+    check_limit(len(text or ""), ARCHITECTURE_BYTES, f"The size of {name}", "Use fewer layers.")
+    return text
+
+
+def _require_modest(is_modest: bool) -> None:
+    if not is_modest:
+        raise InvalidInput(
+            f"The weights file has more than {_MOST_OBJECTS:,} parts, or links that form a cycle. "
+            + _HOW_TO_SAVE,
+            code="unsafe_file",
+        )
+
+
+def _shapes(group: h5py.Group, names: list[str]) -> list[tuple[str, tuple[int, ...]]]:
+    _require_modest(len(names) <= _MOST_OBJECTS)
+    return [(f"{group.name}/{name}", numeric_dataset(group, name).shape) for name in names]
+
+
+def _named_layers(root: h5py.Group) -> Iterator[StoredLayer]:
+    for name in list_attribute(root, "layer_names"):
+        group = member(root, name)
+        if not isinstance(group, h5py.Group):
+            raise InvalidInput(
+                f"The weights file lists {quoted(name)} but lacks it. Save it again."
+            )
+        shapes = _shapes(group, list_attribute(group, "weight_names"))
+        yield StoredLayer(name=name, place=None, shapes=shapes)
+
+
+def _placed_layers(
+    group: h5py.Group, place: list[str], depth: int, in_container: bool = False
+) -> Iterator[StoredLayer]:
+    """Every group that is visited is yielded, so that the caller's count bounds the walk."""
+    variables = member(group, "vars") if place else None
+    if isinstance(variables, h5py.Group):
+        names = sorted(member_names(variables), key=lambda name: (len(name), name))
+        name, shapes = _bounded_text(variables, "name"), _shapes(variables, names)
+        yield StoredLayer(name=name, place=place, shapes=shapes)
+    else:
+        yield StoredLayer(name=None, place=place, shapes=[])
+    _require_modest(depth <= _DEEPEST_GROUP)
+    for name in member_names(group):
+        parts = name.split("\\")  # On Windows, some releases joined paths with backslashes.
+        if name != "vars" and (in_container or parts[0] in _CONTAINERS):
+            child = member(group, name)
+            if isinstance(child, h5py.Group):
+                inner = place + [part for part in parts if part not in _CONTAINERS]
+                yield from _placed_layers(child, inner, depth + 1, parts[-1] in _CONTAINERS)
