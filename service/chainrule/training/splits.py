@@ -86,3 +86,9 @@ def sample_of(rows: np.ndarray, most: int) -> np.ndarray:
     if len(rows) <= most:
         return rows
     return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+
+
+def training_rows_of(parts: list[Part]) -> np.ndarray:
+    """The rows that any of the networks trains on. Two folds already cover them all."""
+    first = parts[0]
+    return first.training if len(parts) == 1 else np.sort(np.concatenate(first))

@@ -86,6 +86,16 @@ class Encoder:
             x[:, self._categories.place] = positions == self._categories.offsets
         return x
 
+    def one_per_feature(self, x: np.ndarray) -> np.ndarray:
+        """From encoded rows, numbers that sort each feature as its raw values do."""
+        numbers = np.zeros((len(x), len(self._fills)))
+        numbers[:, self._values.sources] = x[:, self._values.place]
+        rows, inputs = x[:, self._categories.place].nonzero()
+        numbers[rows, self._categories.sources[inputs]] = 1 + inputs
+        rows, inputs = x[:, self._flags.place].nonzero()
+        numbers[rows, self._flags.sources[inputs]] = np.inf
+        return numbers
+
 
 class _Block:
     """Neighbouring inputs of one kind, each made from one feature, an offset and a factor."""

@@ -130,7 +130,8 @@ class Feature:
 
     @classmethod
     def from_json(cls, given: dict[str, Any]) -> Self:
-        return cls(**given | {"column": Column.from_json(given["column"])})
+        learned = {key: value for key, value in given.items() if key != "column"}
+        return cls(Column.from_json(given["column"]), **learned)
 
 
 def column_json(column: Column) -> dict[str, Any]:

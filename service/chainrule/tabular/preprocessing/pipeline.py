@@ -1,7 +1,7 @@
 """A version's fitted preprocessing: raw rows in, network inputs and warnings out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -12,7 +12,7 @@ from chainrule.tabular.cells import Misfit, clean_text
 from chainrule.tabular.preprocessing.encoding import Encoder
 from chainrule.tabular.preprocessing.features import Feature
 from chainrule.tabular.preprocessing.target import Target
-from chainrule.tabular.table import Column, Table
+from chainrule.tabular.table import ARROW_TYPES, Column, Table
 
 FORMAT = 1
 MOST_WARNINGS = 1_000
@@ -84,12 +84,24 @@ class Preprocessing:
         self._require_features(table.arrow.schema.names, "The table", None)
         numbers = np.empty((table.rows, len(self.features)))
         for position, feature in enumerate(self.features):
-            try:
-                numbers[:, position] = feature.read_all(table.arrow[feature.name])
-            except Misfit as misfit:
-                raise feature.misfit(misfit.value, first_row + misfit.index) from None
+            numbers[:, position] = self._read_column(feature, table, first_row)
         self._refuse_overflow(numbers, first_row)
         return numbers
+
+    def check(self, table: Table) -> np.ndarray:
+        """Refuse a table that could not be encoded, and encode its first rows."""
+        x = self.encoder(self.read_table(replace(table, arrow=table.arrow.slice(0, 100))))
+        for feature in self.features:
+            # Cells that are stored in the feature's own type always fit it.
+            if table.arrow[feature.name].type != ARROW_TYPES[feature.column.type]:
+                self._read_column(feature, table, 0)
+        return x
+
+    def _read_column(self, feature: Feature, table: Table, first_row: int) -> np.ndarray:
+        try:
+            return feature.read_all(table.arrow[feature.name])
+        except Misfit as misfit:
+            raise feature.misfit(misfit.value, first_row + misfit.index) from None
 
     def _refuse_overflow(self, numbers: np.ndarray, first_row: int) -> None:
         if (huge := np.abs(numbers) > _LARGEST).any():
