@@ -1,0 +1,71 @@
+"""The dashboard's charts, as SVG files."""
+
+from flask import Blueprint
+from pydantic import Field
+
+from chainrule import jobs, sweeps
+from chainrule.charts.curves import history_chart, trials_chart
+from chainrule.charts.histograms import histograms_chart
+from chainrule.charts.network import network_chart
+from chainrule.charts.versions import boundary_chart
+from chainrule.errors import Schema
+from chainrule.serving.cache import model_cache
+from chainrule.web import Reply, current_store, route
+
+blueprint = Blueprint("charts", __name__, url_prefix="/api/v1")
+
+_SVG = {"image/svg+xml": {"type": "string"}}
+_VERSION = "GET /models/<name>/versions/<version>"
+
+
+class MetricQuery(Schema):
+    metric: str | None = Field(None, description="A key of the history, such as `accuracy`.")
+
+
+class BoundaryQuery(Schema):
+    dataset: str | None = Field(None, description="Rows to draw, in place of the training rows.")
+
+
+def _image(chart: str) -> Reply:
+    # Opened by itself, an SVG file is a document that could run scripts.
+    policy = ("Content-Security-Policy", "default-src 'none'")
+    return chart.encode(), 200, [("Content-Type", "image/svg+xml"), policy]
+
+
+@route(blueprint, "GET /jobs/<job_id>/history.svg", query=MetricQuery, reply=_SVG)
+def draw_history(job_id: str, query: MetricQuery) -> Reply:
+    """The loss or a metric by epoch, on training and held-out rows."""
+    with current_store().read() as tx:
+        history = jobs.read_history(tx, jobs.find_job(tx, job_id).id)
+    return _image(history_chart(history, query.metric or "loss"))
+
+
+@route(blueprint, "GET /jobs/<job_id>/histograms.svg", reply=_SVG)
+def draw_histograms(job_id: str) -> Reply:
+    """Each layer's outputs: filled for the latest snapshot, outlined before training."""
+    with current_store().read() as tx:
+        diagnostics = jobs.read_diagnostics(tx, jobs.find_job(tx, job_id).id)
+    return _image(histograms_chart(diagnostics["snapshots"]))
+
+
+@route(blueprint, "GET /sweeps/<sweep_id>/curves.svg", query=MetricQuery, reply=_SVG)
+def draw_trials(sweep_id: str, query: MetricQuery) -> Reply:
+    """A sweep's trials on one chart, by the metric that ranks them unless another is named."""
+    with current_store().read() as tx:
+        sweep = sweeps.describe_sweep(tx, sweeps.find_sweep(tx, sweep_id))
+        metric = query.metric or sweep["metric"]
+        curves = sweeps.trial_curves(tx, sweep["trials"], metric)
+    return _image(trials_chart(metric, curves))
+
+
+@route(blueprint, f"{_VERSION}/network.svg", reply=_SVG)
+def draw_network(name: str, version: str) -> Reply:
+    """The layers. Connections are blue for a positive weight and orange for a negative one."""
+    return _image(network_chart(model_cache(current_store()).get(name, version).model.network))
+
+
+@route(blueprint, f"{_VERSION}/boundary.svg", query=BoundaryQuery, reply=_SVG)
+def draw_boundary(name: str, version: str, query: BoundaryQuery) -> Reply:
+    """What a version with two numeric inputs answers at every point of the plane."""
+    served = model_cache(current_store()).get(name, version)
+    return _image(boundary_chart(current_store(), served.version, served.model, query.dataset))

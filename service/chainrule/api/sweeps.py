@@ -1,0 +1,127 @@
+"""Sweeps: grids, searches and cross-validation."""
+
+from contextlib import suppress
+from typing import Any, Literal
+
+from flask import Blueprint
+from pydantic import Field
+from sqlalchemy import Row
+
+from chainrule import limits, sweeps
+from chainrule.api.jobs import Json, Status, WaitQuery
+from chainrule.errors import Overloaded
+from chainrule.registry import hold_until_fresh
+from chainrule.store.usage import LIVE
+from chainrule.web import (
+    PageQuery,
+    Reply,
+    current_store,
+    json_reply,
+    page_of,
+    read_json,
+    route,
+    shape,
+    waiting_slot,
+)
+
+blueprint = Blueprint("sweeps", __name__, url_prefix="/api/v1")
+
+_SUMMARY: dict[str, Any] = {
+    "id": str,
+    "status": Status,
+    "model": str,
+    "version": int | None,
+    "dataset": str,
+    "search": Literal["grid", "random", "adaptive"],
+    "metric": str,
+    "direction": Literal["minimize", "maximize"],
+    "score": float | None,
+    "budget": int,
+    "trial_counts": dict[str, int],
+    "error": Json | None,
+    "created_at": str,
+    "finished_at": str | None,
+}
+_TRIAL = shape(
+    "Trial",
+    number=int,
+    job=str | None,
+    status=Status,
+    settings=Json,
+    score=float | None,
+    metrics=dict[str, float | None],
+    error=Json | None,
+)
+SWEEP = shape("Sweep", **_SUMMARY, trials=list[_TRIAL], request=Json)  # type: ignore[valid-type]
+
+
+class SweepsQuery(PageQuery):
+    status: Status | None = None
+    model: str | None = Field(None, description="A model's name.")
+
+
+def _after_waiting(sweep: Row, wait: float) -> Row:
+    if not wait or sweep.status not in LIVE:
+        return sweep
+    with waiting_slot():
+        return sweeps.wait_for_sweep(current_store(), sweep.id, wait)
+
+
+def _describe(sweep: Row) -> Json:
+    if sweep.version:
+        hold_until_fresh()
+    with current_store().read() as tx:
+        return sweeps.describe_sweep(tx, sweep)
+
+
+@route(
+    blueprint, "POST /sweeps", query=WaitQuery, body=sweeps.SweepRequest, reply=SWEEP, status=202
+)
+def submit_sweep(query: WaitQuery) -> Reply:
+    """Try a job with many settings. Only the best trial becomes a version.
+
+    `grid` maps dotted paths into `job` to lists of values, and every combination is tried. `space`
+    maps them to lists or ranges, and `search` draws as many combinations as `trials` says.
+    `job.folds` scores each trial by cross-validation.
+    """
+    request = sweeps.SweepRequest.parse(read_json(4 * limits.ARCHITECTURE_BYTES))
+    sweep = sweeps.submit_sweep(current_store(), request)
+    # The sweep is queued by now, and a refusal would have the client submit it again.
+    with suppress(Overloaded):
+        sweep = _after_waiting(sweep, query.wait)
+    location = ("Location", f"{blueprint.url_prefix}/sweeps/{sweep.id}")
+    return json_reply(_describe(sweep), 202, [location])
+
+
+@route(
+    blueprint, "GET /sweeps", query=SweepsQuery, reply=page_of(shape("SweepSummary", **_SUMMARY))
+)
+def list_sweeps(query: SweepsQuery) -> Json:
+    """List sweeps, newest first, without their trials."""
+    with current_store().read() as tx:
+        rows, cursor = sweeps.list_sweeps(
+            tx, query.limit, query.cursor, status=query.status, model=query.model
+        )
+        items = [sweeps.summarize_sweep(tx, row) for row in rows]
+    hold_until_fresh()
+    return {"items": items, "next": cursor}
+
+
+@route(blueprint, "GET /sweeps/<sweep_id>", query=WaitQuery, reply=SWEEP)
+def get_sweep(sweep_id: str, query: WaitQuery) -> Json:
+    """Get a sweep with its trials, best first, at once or when it has ended."""
+    with current_store().read() as tx:
+        sweep = sweeps.find_sweep(tx, sweep_id)
+    return _describe(_after_waiting(sweep, query.wait))
+
+
+@route(blueprint, "POST /sweeps/<sweep_id>/cancel", reply=SWEEP)
+def cancel_sweep(sweep_id: str) -> Json:
+    """Cancel a sweep and its unfinished trials. It makes no version."""
+    return _describe(sweeps.cancel_sweep(current_store(), sweep_id))
+
+
+@route(blueprint, "DELETE /sweeps/<sweep_id>", status=204)
+def delete_sweep(sweep_id: str) -> None:
+    """Delete an ended sweep with its trials. Its version stays."""
+    sweeps.delete_sweep(current_store(), sweep_id)

@@ -1,0 +1,98 @@
+"""One step of backpropagation, shown and not stored."""
+
+from typing import Any
+
+import numpy as np
+from flask import Blueprint
+from pydantic import Field
+
+from chainrule import limits
+from chainrule.engine.losses import Loss
+from chainrule.engine.optimizers import Optimizer
+from chainrule.engine.trace import trace
+from chainrule.errors import InvalidInput, Schema, quoted, suggest, within
+from chainrule.serving.cache import model_cache
+from chainrule.serving.inputs import from_rows
+from chainrule.serving.tensors import nested_shape, to_array
+from chainrule.training.evaluation import as_loss_takes
+from chainrule.training.model import TrainedModel
+from chainrule.training.request import KerasObject
+from chainrule.web import current_store, read_json, route, shape
+
+blueprint = Blueprint("trace", __name__, url_prefix="/api/v1")
+
+_LAYER = shape(
+    "TracedLayer",
+    name=str,
+    pre_activation=Any,
+    output=Any,
+    output_gradient=Any,
+    weight_gradients=list[Any],
+)
+_TRACE = shape(
+    "Trace",
+    model=str,
+    version=int,
+    loss=float | None,
+    loss_after=float | None,
+    layers=list[_LAYER],  # type: ignore[valid-type]
+    input_gradient=Any,
+    updated_weights=list[Any],
+    gradient_check=dict[str, Any],
+    warnings=list[dict[str, Any]],
+)
+
+
+class TraceQuery(Schema):
+    version: str | None = Field(None, description="A number or an alias.")
+
+
+class TraceRequest(Schema):
+    x: Any = Field(description="One row, or a list of rows, as for a prediction.")
+    y: Any = Field(None, description="Their targets. Without them, the output is differentiated.")
+    loss: KerasObject | None = Field(None, description="By default the version's, or inferred.")
+    optimizer: KerasObject = "sgd"
+
+
+@route(blueprint, "POST /models/<name>/trace", query=TraceQuery, body=TraceRequest, reply=_TRACE)
+def trace_step(name: str, query: TraceQuery) -> dict[str, Any]:
+    """Take one training step in float64, and show every layer's values and gradients.
+
+    The gradients are checked against central differences. Large arrays come as summaries. The
+    version does not change.
+    """
+    request = TraceRequest.parse(read_json(16 * limits.MB))
+    version, model, _ = model_cache(current_store()).get(name, query.version)
+    x, warnings = model.encode(from_rows(model, _as_batch(model, request.x), "x"))
+    with within("optimizer", "optimizer"):
+        optimizer = Optimizer.from_keras(request.optimizer)
+    named = request.loss
+    if named is None and request.y is not None:
+        named = (model.compile_config or {}).get("loss")
+    with within("loss", "loss"):
+        loss = None if named is None else Loss.from_keras(named)
+    y = None if request.y is None else _targets(model, request.y, len(x), loss)
+    step = trace(model.network, x, y, loss, optimizer)
+    return {"model": version.model, "version": version.number, **step, "warnings": warnings}
+
+
+def _as_batch(model: TrainedModel, x: Any) -> Any:
+    if not isinstance(x, list):
+        return [x]
+    row_shape = (len(model.features),) if model.features else model.network.graph.input_shape
+    is_flat = not any(isinstance(row, dict) for row in x[:1])
+    is_one_row = is_flat and len(nested_shape(x, "x")) == len(row_shape) and row_shape != (1,)
+    return [x] if is_one_row else x
+
+
+def _targets(model: TrainedModel, y: Any, rows: int, loss: Loss | None) -> np.ndarray:
+    if not isinstance(y, list) or (rows == 1 and len(y) > 1):
+        y = [y]
+    if not (model.preprocessing and model.class_names and loss):
+        return to_array(y, "y")
+    for label in y:
+        if label not in model.class_names:
+            hint = suggest(label, map(str, model.class_names))
+            raise InvalidInput(f"{quoted(label)} is not a class of this version. {hint}", field="y")
+    positions = np.array([model.class_names.index(label) for label in y])
+    return as_loss_takes(positions, model.network.graph, loss, are_labels=True)

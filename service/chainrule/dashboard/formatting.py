@@ -1,0 +1,74 @@
+"""What templates use to write times, addresses and curl commands."""
+
+import shlex
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import orjson
+from flask import request
+
+from chainrule.charts.labels import brief
+from chainrule.web import current_call
+
+PAGE_SIZE = 30
+
+_UNITS = (("d", 86_400), ("h", 3_600), ("min", 60))
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "–"
+    return f"{value:,}" if isinstance(value, int) else brief(value)
+
+
+def duration(seconds: float) -> str:
+    for unit, length in _UNITS:
+        if seconds >= 1.5 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.2g} s"
+
+
+def seconds_between(start: str, end: str | None = None) -> float:
+    until = datetime.fromisoformat(end) if end else datetime.now(UTC)
+    return (until - datetime.fromisoformat(start)).total_seconds()
+
+
+def ago(moment: str) -> str:
+    seconds = seconds_between(moment)
+    return "just now" if seconds < 90 else f"{duration(seconds)} ago"
+
+
+def path(*segments: object, **query: object) -> str:
+    """An address on this service, in which users' names cannot be taken for anything else."""
+    given = urlencode({name: value for name, value in query.items() if value is not None})
+    joined = "/".join(quote(str(segment), safe="") for segment in segments)
+    return f"/{joined}?{given}" if given else f"/{joined}"
+
+
+def api(*segments: object, **query: object) -> str:
+    return path("api", "v1", *segments, **query)
+
+
+def page_url(cursor: str | None) -> str:
+    return path(*request.path.split("/")[1:], **{**request.args.to_dict(), "cursor": cursor})
+
+
+def curl(address: str, *arguments: str, body: Any = None) -> str:
+    words = [request.host_url[:-1] + address, *arguments]
+    if body is not None:
+        words += ["-d", orjson.dumps(body).decode()]
+    key = ' -H "Authorization: Bearer $API_KEY"' if key_required() else ""
+    return f"curl{key} {shlex.join(words)}"
+
+
+def key_required() -> bool:
+    return current_call().key_required
+
+
+FILTERS: dict[str, Callable] = {"ago": ago, "brief": brief, "duration": duration, "number": number}
+GLOBALS: dict[str, Callable] = {
+    function.__name__: function
+    for function in (api, curl, key_required, page_url, path, seconds_between)
+}

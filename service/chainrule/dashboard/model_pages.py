@@ -1,0 +1,93 @@
+"""Pages about what is stored: datasets, models and versions."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import orjson
+from flask import Blueprint, render_template
+from sqlalchemy import Row
+
+from chainrule import datasets, registry
+from chainrule.charts.network import network_chart
+from chainrule.charts.versions import boundary_chart
+from chainrule.dashboard.formatting import PAGE_SIZE
+from chainrule.dashboard.work_pages import ListQuery, dataset_name
+from chainrule.errors import InvalidInput, TooLarge
+from chainrule.serving.cache import model_cache
+from chainrule.tabular.table import Table
+from chainrule.web import current_store, route
+
+blueprint = Blueprint("stored", __name__)
+
+_PREVIEW_ROWS = 8
+_MOST_EXAMPLE_VALUES = 4_096
+
+
+@route(blueprint, "GET /datasets", query=ListQuery)
+def dataset_list(query: ListQuery) -> str:
+    with current_store().read() as tx:
+        rows, cursor = datasets.list_datasets(tx, PAGE_SIZE, query.cursor)
+    listed = [datasets.describe_dataset(row) for row in rows]
+    return render_template("dashboard/datasets.html", datasets=listed, next=cursor)
+
+
+@route(blueprint, "GET /datasets/<reference>")
+def dataset_page(reference: str) -> str:
+    with current_store().read() as tx:
+        row = datasets.find_dataset(tx, reference)
+    data = datasets.open_dataset(current_store(), row)
+    return render_template(
+        "dashboard/dataset.html",
+        dataset=datasets.describe_dataset(row),
+        preview=data.records(0, _PREVIEW_ROWS) if isinstance(data, Table) else [],
+    )
+
+
+@route(blueprint, "GET /models", query=ListQuery)
+def model_list(query: ListQuery) -> str:
+    with current_store().read() as tx:
+        rows, cursor = registry.list_models(tx, PAGE_SIZE, query.cursor)
+        listed = [registry.describe_model(tx, row) for row in rows]
+    return render_template("dashboard/models.html", models=listed, next=cursor)
+
+
+@route(blueprint, "GET /models/<name>", query=ListQuery)
+def model_page(name: str, query: ListQuery) -> str:
+    with current_store().read() as tx:
+        model = registry.describe_model(tx, registry.find_model(tx, name))
+        rows, cursor = registry.list_versions(tx, name, PAGE_SIZE, query.cursor)
+        versions = [registry.describe_version(tx, row) for row in rows]
+    return render_template("dashboard/model.html", model=model, versions=versions, next=cursor)
+
+
+@route(blueprint, "GET /models/<name>/versions/<reference>")
+def version_page(name: str, reference: str) -> str:
+    store = current_store()
+    row, model, _ = model_cache(store).get(name, reference)
+    with store.read() as tx:
+        version = registry.describe_version(tx, row)
+        dataset = dataset_name(tx, row.dataset_id)
+    boundary = None
+    with suppress(InvalidInput, TooLarge):
+        boundary = boundary_chart(store, row, model)
+    return render_template(
+        "dashboard/version.html",
+        version=version,
+        dataset=dataset,
+        network=network_chart(model.network),
+        boundary=boundary,
+        example=None if model.features else _example_row(version, row if dataset else None),
+    )
+
+
+def _example_row(version: dict[str, Any], trained: Row | None) -> str:
+    """The first training row, or else zeros, as JSON to edit."""
+    shape = [size or 1 for size in version["input_shape"]]
+    if np.prod(shape) > _MOST_EXAMPLE_VALUES:
+        return ""
+    if trained is None:
+        return orjson.dumps(np.zeros(shape, int).tolist()).decode()
+    with current_store().read() as tx:
+        row = datasets.find_dataset(tx, trained.dataset_id)
+    return orjson.dumps(datasets.open_dataset(current_store(), row).records(0, 1)[0]["x"]).decode()

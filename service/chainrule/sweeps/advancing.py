@@ -1,0 +1,106 @@
+"""Moving a sweep on once all its trials have ended: to another round, or to its end.
+
+Any number of workers may do this at once. Each does the slow part outside a transaction, and
+commits only if the sweep is still as it found it.
+"""
+
+import logging
+from typing import Any
+
+from sqlalchemy import Connection, Row, exists, select
+
+from chainrule.errors import ChainruleError, DiskFull, Overloaded, Unavailable
+from chainrule.jobs import add_job_version, find_job, queue_job, stage_trial_version
+from chainrule.store import NOW, Store
+from chainrule.store.tables import jobs, sweeps
+from chainrule.store.usage import LIVE
+from chainrule.sweeps.records import Trial, cost, ranked_trials, read_trials
+from chainrule.sweeps.request import SweepRequest
+from chainrule.sweeps.search import Point, settings_at, suggest_points
+from chainrule.sweeps.submission import prepare_trial
+
+logger = logging.getLogger(__name__)
+
+_PASSING = (Unavailable, DiskFull, Overloaded, OSError)
+_HAS_LIVE_TRIAL = exists().where(jobs.c.sweep_id == sweeps.c.id, jobs.c.status.in_(LIVE))
+_WAITING = select(sweeps).where(sweeps.c.status == "running", ~_HAS_LIVE_TRIAL)
+
+
+def advance_sweeps(store: Store) -> None:
+    with store.read() as tx:
+        waiting = tx.execute(_WAITING).all()
+    for sweep in waiting:
+        try:
+            _advance(store, sweep)
+        except _PASSING as error:
+            logger.warning("The sweep %s will be tried again: %s", sweep.id, error)
+        except Exception as error:
+            logger.exception("The sweep %s failed", sweep.id)
+            unexpected = ChainruleError("The sweep failed. The worker's log has the cause.")
+            _fail(store, sweep, error if isinstance(error, ChainruleError) else unexpected)
+
+
+def _advance(store: Store, sweep: Row) -> None:
+    request, stored = SweepRequest.parse(sweep.request), sweep.state["trials"]
+    remaining = request.budget - len(stored)
+    if request.search == "adaptive" and remaining:
+        with store.read() as tx:
+            costs = [cost(sweep, trial) for trial in read_trials(tx, sweep)]
+        tried = list(zip((trial["point"] for trial in stored), costs, strict=True))
+        if points := suggest_points(request, tried, min(request.round_size, remaining)):
+            _queue_round(store, sweep, request, points)
+            return
+    _finish(store, sweep)
+
+
+def _queue_round(store: Store, sweep: Row, request: SweepRequest, points: list[Point]) -> None:
+    trials: list[Trial] = [{"settings": settings_at(request, p), "point": p} for p in points]
+    accepted = []
+    for trial in trials:
+        try:
+            accepted.append((trial, prepare_trial(store, request, trial["settings"])))
+        except _PASSING:
+            raise
+        except ChainruleError as error:
+            trial["error"] = error.as_json()
+    with store.write() as tx:
+        if _is_unchanged(tx, sweep):
+            for trial, prepared in accepted:
+                trial["job"] = queue_job(tx, prepared, sweep.id).id
+            _update(tx, sweep, state={**sweep.state, "trials": sweep.state["trials"] + trials})
+    store.wake_workers()
+
+
+def _finish(store: Store, sweep: Row) -> None:
+    with store.read() as tx:
+        trials = ranked_trials(tx, sweep)
+        best = trials[0]
+        job = None if best["score"] is None else find_job(tx, best["job"])
+    if job is None:
+        reason = next((trial["error"]["message"] for trial in trials if trial["error"]), "")
+        message = f"No trial ended with a score for {sweep.request['metric']}. {reason}"
+        _fail(store, sweep, ChainruleError(message.strip(), code="no_trial_succeeded"))
+        return
+    saved = stage_trial_version(store, job)
+    with store.write() as tx:
+        if _is_unchanged(tx, sweep):
+            version = add_job_version(tx, job.id, saved).number
+            state = {**sweep.state, "score": best["score"]}
+            _update(tx, sweep, status="succeeded", version=version, state=state, finished_at=NOW)
+            return
+    store.files.delete(f"versions/{saved.id}")
+
+
+def _fail(store: Store, sweep: Row, error: ChainruleError) -> None:
+    with store.write() as tx:
+        if _is_unchanged(tx, sweep):
+            _update(tx, sweep, status="failed", error=error.as_json(), finished_at=NOW)
+
+
+def _is_unchanged(tx: Connection, sweep: Row) -> bool:
+    state = tx.scalar(select(sweeps.c.state).filter_by(id=sweep.id, status="running"))
+    return state is not None and len(state["trials"]) == len(sweep.state["trials"])
+
+
+def _update(tx: Connection, sweep: Row, **values: Any) -> None:
+    tx.execute(sweeps.update().filter_by(id=sweep.id).values(values))

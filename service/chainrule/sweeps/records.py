@@ -1,0 +1,119 @@
+"""Finding sweeps, and ranking their trials.
+
+A sweep's `state` has `format`, `maximize`, `trials` and at last the winner's `score`. A trial has
+`settings`, its search `point`, and either a `job` or the `error` that prevented one.
+"""
+
+import math
+from typing import Any
+
+from sqlalchemy import Connection, Row, func, select
+
+from chainrule.errors import NotFound, quoted, suggest
+from chainrule.jobs import read_history
+from chainrule.names import timestamp
+from chainrule.store.pagination import page
+from chainrule.store.tables import jobs, sweeps
+
+FORMAT = 1
+Trial = dict[str, Any]
+
+_STATUSES = ("succeeded", "running", "queued", "cancelled", "failed")
+_MOST_CURVES = 100
+
+
+def find_sweep(tx: Connection, sweep_id: str) -> Row:
+    if sweep := tx.execute(select(sweeps).filter_by(id=sweep_id)).first():
+        return sweep
+    raise NotFound(
+        f"There is no sweep {quoted(sweep_id)}. GET /api/v1/sweeps lists them.",
+        code="sweep_not_found",
+    )
+
+
+def list_sweeps(
+    tx: Connection, limit: int, cursor: str | None, **filters: str | None
+) -> tuple[list[Row], str | None]:
+    given = {column: value for column, value in filters.items() if value is not None}
+    return page(tx, select(sweeps).filter_by(**given), limit, cursor)
+
+
+def cost(sweep: Row, trial: Trial) -> float:
+    """Lower is better. A trial without a final score is worse than all others."""
+    if trial["score"] is None:
+        return math.inf
+    return -trial["score"] if sweep.state["maximize"] else trial["score"]
+
+
+def read_trials(tx: Connection, sweep: Row) -> list[Trial]:
+    """In the order in which they were made."""
+    query = select(jobs.c.id, jobs.c.status, jobs.c.progress, jobs.c.error)
+    by_id = {job.id: job for job in tx.execute(query.filter_by(sweep_id=sweep.id))}
+    trials = []
+    for number, stored in enumerate(sweep.state["trials"], 1):
+        job = by_id.get(stored.get("job"))
+        metrics = job.progress.get("metrics", {}) if job else {}
+        status = job.status if job else "failed"
+        trials.append(
+            {
+                "number": number,
+                "job": stored.get("job"),
+                "status": status,
+                "settings": stored["settings"],
+                "score": metrics.get(sweep.request["metric"]) if status == "succeeded" else None,
+                "metrics": metrics,
+                "error": job.error if job else stored.get("error"),
+            }
+        )
+    return trials
+
+
+def ranked_trials(tx: Connection, sweep: Row) -> list[Trial]:
+    """Best first. Of two equal trials, the earlier wins."""
+    return sorted(
+        read_trials(tx, sweep),
+        key=lambda trial: (cost(sweep, trial), _STATUSES.index(trial["status"])),
+    )
+
+
+def summarize_sweep(tx: Connection, sweep: Row) -> dict[str, Any]:
+    request = sweep.request
+    query = select(jobs.c.status, func.count()).filter_by(sweep_id=sweep.id).group_by(jobs.c.status)
+    counts = dict.fromkeys(_STATUSES, 0) | {status: count for status, count in tx.execute(query)}
+    counts["failed"] += sum("error" in trial for trial in sweep.state["trials"])
+    return {
+        "id": sweep.id,
+        "status": sweep.status,
+        "model": sweep.model,
+        "version": sweep.version,
+        "dataset": sweep.dataset_id,
+        "search": request.get("search", "grid"),
+        "metric": request["metric"],
+        "direction": "maximize" if sweep.state["maximize"] else "minimize",
+        "score": sweep.state.get("score"),
+        "budget": request.get("trials", len(sweep.state["trials"])),
+        "trial_counts": counts,
+        "error": sweep.error,
+        "created_at": timestamp(sweep.created_at),
+        "finished_at": timestamp(sweep.finished_at),
+    }
+
+
+def describe_sweep(tx: Connection, sweep: Row) -> dict[str, Any]:
+    summary = summarize_sweep(tx, sweep)
+    return {**summary, "trials": ranked_trials(tx, sweep), "request": sweep.request}
+
+
+def trial_curves(
+    tx: Connection, trials: list[Trial], metric: str
+) -> list[tuple[Trial, list[float]]]:
+    """The first trials that have a history, each with that metric's values by epoch."""
+    curves, recorded = [], set[str]()
+    for trial in [trial for trial in trials if trial["metrics"]][:_MOST_CURVES]:
+        history = read_history(tx, trial["job"])
+        recorded |= history.keys()
+        curves.append((trial, history.get(metric, [])))
+    if recorded and metric not in recorded:
+        message = f"No trial records {quoted(metric)}. {suggest(metric, sorted(recorded))}"
+        raise NotFound(message, field="metric")
+    return curves

@@ -1,0 +1,109 @@
+"""What a user may ask of a sweep."""
+
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, PlainValidator, StrictBool, StrictFloat, StrictInt, model_validator
+
+from chainrule import limits
+from chainrule.errors import Schema, quoted
+from chainrule.training.request import Seed
+
+# Trials that differ in these would be scored on different rows, or on different questions.
+_SHARED_BY_TRIALS = (
+    "model", "dataset", "target", "task", "shuffle",
+    "validation_split", "validation_dataset", "split_seed", "folds", "fold",
+)  # fmt: skip
+
+Bound = Annotated[StrictInt, Field(ge=-(2**53), le=2**53)] | StrictFloat
+Choices = Annotated[list[Any], Field(min_length=1, max_length=limits.SWEEP_TRIALS)]
+
+
+class Range(Schema):
+    """Numbers from `low` to `high`. They are whole if both ends are written as integers."""
+
+    low: Bound
+    high: Bound
+    log: StrictBool = False
+
+    @model_validator(mode="after")
+    def _refuse_an_empty_range(self) -> Self:
+        if not 0 < self.high - self.low < math.inf:
+            raise ValueError("low must be below high, and a finite distance from it.")
+        if self.log and self.low <= 0:
+            raise ValueError("A log range holds only positive numbers. Raise low above 0.")
+        return self
+
+
+def _range_or_choices(given: Any) -> Range | list[Any]:
+    # Choosing the member here keeps a mistake in one from being reported as two.
+    if isinstance(given, dict):
+        return Range.model_validate(given)
+    if not isinstance(given, list) or not 0 < len(given) <= limits.SWEEP_TRIALS:
+        raise ValueError(
+            f"Give a list of 1 to {limits.SWEEP_TRIALS:,} choices, "
+            'or a range such as {"low": 0.001, "high": 0.1, "log": true}.'
+        )
+    return given
+
+
+Dimension = Annotated[
+    Range | list[Any], PlainValidator(_range_or_choices, json_schema_input_type=Range | list[Any])
+]
+
+
+class SweepRequest(Schema):
+    job: dict[str, Any]
+    grid: dict[str, Choices] = Field(default_factory=dict)
+    space: dict[str, Dimension] = Field(default_factory=dict, max_length=100)
+    search: Literal["random", "adaptive"] | None = None
+    trials: Annotated[StrictInt, Field(ge=1, le=limits.SWEEP_TRIALS)] | None = None
+    trials_per_round: Annotated[StrictInt, Field(ge=1, le=limits.SWEEP_TRIALS)] | None = None
+    metric: str | None = None
+    seed: Seed | None = None
+
+    @property
+    def paths(self) -> list[str]:
+        return list(self.grid or self.space)
+
+    @property
+    def budget(self) -> int:
+        return self.trials or math.prod(map(len, self.grid.values()))
+
+    @property
+    def round_size(self) -> int:
+        """How many trials are queued together. Only an adaptive search waits for scores."""
+        return (self.trials_per_round or 4) if self.search == "adaptive" else self.budget
+
+    @property
+    def random_trials(self) -> int:
+        """How many trials an adaptive search draws blindly before it uses their scores."""
+        return min(max(self.budget // 3, 3), 10)
+
+    @classmethod
+    def standardize(cls, given: dict[str, Any]) -> dict[str, Any]:
+        if "folds" in given and isinstance(given.get("job"), dict) and "folds" not in given["job"]:
+            given["job"] = {**given["job"], "folds": given.pop("folds")}
+        if given.get("space") and given.get("search") is None:
+            given["search"] = "adaptive"
+        return given
+
+    @model_validator(mode="after")
+    def _refuse_contradictions(self) -> Self:
+        if self.grid and self.space:
+            raise ValueError("grid and space exclude each other. A space can hold lists too.")
+        if self.space and self.trials is None:
+            raise ValueError('A space needs a budget. Add, for example, "trials": 20.')
+        if not self.space and (self.trials or self.search):
+            raise ValueError("trials and search apply to a space. Write space in place of grid.")
+        if self.trials_per_round and self.search != "adaptive":
+            raise ValueError("Only an adaptive search has rounds. Remove trials_per_round.")
+        if not self.paths and not self.job.get("folds"):
+            raise ValueError("There is nothing to try. Give a grid, a space or folds.")
+        for path in self.paths:
+            if path.partition(".")[0] in _SHARED_BY_TRIALS:
+                raise ValueError(
+                    f"{quoted(path)} must be the same in every trial, so that their scores can "
+                    "be compared. Set it in job."
+                )
+        return self

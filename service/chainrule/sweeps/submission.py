@@ -1,0 +1,136 @@
+"""Checking a sweep, and queueing it together with its first trials."""
+
+import secrets
+from contextlib import suppress
+from typing import Any
+
+import orjson
+from sqlalchemy import Connection, Row
+
+from chainrule import limits
+from chainrule.datasets import find_dataset
+from chainrule.engine.metrics import Metric, higher_is_better
+from chainrule.engine.recipe import Recipe
+from chainrule.errors import InvalidInput, quoted, suggest, within
+from chainrule.jobs import PreparedJob, prepare_job, queue_job
+from chainrule.limits import check_limit
+from chainrule.registry import ensure_model, lookup_model, resolve_version
+from chainrule.store import Store, insert_row, new_id
+from chainrule.store.tables import sweeps
+from chainrule.sweeps.paths import job_with
+from chainrule.sweeps.records import FORMAT, Trial
+from chainrule.sweeps.request import Range, SweepRequest
+from chainrule.sweeps.search import Settings, grid_settings, settings_at, suggest_points
+from chainrule.training.request import JobRequest
+
+
+def submit_sweep(store: Store, request: SweepRequest) -> Row:
+    _check_size(request)
+    with store.read() as tx, within("job"):
+        request = _pinned(tx, request)
+    trials = _first_round(request)
+    request = _with_metric(store, request, trials[0]["settings"])
+    prepared = [prepare_trial(store, request, trial["settings"]) for trial in trials]
+    for settings in _extremes(request, trials[0]["settings"]):
+        prepare_trial(store, request, settings)
+    metrics = Recipe.parse(prepared[0].plan.recipe).metrics
+    maximize = higher_is_better(str(request.metric), metrics)
+    with store.write() as tx:
+        sweep_id, model = new_id(), ensure_model(tx, prepared[0].request.model, prepared[0].graph)
+        for trial, job in zip(trials, prepared, strict=True):
+            trial["job"] = queue_job(tx, job, sweep_id).id
+        sweep = insert_row(
+            tx,
+            sweeps,
+            id=sweep_id,
+            status="running",
+            model=model.name,
+            model_id=model.id,
+            dataset_id=request.job["dataset"],
+            request=request.model_dump(mode="json", exclude_defaults=True),
+            state={"format": FORMAT, "maximize": maximize, "trials": trials},
+        )
+    store.wake_workers()
+    return sweep
+
+
+def prepare_trial(store: Store, request: SweepRequest, settings: Settings) -> PreparedJob:
+    subject = f"The trial {quoted(settings)}" if settings else ""
+    with within("job", subject):
+        prepared = prepare_job(store, JobRequest.parse(job_with(request.job, settings)))
+    reported = prepared.plan.metric_names
+    if request.metric and request.metric not in reported:
+        raise InvalidInput(
+            f"The trials will not report {quoted(request.metric)}: that takes the metric in "
+            f"job.metrics, and held-out rows for a val_ score. {suggest(request.metric, reported)}",
+            field="metric",
+        )
+    return prepared
+
+
+def _check_size(request: SweepRequest) -> None:
+    fix = "Try fewer values, or give a space with a smaller budget of trials."
+    check_limit(request.budget, limits.SWEEP_TRIALS, "The number of trials", fix)
+    choices = sum(len(values) for values in request.space.values() if isinstance(values, list))
+    check_limit(choices, limits.SWEEP_TRIALS, "The number of choices in the space", fix)
+    size = request.budget * len(orjson.dumps(request.job))
+    check_limit(size, limits.JSON_BYTES, "The size of all trials' jobs in bytes", fix)
+
+
+def _pinned(tx: Connection, request: SweepRequest) -> SweepRequest:
+    """Settle what all trials share, so that a later upload or alias cannot come between them."""
+    given = JobRequest.parse(request.job)
+    seed = next(s for s in (request.seed, given.seed, secrets.randbelow(2**31)) if s is not None)
+    stated = {name: value for name, value in request.job.items() if value is not None}
+    job: dict[str, Any] = {"seed": seed, "split_seed": seed, **stated}
+    for field in ("dataset", "validation_dataset"):
+        if field in job:
+            with within(field):
+                job[field] = find_dataset(tx, job[field]).id
+    if given.from_version is not None:
+        with within("from_version"):
+            job["from_version"] = resolve_version(tx, given.model, given.from_version).number
+    if "architecture" not in job and any(p.startswith("architecture.") for p in request.paths):
+        model = lookup_model(tx, given.model)
+        job["architecture"] = model and model.architecture
+    return request.model_copy(update={"job": job, "seed": seed})
+
+
+def _first_round(request: SweepRequest) -> list[Trial]:
+    if not request.space:
+        return [{"settings": settings} for settings in grid_settings(request.grid)]
+    points = suggest_points(request, [], min(request.round_size, request.budget))
+    return [{"settings": settings_at(request, point), "point": point} for point in points]
+
+
+def _extremes(request: SweepRequest, settings: Settings) -> list[Settings]:
+    """Each choice and each end of a range once, so that a mistake shows before it is drawn."""
+    return [
+        {**settings, path: value}
+        for path, values in request.space.items()
+        for value in ((values.low, values.high) if isinstance(values, Range) else values)
+    ]
+
+
+def _with_metric(store: Store, request: SweepRequest, settings: Settings) -> SweepRequest:
+    """Choose the metric to rank by, or have the trials report the one that was chosen."""
+    unranked = request.model_copy(update={"metric": None})
+    reported = prepare_trial(store, unranked, settings).plan.metric_names
+    if request.metric is None:
+        if any(path.partition(".")[0] == "loss" for path in request.paths):
+            raise InvalidInput(
+                "Different losses cannot be ranked against each other. Name a metric that all "
+                'trials share, such as "val_mae" or "val_accuracy".',
+                field="metric",
+            )
+        return request.model_copy(
+            update={"metric": "val_loss" if "val_loss" in reported else "loss"}
+        )
+    name = request.metric.removeprefix("val_")
+    if name not in reported:
+        # An unknown name is refused later, with the names that would do.
+        with suppress(InvalidInput):
+            Metric.from_keras(name)
+            job = {**request.job, "metrics": [*request.job.get("metrics", []), name]}
+            return request.model_copy(update={"job": job})
+    return request
