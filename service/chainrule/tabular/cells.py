@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from chainrule.tabular.dates import ISO_DATE, parse_date
+from chainrule.tabular.dates import parse_date
 from chainrule.tabular.table import ARROW_TYPES, TEXT_TYPES, Column
 
 Cells: TypeAlias = pa.Array | Sequence[Any]
@@ -25,6 +25,7 @@ BLANKS = frozenset(
     {"", "?", "-", "--", "–", "—", ".", "..", "na", "n/a", "n.a.", "<na>", "nan", "nat", "none"}
     | {"null", "\\n", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 )
+_USUAL_BLANKS = {case(blank) for blank in BLANKS for case in (str.lower, str.upper, str.title)}
 _PADDING = " \t\r\n\0"
 
 
@@ -137,6 +138,8 @@ def is_missing(column: Column, value: Any) -> bool:
     if isinstance(value, str):
         text = clean_text(value)
         return text in column.markers or text.lower() in BLANKS
+    if value in (math.inf, -math.inf):
+        return str(value) in column.markers
     return value is None or value != value
 
 
@@ -161,7 +164,7 @@ def read_cells(column: Column, cells: Cells) -> pa.Array:
         cells = cells.combine_chunks()
     if not isinstance(cells, pa.Array):
         return _read_each(column, cells)
-    plain = None if column.missing_numbers else read_plain(column, cells)
+    plain = None if column.missing_numbers else _read_plain(column, cells)
     if plain is not None:
         return plain
     distinct = pc.dictionary_encode(cells, null_encoding="encode")
@@ -181,32 +184,42 @@ def _read_each(column: Column, cells: Sequence[Any]) -> pa.Array:
     return pa.array(values, ARROW_TYPES[column.type])
 
 
-def read_plain(column: Column, cells: pa.Array) -> pa.Array | None:
+def _read_plain(column: Column, cells: pa.Array) -> pa.Array | None:
     """The whole column at Arrow's speed, or None if some cell needs a closer look."""
     if cells.type == pa.string():
         return _read_plain_strings(column, cells)
     numeric = pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type)
     if column.type == "number" and numeric:
-        return _finite(cells.cast(pa.float64(), safe=False))
+        numbers = cells.cast(pa.float64(), safe=False)
+        numbers = pc.if_else(pc.is_nan(numbers), None, numbers)
+        return numbers if _all(pc.is_finite(numbers)) else None
     return cells if column.type == "date" and cells.type == ARROW_TYPES["date"] else None
 
 
 def _read_plain_strings(column: Column, cells: pa.Array) -> pa.Array | None:
     is_point_number = column.type == "number" and column.decimal == "."
-    if is_point_number and (numbers := _cast(cells, pa.float64())) is not None:
-        return _finite(numbers)
-    cells = _without_markers(column, pc.ascii_trim(cells, _PADDING))
+    if is_point_number and (numbers := _cast_to_numbers(cells)) is not None:
+        return numbers
+    if holds(cells, _PADDING):
+        cells = pc.ascii_trim(cells, _PADDING)
+    cells = _without_markers(column, cells)
     if column.type in TEXT_TYPES:
-        return cells if _all(pc.string_is_ascii(cells)) else None
+        return cells if _memory(cells).isascii() else None
     if column.type == "date":
-        is_iso = _all(pc.match_substring_regex(cells, f"^{ISO_DATE}$"))
-        return _cast(cells, ARROW_TYPES["date"]) if is_iso else None
+        return _read_iso_dates(cells)
     if column.type != "number":
         return None
-    numbers = _cast(cells, pa.float64()) if is_point_number else None
-    if numbers is None:
-        numbers = _read_grouped_numbers(cells, column.decimal)
-    return None if numbers is None else _finite(numbers)
+    if is_point_number and (numbers := _cast_to_numbers(cells)) is not None:
+        return numbers
+    return _read_grouped_numbers(cells, column.decimal)
+
+
+def _read_iso_dates(cells: pa.Array) -> pa.Array | None:
+    for zone in (None, "UTC"):
+        if (moments := _cast(cells, pa.timestamp("ns", zone))) is not None:
+            milliseconds = pc.floor_temporal(moments.cast(pa.timestamp("ns")), unit="millisecond")
+            return milliseconds.cast(ARROW_TYPES["date"])
+    return None
 
 
 def _read_grouped_numbers(cells: pa.Array, decimal: str) -> pa.Array | None:
@@ -215,17 +228,32 @@ def _read_grouped_numbers(cells: pa.Array, decimal: str) -> pa.Array | None:
         return None
     for mark in marks:
         cells = pc.replace_substring(cells, mark, "")
-    return _cast(pc.replace_substring(cells, ",", ".") if decimal == "," else cells, pa.float64())
+    return _cast_to_numbers(pc.replace_substring(cells, ",", ".") if decimal == "," else cells)
 
 
-def holds(cells: pa.Array, character: str) -> bool:
-    """Whether the memory behind these strings holds `character`: far quicker than a search."""
-    data = cells.buffers()[2]
-    return data is not None and character.encode() in data.to_pybytes()
+def _memory(cells: pa.Array) -> bytes:
+    """The bytes behind some strings: far quicker to search than the strings one by one."""
+    return bytes(cells.buffers()[2] or b"")
+
+
+def holds(cells: pa.Array, characters: str) -> bool:
+    memory = _memory(cells)
+    return any(byte in memory for byte in characters.encode())
 
 
 def _without_markers(column: Column, cells: pa.Array) -> pa.Array:
-    marked = pc.is_in(cells, pa.array(column.markers, pa.string()))
+    markers = column.markers if column.type in TEXT_TYPES else (*column.markers, *_USUAL_BLANKS)
+    shortest = pc.min(pc.binary_length(cells)).as_py()
+    # Looking each cell up is slow, and few columns hold all the characters of any marker.
+    memory = _memory(cells)
+    possible = [
+        marker
+        for marker in markers
+        if all(byte in memory for byte in marker.encode()) and (marker or not shortest)
+    ]
+    if not possible:
+        return cells
+    marked = pc.is_in(cells, pa.array(possible, pa.string()))
     return pc.if_else(marked, None, cells) if marked.true_count else cells
 
 
@@ -237,8 +265,9 @@ def _cast(cells: pa.Array, target: pa.DataType) -> pa.Array | None:
         return None
 
 
-def _finite(numbers: pa.Array) -> pa.Array | None:
-    return numbers if _all(pc.is_finite(numbers)) else None
+def _cast_to_numbers(cells: pa.Array) -> pa.Array | None:
+    numbers = _cast(cells, pa.float64())
+    return numbers if numbers is not None and _all(pc.is_finite(numbers)) else None
 
 
 def _all(flags: pa.BooleanArray) -> bool:

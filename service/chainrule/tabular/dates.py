@@ -3,8 +3,6 @@
 import re
 from datetime import datetime, timedelta
 
-ISO_DATE = r"[1-9][0-9]{3}-[0-9]{2}-[0-9]{2}(?:[T ][0-9]{2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]+)?)?)?"
-
 _MONTH_NAMES = (
     "january february march april may june july august september october november december"
 )

@@ -1,6 +1,6 @@
 """A stored table: typed columns over a memory-mapped Arrow IPC file."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -40,7 +40,7 @@ class Column:
     profile: dict[str, Any] = field(default_factory=dict, compare=False)
 
     def as_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return dict(vars(self))
 
     @classmethod
     def from_json(cls, given: dict[str, Any]) -> Self:

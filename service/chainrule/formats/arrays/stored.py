@@ -60,7 +60,7 @@ def stored_names(given: Collection[str]) -> dict[str, str]:
         stored = NAMES.get(name.lower())
         if stored is None:
             message = f"Unknown array {quoted(name)}. {suggest(name, NAMES)}"
-            raise InvalidInput(message, code="unknown_field", field=name[:200])
+            raise InvalidInput(message, code="unknown_field", field=quoted(name)[1:-1])
         if stored in names.values():
             raise InvalidInput(f"{name} repeats the array {stored}. Send only one.", field=name)
         names[name] = stored

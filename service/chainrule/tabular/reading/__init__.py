@@ -20,8 +20,8 @@ from chainrule.tabular.table import Column, Table, open_table
 __all__ = ["ReadOptions", "read_table"]
 
 _XLS_SIGNATURE = b"\xd0\xcf\x11\xe0"
-# A header may start with a bracket too, as in "[id],name".
-_JSON_START = re.compile(rb'\s*(?:\{|\[\s*(?:[\[\]{"]|-?[0-9.]+\s*[,\]]|\Z))')
+# JSON below a comment or a fence is still JSON, and a header such as "[id],name" is not.
+_JSON_START = re.compile(rb'\s*(?:(?://|```).*\s*)?(?:\{|\[\s*(?:[\[\]{"]|-?[0-9.]+\s*[,\]]|\Z))')
 _CONTROL_BYTES = bytes(set(range(1, 32)) - set(b"\t\n\r\x1b"))
 
 
@@ -46,7 +46,7 @@ def read_table(
 def _open(path: Path, scratch: Path, options: ReadOptions, known: Collection[str]) -> Source:
     start = first_bytes(path)
     if start.startswith(b"PAR1\x15"):  # The fifth byte opens a page header or the footer.
-        return open_parquet(path, options)
+        return open_parquet(path, scratch, options)
     if start.startswith(_XLS_SIGNATURE):
         return open_sheet(path, "xls", options, known)
     if start.startswith(ZIP_SIGNATURE):

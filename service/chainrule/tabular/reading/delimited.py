@@ -21,6 +21,7 @@ from chainrule.tabular.reading.text import Text
 
 # A comma comes last because it also appears inside numbers and sentences.
 _DELIMITERS = "\t;|,"
+_HEAD_BYTES = 64_000
 _LONGEST_ROW = 2 * MB
 
 csv.field_size_limit(2**31 - 1)
@@ -29,11 +30,13 @@ csv.field_size_limit(2**31 - 1)
 def open_delimited(
     text: Text, scratch: Path, options: ReadOptions, known: Collection[str]
 ) -> Source:
-    path, lines = text.path, _first_lines(text.path)
-    delimiter = options.delimiter or _find_delimiter(lines[:200])
+    # The head reaches well past any lines that the options leave out.
+    least = 60 + (options.header or 0) + (options.skip or 0)
+    path, lines = text.path, _first_lines(text.path, least)
+    delimiter = options.delimiter or _find_delimiter(lines[:100])
     if delimiter == " " or re.search(f'{re.escape(delimiter)} +"', "".join(lines)):
         path = _without_padding(path, scratch / "unpadded", delimiter)
-        lines = _first_lines(path)
+        lines = _first_lines(path, least)
     rows = islice(_numbered_rows(lines, delimiter), HEAD_ROWS)
     head = [Row(line, list(map(clean_text, cells))) for line, cells in rows]
     if len(head) > 1 and sum(len(line.encode()) for line in lines) < path.stat().st_size:
@@ -48,21 +51,20 @@ def open_delimited(
     )
 
 
-def _first_lines(path: Path) -> list[str]:
+def _first_lines(path: Path, least: int) -> list[str]:
     lines: list[str] = []
     size = 0
     with path.open(encoding="utf-8", newline="") as file:
-        while len(lines) < HEAD_ROWS and (size < MB or (len(lines) < 60 and size < 8 * MB)):
+        while len(lines) < HEAD_ROWS and (size < _HEAD_BYTES or len(lines) < least):
             line = file.readline(_LONGEST_ROW)
             if not line:
                 break
+            if len(line) == _LONGEST_ROW:
+                raise _too_long(f"Line {len(lines) + 1}") if lines else one_line()
             lines.append(line)
             size += len(line)
     if lines and not lines[0].endswith(("\n", "\r")):
         raise one_line()
-    for number, line in enumerate(lines, 1):
-        if len(line) == _LONGEST_ROW:
-            raise _too_long(f"Line {number}")
     return lines
 
 
@@ -102,11 +104,20 @@ def _find_delimiter(lines: list[str]) -> str:
         return sum(len(row) == width for row in rows) if width > 1 else 0
 
     best = max(_DELIMITERS, key=agreeing_rows)
-    if agreeing_rows(best):
-        return best
-    rows = [cells for line in lines if (cells := line.split())]
-    is_grid = len(set(map(len, rows))) == 1 and len(rows[0]) > 1
-    return " " if is_grid and any(parse_number(cell, ".") for cell in rows[-1][1:]) else ","
+    if not agreeing_rows(best):
+        return " " if _is_spaced_grid(lines) else ","
+    # Old data files line their numbers up with spaces, and put a tab before the last column.
+    return " " if best == "\t" and re.match(r" *([-.\d]+  +){2}", lines[-1]) else best
+
+
+def _is_spaced_grid(lines: list[str]) -> bool:
+    rows = list(filter(None, csv.reader(_spaced(lines), delimiter=" ", skipinitialspace=True)))
+    numbers = (parse_number(cell, ".") for row in rows[-5:] for cell in row[1:])
+    return len(set(map(len, rows))) == 1 and any(numbers)
+
+
+def _spaced(lines: Iterable[str]) -> Iterator[str]:
+    return (line.replace("\t", " ").strip() + "\n" for line in lines)
 
 
 def _without_padding(source: Path, path: Path, delimiter: str) -> Path:
@@ -115,7 +126,7 @@ def _without_padding(source: Path, path: Path, delimiter: str) -> Path:
         source.open(encoding="utf-8", newline="") as file,
         path.open("w", encoding="utf-8", newline="") as copy,
     ):
-        lines = (line.strip() + "\n" for line in file) if delimiter == " " else file
+        lines = _spaced(file) if delimiter == " " else file
         rows = _numbered_rows(lines, delimiter, skipinitialspace=True)
         csv.writer(copy, delimiter=delimiter).writerows(cells for _, cells in rows)
     return path
@@ -156,7 +167,9 @@ class _Body:
         with pa.OSFile(str(self.path)) as file:
             try:
                 for batch in self._reader(file.get_stream(self.start, self.end - self.start)):
-                    if not self.quotes_checked and any(map(_has_line_end, batch.columns)):
+                    if not self.quotes_checked and any(
+                        holds(cells, "\r\n") for cells in batch.columns
+                    ):
                         self._check_quotes()
                     yield batch.columns
             except pa.ArrowInvalid:
@@ -165,7 +178,7 @@ class _Body:
     def _reader(self, stream: pa.NativeFile) -> Iterable[pa.RecordBatch]:
         names = list(map(str, range(self.width)))
         # Each column of a block costs a few calls, so wide tables take larger blocks.
-        block_size = min(max(4 * MB, self.width * 20_000), 16 * MB)
+        block_size = min(max(_LONGEST_ROW, self.width * 20_000), 16 * MB)
         return pa.csv.open_csv(
             stream,
             pa.csv.ReadOptions(column_names=names, block_size=block_size),
@@ -200,13 +213,9 @@ class _Body:
         self._check_quotes()
         for line, cells in self._rows():
             if len(cells) != self.width and not _is_blank("".join(cells), self.delimiter):
-                return ragged(line, len(cells), self.width)
+                return ragged(Row(line, cells), self.width)
         return _too_long("A row")
 
     def place(self, row: int) -> str:
         lines = (line for line, cells in self._rows() if len(cells) == self.width)
         return f"line {next(islice(lines, row, None), self.first_line + row)}"
-
-
-def _has_line_end(cells: pa.Array) -> bool:
-    return holds(cells, "\n") or holds(cells, "\r")

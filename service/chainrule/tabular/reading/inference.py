@@ -11,6 +11,7 @@ from chainrule.tabular.table import TEXT_TYPES, Column
 # Longer runs of digits do not survive as numbers.
 LONGEST_EXACT = 15
 
+_FRACTION = re.compile(r"\d[.,]\d")
 _DIGIT = re.compile(r"\d")
 
 
@@ -44,7 +45,7 @@ def guess_column(base: Column, sample: Counter[Any], *, fixed: bool, variants: l
     texts = list(map(as_text, present))
     digits_only = not fixed and all(text.isascii() and text.isdigit() for text in texts)
     as_labels = Guess([replace(base, type="category")])
-    if digits_only and any(map(_is_code, texts)):
+    if not fixed and any(map(_is_code, texts)) and not any(map(_FRACTION.search, texts)):
         return as_labels
     for kind in [base.type] if fixed else _plausible_types(texts):
         readings = _readings(replace(base, type=kind), present, variants)
@@ -63,8 +64,9 @@ def guess_column(base: Column, sample: Counter[Any], *, fixed: bool, variants: l
     return as_labels
 
 
-def _is_code(digits: str) -> bool:
-    return len(digits) > LONGEST_EXACT or (len(digits) > 1 and digits[0] == "0")
+def _is_code(text: str) -> bool:
+    """Digits that a number would not keep, such as 02134."""
+    return text.isdigit() and (len(text) > LONGEST_EXACT or (len(text) > 1 and text[0] == "0"))
 
 
 def _plausible_types(texts: list[str]) -> list[Any]:
@@ -124,9 +126,18 @@ def _is_label_with_number(column: Column, values: dict[Any, Any]) -> bool:
 
 def _are_strays(strays: Counter[Any], values: dict[Any, Any], total: int) -> bool:
     """Whether the misfits look like mistakes among measurements, and not like more labels."""
+    if values and any(
+        as_text(stray).lower().lstrip("+-") in ("inf", "infinity") for stray in strays
+    ):
+        return True
     if _are_few_labels(values):
         # 2, 3, 4 and 5more are labels, but not when the odd one comes just once.
         return strays.total() == 1 and total > 2
     if len(values) > 10 and len(strays) <= 3:
         return True
-    return strays.total() <= max(total / 20, min(2, (total - 1) // 2))
+    # Ticket and part numbers mix digits with letters, but they have no fractions.
+    are_measured = not all(
+        isinstance(value, float) and value.is_integer() for value in values.values()
+    )
+    minority = (total - 1) // 2
+    return strays.total() <= (minority if are_measured else max(total / 20, min(2, minority)))

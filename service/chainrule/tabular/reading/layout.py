@@ -51,9 +51,10 @@ def usual_width(rows: Sequence[Sequence[str]]) -> int:
     return max(weights, key=weights.__getitem__, default=0)
 
 
-def ragged(line: int, cells: int, width: int) -> InvalidInput:
+def ragged(row: Row, width: int) -> InvalidInput:
+    found = f"{len(row.cells)} cells" if len(row.cells) != 1 else f"only {quoted(row.cells[0])}"
     return InvalidInput(
-        f"Line {line} has {cells} cell{'s' * (cells != 1)}, but the table has {width} columns. "
+        f"Line {row.line} has {found}, but the table has {width} columns. "
         "Complete the row, or quote cells that hold the delimiter. If the line is not data, the "
         "options `header` and `footer` leave it out; if the columns are split wrongly, set "
         "`delimiter`.",
@@ -68,49 +69,59 @@ def find_layout(head: list[Row], options: ReadOptions, known: Collection[str]) -
         raise no_rows()
     width = usual_width([row.cells for row in rows[:200]])
     check_width(width)
-    top = _find_header(rows, width, options, known)
-    data = rows[(0 if top is None else top + 1) + (options.skip or 0) :]
+    top, has_header = _find_top(rows, width, options, known)
+    data = rows[top + has_header + (options.skip or 0) :]
     if not data:
         raise no_rows()
-    if top is None:
-        return Layout([""] * width, None, data[0].line, [])
-    header = rows[top]
+    names = _names(rows[top], data, width) if has_header else [""] * width
+    layout = Layout(names, rows[top].line if has_header else None, data[0].line, [])
+    if top and type(options.header) is not int:
+        message = (
+            f"The table was found on line {rows[top].line}, and what is above it was left out, "
+            f"starting with {quoted(next(filter(None, rows[0].cells)))}. The option `header` "
+            "changes that."
+        )
+        layout.warnings.append(warning("skipped_lines", message))
+    return layout
+
+
+def _names(header: Row, data: list[Row], width: int) -> list[str]:
     if len(header.cells) != width:
         # A delimiter at the end of the header alone, or of the data rows alone, is harmless.
         shared = min(width, len(header.cells))
-        if any(any(row.cells[shared:]) for row in (header, *data)):
-            odd = next(row for row in data if len(row.cells) != len(header.cells))
-            raise ragged(odd.line, len(odd.cells), len(header.cells))
-    names = (header.cells + [""] * width)[:width]
-    warnings = []
-    if top and type(options.header) is not int:
-        message = (
-            f"The column names were taken from line {header.line}, and what is above it was left "
-            f"out, starting with {quoted(next(filter(None, rows[0].cells)))}. The option `header` "
-            "changes that."
-        )
-        warnings.append(warning("skipped_lines", message))
-    return Layout(names, header.line, data[0].line, warnings)
+        odd = next((row for row in data if len(row.cells) != len(header.cells)), None)
+        if odd and any(any(row.cells[shared:]) for row in (header, *data)):
+            raise ragged(odd, len(header.cells))
+        width = width if odd else len(header.cells)
+    return (header.cells + [""] * width)[:width]
 
 
-def _find_header(
+def _find_top(
     rows: list[Row], width: int, options: ReadOptions, known: Collection[str]
-) -> int | None:
+) -> tuple[int, bool]:
+    """The table's first row, and whether it holds the column names."""
     if options.header is False:
-        return None
+        return 0, False
     if type(options.header) is int:
         for index, row in enumerate(rows):
             if row.line == options.header:
-                return index
+                return index, True
         message = f"Line {options.header} is empty or absent. Set `header` to the line of names."
         raise InvalidInput(message, field="header")
     typed = _typed_columns(rows, width)
     top = _table_top(rows[:_LONGEST_PREAMBLE], typed)
     if options.header or any(cell in known for cell in rows[top].cells):
-        return top
-    if known and all(name.startswith("column_") for name in known):
-        return None
-    return top if _is_header(rows[top], rows[top + 1 :], typed) else None
+        return top, True
+    expects_none = bool(known) and all(name.startswith("column_") for name in known)
+    if not expects_none and _is_header(rows[top], rows[top + 1 :], typed):
+        return top, True
+    # With no header to end them, only lone remarks can be told from rows with missing values.
+    are_remarks = all(row.filled == 1 and _is_word(row.cells[0]) for row in rows[:top])
+    return top if are_remarks and width > 2 and not options.skip else 0, False
+
+
+def _is_word(cell: str) -> bool:
+    return bool(_present([cell])) and not _is_value(cell)
 
 
 def _is_value(cell: str) -> bool:

@@ -1,55 +1,59 @@
-"""Parquet files."""
+"""Parquet files. A few bytes can declare any amount of data, so a disposable process reads them."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import compress
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from chainrule.formats.unpacking import check_expansion, damaged
+from chainrule.formats.isolation import disposable_process
+from chainrule.formats.unpacking import check_expansion
+from chainrule.limits import MB
 from chainrule.tabular.cells import Cells, as_text
 from chainrule.tabular.reading.options import ReadOptions
-from chainrule.tabular.reading.source import Source, check_width
+from chainrule.tabular.reading.source import Source, check_width, no_rows
 from chainrule.tabular.table import ARROW_TYPES
 
-_BLOCK_CELLS = 1_000_000
+_BLOCK_CELLS = 500_000
+_PANDAS_ROW_LABELS = "__index_level_0__"
 
 
-@contextmanager
-def _reported() -> Iterator[None]:
-    try:
-        yield
-    except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
-        raise damaged("Parquet", error) from None
-
-
-def open_parquet(path: Path, options: ReadOptions) -> Source:
-    from pyarrow.parquet import ParquetFile  # Slow to import.
-
+def open_parquet(path: Path, scratch: Path, options: ReadOptions) -> Source:
     options.refuse("Parquet", "header", "delimiter", "encoding", "sheet", "skip", "footer")
-    packed_size = path.stat().st_size
-    with _reported(), ParquetFile(path) as file:
-        # pandas saves its row labels as a column.
-        names = [name for name in file.schema_arrow.names if name != "__index_level_0__"]
-        check_width(len(names))
-        check_expansion(file.metadata.num_rows * len(names) * 8, packed_size)
+    unpacked = scratch / "unpacked"
+    with disposable_process(seconds=60 + path.stat().st_size // MB) as call:
+        names = call(unpack, path, unpacked)
 
     def blocks() -> Iterator[list[Cells]]:
-        size = 0
-        with _reported(), ParquetFile(path, pre_buffer=False) as file:
-            for batch in file.iter_batches(max(1000, _BLOCK_CELLS // max(1, len(names)))):
-                size += batch.nbytes
-                check_expansion(size, packed_size)
-                batch.validate(full=True)
-                kept = [name != "__index_level_0__" for name in batch.schema.names]
-                yield list(map(_simplified, compress(batch.columns, kept)))
+        with pa.OSFile(str(unpacked)) as file:
+            while file.tell() < file.size():
+                yield from (batch.columns for batch in pa.ipc.open_stream(file))
 
     return Source(names, blocks, lambda row: f"row {row + 1}", {"format": "parquet"})
 
 
-def _simplified(cells: pa.Array) -> Cells:
+def unpack(path: str, destination: str) -> list[str]:
+    """Write each block as an Arrow stream, and give the column names."""
+    from pyarrow.parquet import ParquetFile  # Slow to import.
+
+    packed_size = Path(path).stat().st_size
+    with ParquetFile(path, pre_buffer=False) as file, pa.OSFile(destination, "w") as sink:
+        names = file.schema_arrow.names
+        kept = [index for index, name in enumerate(names) if name != _PANDAS_ROW_LABELS]
+        if not kept or not file.metadata.num_rows:
+            raise no_rows()
+        check_width(len(kept))
+        check_expansion(file.metadata.num_rows * len(kept), packed_size)
+        for batch in file.iter_batches(max(1000, _BLOCK_CELLS // len(kept)), use_threads=False):
+            batch.validate(full=True)
+            block = pa.record_batch({str(index): _simplified(batch[index]) for index in kept})
+            check_expansion(sink.tell() + block.nbytes, packed_size)
+            with pa.ipc.new_stream(sink, block.schema) as writer:
+                writer.write_batch(block)
+    return [names[index] for index in kept]
+
+
+def _simplified(cells: pa.Array) -> pa.Array:
     """One of the few types that the other formats give."""
     kind = cells.type
     if pa.types.is_dictionary(kind):

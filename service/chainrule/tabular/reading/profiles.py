@@ -1,6 +1,7 @@
 """A column's profile, gathered a block at a time."""
 
 import math
+import re
 import unicodedata
 from collections import Counter
 from dataclasses import replace
@@ -12,11 +13,12 @@ import pyarrow.compute as pc
 
 from chainrule.errors import quoted
 from chainrule.tabular.reading.source import warning
-from chainrule.tabular.table import TEXT_TYPES, Column, json_value
+from chainrule.tabular.table import ARROW_TYPES, TEXT_TYPES, Column, json_value
 
 # Beyond this many distinct values, counting stops and the profile says null.
 MOST_DISTINCT = 10_000
 _TOP_VALUES = 10
+_NUMERIC = re.compile(r"[+-]?[0-9][0-9.,]*")
 
 
 class Profile:
@@ -25,7 +27,7 @@ class Profile:
         self.present = 0
         self.missing = 0
         self.counts = Counter[Any]()
-        self._distinct = pa.array([], pa.float64())
+        self._distinct = pa.array([], ARROW_TYPES[column.type])
         self._bounds: list[Any] = []
         self._mean = 0.0
         self._whole = True
@@ -52,8 +54,7 @@ class Profile:
                 self._mean += (float(numbers.mean()) - self._mean) * share
             self._whole = self._whole and bool((np.rint(numbers) == numbers).all())
         if len(self._distinct) <= MOST_DISTINCT:
-            known = self._distinct.cast(values.type) if len(self._distinct) else values[:0]
-            self._distinct = pc.unique(pa.concat_arrays([known, values]))
+            self._distinct = pc.unique(pa.concat_arrays([self._distinct, values]))
 
     def finished(self, fixed: bool) -> Column:
         """The column with its profile. Only now can labels be told from identifiers and text."""
@@ -86,7 +87,23 @@ class Profile:
             return "category"
         return "text" if words >= 4 else "identifier"
 
-    def lookalikes(self) -> list[dict[str, Any]]:
+    def warnings(self, finished: Column, fixed: bool) -> list[dict[str, Any]]:
+        found = self._lookalikes() if finished.type == "category" else []
+        return found if fixed or finished.type not in TEXT_TYPES else found + self._mixture()
+
+    def _mixture(self) -> list[dict[str, Any]]:
+        words = [label for label in self.counts if not _NUMERIC.fullmatch(label)]
+        if not words or 2 * sum(map(self.counts.__getitem__, words)) >= self.counts.total():
+            return []
+        name = self.column.name
+        message = (
+            f"The column {quoted(name)} holds mostly numbers, but also text such as "
+            f"{quoted(words[0])}, so all of it was read as labels. If it holds quantities, upload "
+            f"the file again with the options types={name}:number and `missing`."
+        )
+        return [warning("mixed_column", message, name)]
+
+    def _lookalikes(self) -> list[dict[str, Any]]:
         """Labels that differ only in case or a final period are often one label, typed twice."""
         seen: dict[str, str] = {}
         for label, _ in self.counts.most_common():

@@ -40,8 +40,8 @@ def _parse(text: str | bytes, first_line: int = 1) -> Any:
     except RecursionError:
         raise too_deep() from None
     raise BadRequest(
-        f"The file is not valid JSON. {cause}. JSON takes double quotes, and has neither comments "
-        "nor a comma after the last item.",
+        f"The file is not valid JSON. {cause}. JSON takes double quotes, and has no comments, "
+        "code fences or comma after the last item.",
         code="invalid_json",
     )
 

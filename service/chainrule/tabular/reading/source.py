@@ -1,5 +1,6 @@
 """What the readers of all formats give: named columns of raw cells, a block of rows at a time."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +12,8 @@ from chainrule.limits import TABLE_COLUMNS, check_limit
 from chainrule.tabular.cells import Cells, clean_text
 
 _LONGEST_NAME = 1_000
+_ARROW_TYPES = (({str}, pa.string()), ({int, float}, pa.float64()), ({bool}, pa.bool_()))
+_TOTAL = re.compile(r"((grand|sub) ?)?total[es]?:?|sum:?|summe|gesamt|totaal", re.IGNORECASE)
 
 
 @dataclass
@@ -44,6 +47,19 @@ def one_line() -> InvalidInput:
     )
 
 
+def is_total(text: str) -> bool:
+    return bool(_TOTAL.fullmatch(text))
+
+
+def totals_row(label: str, column: str, place: str) -> InvalidInput:
+    return InvalidInput(
+        f"The column {quoted(column)} has {quoted(label)} on {place}, which looks like a row of "
+        "totals. Leave out the last row with the option footer=1, or keep it with footer=0.",
+        code="totals_row",
+        field="footer",
+    )
+
+
 def check_width(columns: int) -> None:
     check_limit(columns, TABLE_COLUMNS, "The number of columns", "Upload the data as arrays.")
 
@@ -72,7 +88,7 @@ def column_names(source: Source) -> list[str]:
 def as_cells(values: Sequence[Any]) -> Cells:
     """Python values as an Arrow array, where one type holds them all exactly."""
     kinds = set(map(type, values)) - {type(None)}
-    arrow_type = pa.string() if kinds <= {str} else pa.float64() if kinds <= {int, float} else None
+    arrow_type = next((kind for held, kind in _ARROW_TYPES if kinds <= held), None)
     try:
         return pa.array(values, arrow_type) if arrow_type else values
     except (pa.ArrowInvalid, OverflowError, UnicodeError):

@@ -14,6 +14,7 @@ from chainrule.formats.unpacking import first_bytes
 from chainrule.limits import MB
 from chainrule.tabular.reading.source import warning
 
+_CHUNK = MB // 4
 _CODE_PAGES = ("cp1252", "cp1250", "cp1251", "cp1253", "cp932", "cp949", "gb18030")
 # A few accents fit every code page about equally, and the Western one is by far the commonest.
 _CONVINCING = 0.12
@@ -56,8 +57,9 @@ def _read_code_page(source: Path, scratch: Path, chunk: bytes) -> Text:
 
     # Only words with bytes beyond ASCII tell code pages apart.
     words = [word for word in dict.fromkeys(re.split(rb'[\s,;"]+', chunk)) if not word.isascii()]
-    words = words[:2000] or [chunk[:80]]
-    found = chardet.detect(b" ".join(words), include_encodings=_CODE_PAGES, compat_names=False)
+    found = chardet.detect(
+        b" ".join(words[:2000]), include_encodings=_CODE_PAGES, compat_names=False
+    )
     encoding = (found["confidence"] >= _CONVINCING and found["encoding"]) or "cp1252"
     text = _transcode(source, scratch, encoding)
     message = (
@@ -79,12 +81,15 @@ def _transcode(source: Path, scratch: Path, encoding: str) -> Text:
 def _decode(source: Path, encoding: str, copy: IO[bytes] | None) -> None:
     decoder = codecs.getincrementaldecoder(encoding)()
     with source.open("rb") as file:
-        for index, chunk in enumerate(chain(iter(partial(file.read, MB), b""), [b""])):
+        for index, chunk in enumerate(chain(iter(partial(file.read, _CHUNK), b""), [b""])):
+            if not copy and chunk.isascii() and not decoder.getstate()[0]:
+                continue
             try:
                 text = decoder.decode(chunk, final=not chunk)
             except UnicodeError as error:
-                position = index * MB + getattr(error, "start", 0)
-                raise _Undecodable(encoding, _line_at(source, position), chunk) from None
+                position = index * _CHUNK + getattr(error, "start", 0)
+                undecoded = getattr(error, "object", chunk)
+                raise _Undecodable(encoding, _line_at(source, position), undecoded) from None
             if copy:
                 copy.write((text if index else text.removeprefix("\ufeff")).encode())
 

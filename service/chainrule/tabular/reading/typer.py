@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -19,12 +20,15 @@ from chainrule.tabular.cells import (
     parse_number,
     read_cells,
 )
+from chainrule.tabular.dates import parse_date
 from chainrule.tabular.reading.inference import LONGEST_EXACT, Guess, StrayText, guess_column
 from chainrule.tabular.reading.options import ReadOptions
-from chainrule.tabular.reading.source import Source, as_list
-from chainrule.tabular.table import Column
+from chainrule.tabular.reading.source import Source, as_list, is_total, totals_row
+from chainrule.tabular.table import TEXT_TYPES, Column
 
-_SAMPLE_CELLS = 30_000
+# Most columns are plain at a glance. The others get a longer look.
+_GLANCE_ROWS = 30
+_SAMPLE_ROWS = 500
 
 
 class Typer:
@@ -44,10 +48,12 @@ class Typer:
             for name in names
         ]
         self.fixed = [bool(known) or name in types for name in names]
-        self._sample_size = min(1000, max(50, _SAMPLE_CELLS // len(names)))
+        self.may_have_totals = not known and options.footer is None and "header" in source.reading
         self._samples = [Counter[Any]() for _ in names]
         self._guesses: list[Guess] = []
         self._choices: list[list[Column]] = []
+        # Decimal marks and date orders that some column cannot be read without.
+        self._proven: set[tuple[str, Any]] = set()
 
     @property
     def columns(self) -> list[Column]:
@@ -55,14 +61,26 @@ class Typer:
 
     def study(self, block: list[Cells]) -> None:
         """Make the first guesses, from rows spread over the first block."""
-        step = max(1, len(block[0]) // self._sample_size)
         for index, cells in enumerate(block):
-            self._samples[index].update(as_list(cells[::step]))
-            self._guesses.append(self._guess(index))
+            self._guesses.append(self._glance(index, cells) or self._look(index, cells))
         self._choose()
 
-    def try_convert(self, index: int, cells: Cells) -> pa.Array | int:
-        """The typed cells, or the position of one that challenges the guess. Thread-safe."""
+    def _glance(self, index: int, cells: Cells) -> Guess | None:
+        self._samples[index] = _spread(cells, _GLANCE_ROWS)
+        with suppress(StrayText):
+            guess = self._guess(index)
+            return guess if guess.readings[0].type not in TEXT_TYPES else None
+        return None
+
+    def _look(self, index: int, cells: Cells) -> Guess:
+        self._samples[index] |= _spread(cells, _SAMPLE_ROWS)
+        try:
+            return self._guess(index)
+        except StrayText as stray:
+            raise self._stray(index, stray) from None
+
+    def _try_convert(self, index: int, cells: Cells) -> pa.Array | int:
+        """The typed cells, or the position of one that challenges the guess."""
         try:
             arrays = [read_cells(column, cells) for column in self._choices[index]]
         except Misfit as misfit:
@@ -70,18 +88,15 @@ class Typer:
         code = _first_code(cells) if self._guesses[index].digits_only else -1
         return arrays[0] if code < 0 else code
 
-    def revise(self, index: int, cells: Cells, position: int) -> pa.Array:
+    def convert(self, index: int, cells: Cells) -> pa.Array:
         """Guess again until the cells fit. Each round rules a reading out for good."""
-        while True:
+        while isinstance(result := self._try_convert(index, cells), int):
             before = self._guesses[index]
-            self._samples[index].update(as_list(cells[position : position + self._sample_size]))
-            guess = self._guesses[index] = self._guess(index)
+            self._samples[index] |= Counter(as_list(cells[result : result + _SAMPLE_ROWS]))
+            guess = self._guesses[index] = self._look(index, cells)
             guess.digits_only &= guess != before
-            self._choices[index] = self._choices_for(guess, self._proven())
-            result = self.try_convert(index, cells)
-            if not isinstance(result, int):
-                return result
-            position = result
+            self._choices[index] = self._choices_for(guess)
+        return result
 
     def settle(self) -> None:
         """After the last block: use what all columns have shown, and refuse what is unclear."""
@@ -91,30 +106,20 @@ class Typer:
                 raise _ambiguous(choices[0], guess.doubtful, self._find(index, guess.doubtful)[1])
 
     def _guess(self, index: int) -> Guess:
-        try:
-            return guess_column(
-                self._bases[index],
-                self._samples[index],
-                fixed=self.fixed[index],
-                variants=self._variants,
-            )
-        except StrayText as stray:
-            raise self._stray(index, stray) from None
-
-    def _proven(self) -> set[tuple[str, Any]]:
-        """Decimal marks and date orders that some column cannot be read without."""
-        return {_style(guess.readings[0]) for guess in self._guesses if len(guess.readings) == 1}
+        base, sample, fixed = self._bases[index], self._samples[index], self.fixed[index]
+        return guess_column(base, sample, fixed=fixed, variants=self._variants)
 
     def _choose(self) -> None:
-        proven = self._proven()
-        self._choices = [self._choices_for(guess, proven) for guess in self._guesses]
+        settled = (guess.readings[0] for guess in self._guesses if len(guess.readings) == 1)
+        self._proven = set(map(_style, settled))
+        self._choices = list(map(self._choices_for, self._guesses))
 
-    def _choices_for(self, guess: Guess, proven: set[tuple[str, Any]]) -> list[Column]:
+    def _choices_for(self, guess: Guess) -> list[Column]:
         """One reading, or two while nothing says which is meant."""
         first = guess.readings[0]
         if len(guess.readings) == 1:
             return guess.readings
-        shown = [reading for reading in guess.readings if _style(reading) in proven]
+        shown = [reading for reading in guess.readings if _style(reading) in self._proven]
         if len(shown) == 1:
             return shown
         delimiter = self._source.reading.get("delimiter")
@@ -142,9 +147,13 @@ class Typer:
     def _stray(self, index: int, stray: StrayText) -> InvalidInput:
         column, text = stray.column, as_text(stray.value)
         row, place = self._find(index, stray.value)
+        if self.may_have_totals and is_total(text):
+            return totals_row(text, column.name, place)
         fixes = [f"missing={text[:40]} if it stands for a missing value"]
-        if any(mark in text for mark in ".,") and text[-1].isdigit() and column.type == "number":
+        if column.type == "number" and (parse_number(text, ".") or parse_number(text, ",")):
             fixes.insert(0, "`decimal` if the decimal mark was mistaken")
+        if column.type == "date" and (parse_date(text, True) or parse_date(text, False)):
+            fixes.insert(0, "`dates` if the order of day and month was mistaken")
         if row == 0 and "header" in self._source.reading:
             fixes.append("`header` or skip=1 if this row holds names or units")
         if column.name not in self._known:
@@ -155,6 +164,10 @@ class Typer:
             code="stray_text",
             field=column.name,
         )
+
+
+def _spread(cells: Cells, count: int) -> Counter[Any]:
+    return Counter(as_list(cells[:: max(1, len(cells) // count)]))
 
 
 def _variants(options: ReadOptions) -> list[dict[str, Any]]:
@@ -186,12 +199,17 @@ def _first_code(cells: Cells) -> int:
         cells = pa.array(map(as_text, cells), pa.string())
     elif cells.type != pa.string():
         is_numeric = pa.types.is_integer(cells.type)
-        return pc.index(pc.greater(cells, 10**LONGEST_EXACT), True).as_py() if is_numeric else -1
+        return _first_code(cells.cast(pa.string())) if is_numeric else -1
     if holds(cells, " "):
         cells = pc.ascii_trim_whitespace(cells)
-    lengths = pc.binary_length(cells)
-    padded = pc.and_(pc.starts_with(cells, "0"), pc.greater(lengths, 1))
-    return pc.index(pc.or_(padded, pc.greater(lengths, LONGEST_EXACT)), True).as_py()
+    _, offsets, data = cells.buffers()
+    if not data:
+        return -1
+    starts = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset)
+    lengths = np.diff(starts)
+    first_digits = np.frombuffer(data, np.uint8).take(starts[:-1], mode="clip")
+    codes = (lengths > LONGEST_EXACT) | ((lengths > 1) & (first_digits == ord("0")))
+    return int(codes.argmax()) if codes.any() else -1
 
 
 def _ambiguous(column: Column, value: Any, place: str) -> InvalidInput:

@@ -1,78 +1,107 @@
 """From a source's raw cells to a stored table, in one pass when the first guesses hold."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from functools import reduce
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from chainrule.errors import InvalidInput, quoted
 from chainrule.tabular.cells import Cells, as_text, read_cells
 from chainrule.tabular.reading.options import ReadOptions
 from chainrule.tabular.reading.profiles import Profile
-from chainrule.tabular.reading.source import Source, column_names, no_rows
+from chainrule.tabular.reading.source import Source, column_names, is_total, no_rows, totals_row
 from chainrule.tabular.reading.typer import Typer
 from chainrule.tabular.table import ARROW_TYPES, Column, finish_table
 
-_TOTAL = re.compile(r"((grand|sub) ?)?totals?:?|sum:?|summe|gesamt|totale?|totaal", re.IGNORECASE)
-_ANYTHING = Column("", "text", markers=("",))
+# Dashes alone rule off one part of a sheet from another.
+_FILLING = Column("", "text", markers=("", "-", "--", "–", "—"))
 
 
 def write_table(
     source: Source, destination: Path, options: ReadOptions, known: Sequence[Column]
 ) -> None:
-    typer = Typer(source, column_names(source), options, known)
-    blocks = _filled_blocks(source)
-    first = next(blocks, None)
-    if first is None:
-        raise no_rows()
-    typer.study(first)
-    blocks = chain([first], blocks)
-    check_totals = options.footer is None and "header" in source.reading and not known
-    while not _write_pass(source, blocks, typer, destination, check_totals):
-        blocks = _filled_blocks(source)
+    names = column_names(source)
+    # While one block is converted, the next is split and the one before is profiled and written.
+    with ThreadPoolExecutor(2) as pool:
+        blocks = _read_ahead(source, pool)
+        first = next(blocks, None)
+        if first is None:
+            raise no_rows()
+        typer = Typer(source, names, options, known)
+        typer.study(first)
+        blocks = chain([first], blocks)
+        while not _write_pass(source, blocks, typer, destination, pool):
+            blocks = _read_ahead(source, pool)
 
 
-def _filled_blocks(source: Source) -> Iterator[list[Cells]]:
-    return (block for block in source.blocks() if block and len(block[0]))
+def _read_ahead(source: Source, pool: Executor) -> Iterator[list[Cells]]:
+    blocks = (block for block in source.blocks() if block and len(block[0]))
+    coming = pool.submit(next, blocks, None)
+    while block := coming.result():
+        coming = pool.submit(next, blocks, None)
+        yield block
 
 
 def _write_pass(
-    source: Source, blocks: Iterable[list[Cells]], typer: Typer, path: Path, check_totals: bool
+    source: Source, blocks: Iterable[list[Cells]], typer: Typer, path: Path, pool: Executor
 ) -> bool:
     """False if a column's type changed. The pass still goes on, to meet every other surprise."""
     columns = typer.columns
-    profiles = [Profile(column) for column in columns]
-    schema = pa.schema([(column.name, ARROW_TYPES[column.type]) for column in columns])
-    last_row: dict[str, Any] = {}
-    with pa.ipc.new_file(str(path), schema) as writer, ThreadPoolExecutor(2) as pool:
+    with _Writer(path, columns, pool) as writer:
         for block in blocks:
-            arrays = list(pool.map(typer.try_convert, range(len(block)), block))
-            for index, result in enumerate(arrays):
-                if isinstance(result, int):
-                    arrays[index] = typer.revise(index, block[index], result)
+            arrays = [typer.convert(index, cells) for index, cells in enumerate(block)]
             if typer.columns == columns:
-                batch = _without_empty_rows(pa.record_batch(arrays, schema=schema), block)
-                profiled = pool.map(Profile.add, profiles, batch.columns)
-                writer.write_batch(batch)
-                list(profiled)
-                last_row = batch[-1:].to_pylist()[0] if len(batch) else last_row
+                writer.write(arrays, block)
             else:
                 columns = []
         typer.settle()
         if typer.columns != columns:
             return False
-        if not last_row:
+        writer.wait()
+        if not writer.last_row:
             raise no_rows()
-        if check_totals:
-            _check_totals(last_row, profiles)
-        finish_table(writer, schema, *_findings(source, profiles, typer.fixed))
+        if typer.may_have_totals:
+            _check_totals(writer.last_row, writer.profiles)
+        finish_table(writer.file, writer.schema, *_findings(source, writer.profiles, typer.fixed))
     return True
+
+
+class _Writer:
+    """Profiles and writes one batch at a time, in the background."""
+
+    def __init__(self, path: Path, columns: list[Column], pool: Executor) -> None:
+        self.profiles = [Profile(column) for column in columns]
+        self.schema = pa.schema([(column.name, ARROW_TYPES[column.type]) for column in columns])
+        self.file = pa.ipc.new_file(str(path), self.schema)
+        self.last_row: pa.RecordBatch | None = None
+        self._pool = pool
+        self._writing: Future[None] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self.file:
+            self.wait()
+
+    def wait(self) -> None:
+        if self._writing:
+            self._writing.result()
+
+    def write(self, arrays: list[pa.Array], block: list[Cells]) -> None:
+        self.wait()
+        self._writing = self._pool.submit(self._write, arrays, block)
+
+    def _write(self, arrays: list[pa.Array], block: list[Cells]) -> None:
+        batch = _without_empty_rows(pa.record_batch(arrays, schema=self.schema), block)
+        for profile, cells in zip(self.profiles, batch.columns, strict=True):
+            profile.add(cells)
+        self.file.write_batch(batch)
+        self.last_row = batch[-1:] or self.last_row
 
 
 def _without_empty_rows(batch: pa.RecordBatch, block: list[Cells]) -> pa.RecordBatch:
@@ -81,23 +110,16 @@ def _without_empty_rows(batch: pa.RecordBatch, block: list[Cells]) -> pa.RecordB
         return batch
     if not reduce(pc.and_, map(pc.is_null, batch.columns)).true_count:
         return batch
-    return batch.filter(
-        reduce(pc.or_, (pc.is_valid(read_cells(_ANYTHING, cells)) for cells in block))
-    )
+    filled = (pc.is_valid(read_cells(_FILLING, cells)) for cells in block)
+    return batch.filter(reduce(pc.or_, filled))
 
 
-def _check_totals(last_row: dict[str, Any], profiles: list[Profile]) -> None:
-    if not any(isinstance(value, float) for value in last_row.values()):
-        return
-    for profile, value in zip(profiles, last_row.values(), strict=True):
-        if isinstance(value, str) and _TOTAL.fullmatch(value) and profile.counts[value] <= 1:
-            raise InvalidInput(
-                f"The last row has {quoted(value)} in the column {quoted(profile.column.name)}, "
-                "so it looks like a row of totals. Leave it out with the option footer=1, or keep "
-                "it with footer=0.",
-                code="totals_row",
-                field="footer",
-            )
+def _check_totals(last_row: pa.RecordBatch, profiles: list[Profile]) -> None:
+    values = last_row.to_pylist()[0].values()
+    if any(isinstance(value, float) for value in values):
+        for profile, value in zip(profiles, values, strict=True):
+            if isinstance(value, str) and is_total(value) and profile.counts[value] <= 1:
+                raise totals_row(value, profile.column.name, "the last row")
 
 
 def _findings(
@@ -112,7 +134,7 @@ def _findings(
     for index, profile in enumerate(profiles):
         if named[index] or (not source.reading.get("header") and any(named[index:])):
             columns.append(profile.finished(fixed[index]))
-            warnings += profile.lookalikes() if columns[-1].type == "category" else []
+            warnings += profile.warnings(columns[-1], fixed[index])
     if not columns:
         raise no_rows()
     has_commas = any(column.type == "number" and column.decimal == "," for column in columns)

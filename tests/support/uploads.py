@@ -1,0 +1,49 @@
+"""Uploads in each format, as bytes."""
+
+import io
+import struct
+
+import h5py
+import numpy as np
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet
+
+
+def _saved(save):
+    buffer = io.BytesIO()
+    save(buffer)
+    return buffer.getvalue()
+
+
+def npy(array):
+    return _saved(lambda buffer: np.save(buffer, array))
+
+
+def npz(save=np.savez, /, **arrays):
+    return _saved(lambda buffer: save(buffer, **arrays))
+
+
+def idx(array):
+    return struct.pack(f">4B{array.ndim}I", 0, 0, 8, array.ndim, *array.shape) + array.tobytes()
+
+
+def hdf5(**members):
+    def save(buffer):
+        with h5py.File(buffer, "w") as file:
+            file.update(members)
+
+    return _saved(save)
+
+
+def parquet(columns):
+    return _saved(lambda buffer: pa.parquet.write_table(pa.table(columns), buffer))
+
+
+def xlsx(**sheets):
+    workbook = openpyxl.Workbook(write_only=True)
+    for name, rows in sheets.items():
+        sheet = workbook.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    return _saved(workbook.save)
