@@ -54,7 +54,7 @@ class Component(Schema):
     @classmethod
     def member(cls, name: object) -> type[Self]:
         """The class of that name, from a fixed table: a name is never imported."""
-        wanted = _spelling(name) if isinstance(name, str) else None
+        wanted = _spelling(name) if isinstance(name, str) else ""
         for class_name, member in cls.members.items():
             if wanted in map(_spelling, (class_name, *member.short_names)):
                 return member
@@ -103,7 +103,7 @@ class Component(Schema):
         if Component not in cls.__bases__:
             return handler(source)
 
-        def read(given: Any, info: core_schema.ValidationInfo) -> Self:
+        def read(given: Any, info: core_schema.ValidationInfo) -> Component:
             with within(info.field_name or "", info.field_name or ""):
                 return cls.from_keras(given)
 
@@ -113,10 +113,5 @@ class Component(Schema):
         return core_schema.with_info_plain_validator_function(
             read,
             json_schema_input_schema=name_or_object,
-            serialization=core_schema.plain_serializer_function_ser_schema(_written),
+            serialization=core_schema.plain_serializer_function_ser_schema(Component.to_keras),
         )
-
-
-def _written(component: Any) -> Any:
-    # In a union, pydantic offers this serializer the values of the other members too.
-    return component.to_keras() if isinstance(component, Component) else component

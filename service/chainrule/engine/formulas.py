@@ -133,7 +133,8 @@ def tanh_shrink(x: Real) -> ValueAndSlope:
 @inlined
 def squareplus(x: Real) -> ValueAndSlope:
     root = np.sqrt(x * x + TWO * TWO)
-    return HALF * (x + root), HALF * (ONE + x / root)
+    y = HALF * (x + root) if x > ZERO else TWO / (root - x)
+    return y, y / root
 
 
 @inlined

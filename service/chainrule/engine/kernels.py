@@ -4,7 +4,9 @@ A kernel is compiled for float32, and again for float64 when a gradient check ne
 """
 
 import math
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
@@ -22,12 +24,19 @@ ZERO, HALF, ONE, TWO = (np.float32(value) for value in (0, 0.5, 1, 2))
 EPSILON = np.float32(1e-7)
 
 # Sums may be reordered, so they vectorise. NaN and infinity keep their meaning.
-_REORDERING = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
-_AS_WRITTEN = {"error_model": "numpy", "fastmath": {"contract"}, "forceinline": True}
+_REORDERING: Any = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
+_AS_WRITTEN: Any = {"error_model": "numpy", "fastmath": {"contract"}, "forceinline": True}
+
+# Numba's cache notices changes to a kernel's own file, but not to the files that it inlines from.
+_INLINED_FROM = ("kernels.py", "formulas.py", "activations.py")
+_INLINED_DIGEST = zlib.crc32(
+    b"".join(Path(__file__).with_name(n).read_bytes() for n in _INLINED_FROM)
+)
 
 
 def kernel(function: FunctionT) -> FunctionT:
     """Compile a loop over arrays, and keep the result on disk."""
+    function.__qualname__ += f"_{_INLINED_DIGEST:08x}"
     return numba.njit(cache=True, **_REORDERING)(function)
 
 

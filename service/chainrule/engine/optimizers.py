@@ -8,7 +8,7 @@ from pydantic import (
     Field,
     NonNegativeFloat,
     PositiveFloat,
-    ValidatorFunctionWrapHandler,
+    field_serializer,
     field_validator,
     model_validator,
 )
@@ -19,10 +19,10 @@ from chainrule.engine.kernels import Array
 from chainrule.engine.network import Network
 from chainrule.engine.schedules import Schedule
 from chainrule.engine.tape import aligned_zeros, flat
+from chainrule.errors import quoted, within
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Momentum = Annotated[float, Field(ge=0, le=1)]
-Rate = NonNegativeFloat | Schedule
 
 
 class Rule(NamedTuple):
@@ -43,18 +43,25 @@ class Optimizer(Component):
         "loss_scale_factor": (None,),
         "gradient_accumulation_steps": (None,),
     }
-    learning_rate: Rate = 0.001
+    learning_rate: float | Schedule = 0.001
     weight_decay: NonNegativeFloat | None = None
     clipnorm: PositiveFloat | None = None
     global_clipnorm: PositiveFloat | None = None
     clipvalue: PositiveFloat | None = None
 
-    @field_validator("learning_rate", mode="wrap", check_fields=False)
+    @field_validator("learning_rate", mode="plain", json_schema_input_type=float | dict)
     @classmethod
-    def _check_rate(cls, given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
-        if isinstance(given, int | float) and given < 0:
-            raise ValueError(f"A learning rate cannot be negative, as {given} is.")
-        return validate(given)
+    def _read_rate(cls, given: Any) -> float | Schedule:
+        if isinstance(given, dict | Schedule):
+            with within("learning_rate"):
+                return Schedule.from_keras(given)
+        if type(given) not in (int, float) or not 0 <= given < 1e30:
+            raise ValueError(f"Give a schedule or a number from 0 up, not {quoted(given)}.")
+        return float(given)
+
+    @field_serializer("learning_rate")
+    def _write_rate(self, rate: float | Schedule) -> Any:
+        return rate.to_keras() if isinstance(rate, Schedule) else rate
 
     @model_validator(mode="after")
     def _check_clipping(self) -> Self:
@@ -67,7 +74,7 @@ class Optimizer(Component):
 
 
 class SGD(Optimizer):
-    learning_rate: Rate = 0.01
+    learning_rate: float | Schedule = 0.01
     momentum: Momentum = 0.0
     nesterov: bool = False
 

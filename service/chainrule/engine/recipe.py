@@ -16,7 +16,7 @@ from chainrule.errors import InvalidInput, Schema, quoted, suggest
 
 class Recipe(Schema):
     loss: Loss
-    optimizer: Optimizer = Field(default="adam", validate_default=True)  # type: ignore[assignment]
+    optimizer: Optimizer = Field(default="adam", validate_default=True)
     metrics: list[Metric] = Field(default_factory=list)
     epochs: Annotated[int, Field(ge=1, le=limits.EPOCHS)] = 1
     batch_size: PositiveInt = 32

@@ -92,7 +92,8 @@ class _Step:
         objective: Objective, x: Array, y: Array, gradients: Array
     ) -> tuple[Batch, dict[str, Array]]:
         batch = Batch(objective, len(x), step=np.ones(1, np.int64))
-        batch.learn_into(gradients, output_gradients := {})
+        output_gradients: dict[str, Array] = {}
+        batch.learn_into(gradients, output_gradients)
         batch.x[:], batch.y[:] = x.reshape(len(x), -1), y.reshape(len(y), -1)
         batch.tape.replay()
         return batch, output_gradients
@@ -120,11 +121,10 @@ class _Step:
 def _shown(values: Array) -> Any:
     if values.size <= _MOST_SHOWN:
         return values.tolist()
-    measures = {
-        "min": np.min,
-        "max": np.max,
-        "mean": np.mean,
-        "std": np.std,
-        "norm": np.linalg.norm,
+    return {
+        "shape": list(values.shape),
+        "min": float(values.min()),
+        "max": float(values.max()),
+        "mean": float(values.mean()),
+        "std": float(values.std()),
     }
-    return {"shape": list(values.shape)} | {key: float(f(values)) for key, f in measures.items()}

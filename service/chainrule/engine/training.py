@@ -89,7 +89,7 @@ class Trainer:
                 shuffle(self._order, self._shuffle_key, self._epoch)
             while self._position < len(self._order):
                 self._take_steps()
-                yield
+                yield None
             scores = self._objective.scores(len(self._order))
             yield from self._validate(scores)
             self._end_epoch(scores)

@@ -37,9 +37,11 @@ def _finite_numbers(value: Any) -> Any:
     return np.asarray(value, np.float64).tolist()
 
 
-def _fitted(value: Numbers | None, shape: Shape, field: str) -> Array:
+def _fitted(value: Any, shape: Shape, field: str) -> Array:
+    """`value` spread over `shape`. Axes of size 1 in front, such as the batch's, do no harm."""
+    sizes = [1] * (np.ndim(value) - len(shape)) + [size or 1 for size in shape]
     try:
-        return np.broadcast_to(np.asarray(value, np.float32), [size or 1 for size in shape])
+        return np.broadcast_to(np.asarray(value, np.float32), sizes)
     except ValueError:
         raise InvalidInput(
             f"{field} has the shape {np.shape(value)}, which does not fit {shape}.",
@@ -62,13 +64,15 @@ class Rescaling(Layer):
     _check_numbers = field_validator("scale", "offset")(_finite_numbers)
 
     def output_shape(self, *shapes: Shape) -> Shape:
-        _fitted(self.scale, (1, *shapes[0]), "scale")
-        _fitted(self.offset, (1, *shapes[0]), "offset")
+        for field in ("scale", "offset"):
+            if _fitted(getattr(self, field), shapes[0], field).ndim > len(shapes[0]) + 1:
+                raise InvalidInput(f"{field} has more axes than a batch has.", field=field)
         return shapes[0]
 
     def forward(self, tape: Tape, weights: Weights, *inputs: Array) -> Forward:
-        scale, offset = np.array(self.scale, tape.dtype), np.array(self.offset, tape.dtype)
-        return _scale_and_shift(tape, inputs[0], scale, offset)
+        (x,) = inputs
+        scale, offset = (np.array(each, tape.dtype) for each in (self.scale, self.offset))
+        return _scale_and_shift(tape, x, scale, offset)
 
 
 class Normalization(Layer):
@@ -104,11 +108,8 @@ class Normalization(Layer):
                 WeightSpec("variance", sizes, Ones(), trainable=False),
                 WeightSpec("count", (), Zeros(), trainable=False),
             ]
-        _fitted(self.mean, (1,) * (np.ndim(self.mean) - len(sizes)) + sizes, "mean")
-        spread = _fitted(
-            self.variance, (1,) * (np.ndim(self.variance) - len(sizes)) + sizes, "variance"
-        )
-        if (spread < 0).any():
+        _fitted(self.mean, sizes, "mean")
+        if (_fitted(self.variance, sizes, "variance") < 0).any():
             raise InvalidInput("A variance cannot be negative.", field="variance")
         return []
 

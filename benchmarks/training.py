@@ -1,0 +1,208 @@
+"""Training through HTTP, beside Keras, PyTorch, scikit-learn and a jitted JAX epoch.
+
+    make benchmark                      # epochs, the convnet, whole jobs and start-up
+    make benchmark ARGS=variety         # every activation, optimizer, loss and batch size
+
+The peers run in `.venv-peers`, one at a time, taking turns with the service.
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from time import perf_counter, sleep
+
+import numpy as np
+
+from benchmarks import training_cases as cases
+from tests.support.service import Service, checked
+
+PEER_PYTHON = ".venv-peers/bin/python"
+ROUNDS = 3
+JAX_EPOCH = "JAX epoch"
+# Keras is tried as it comes, and with `steps_per_execution`, which spares it a call per step.
+PEERS = {
+    "Keras, TensorFlow": ("with_keras", {"KERAS_BACKEND": "tensorflow", "STEPS": "1"}),
+    "Keras, TensorFlow, 64 steps a call": (
+        "with_keras",
+        {"KERAS_BACKEND": "tensorflow", "STEPS": "64"},
+    ),
+    "Keras, JAX": ("with_keras", {"KERAS_BACKEND": "jax", "STEPS": "1"}),
+    "PyTorch": ("with_torch", {}),
+    "scikit-learn": ("with_sklearn", {}),
+    JAX_EPOCH: ("with_jax", {}),
+}
+
+
+class Peer:
+    def __init__(self, module, settings):
+        self.process = subprocess.Popen(
+            [PEER_PYTHON, "-m", "benchmarks.training_peers", module],
+            env=os.environ | settings | {"TF_CPP_MIN_LOG_LEVEL": "3"},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+
+    def ask(self, **request):
+        # Idle thread pools spin for a moment, and would slow the next to run.
+        sleep(0.15)
+        print(json.dumps(request), file=self.process.stdin, flush=True)
+        return json.loads(self.process.stdout.readline())
+
+
+class Bench:
+    def __init__(self, service, peers, folder):
+        self.service, self.peers, self.data = service, peers, Path(folder, "data.npz")
+
+    def load(self, case):
+        np.savez(self.data, x=case.x, y=case.y)
+        dataset = self.service.upload("data", self.data.read_bytes())["id"]
+        settings = {key: value for key, value in case.settings.items() if value}
+        layers = [cases.layer("InputLayer", batch_shape=[None, *case.x.shape[1:]])]
+        architecture = cases.layer("Sequential", layers=layers + settings.pop("layers"))
+        self.request = {
+            "model": "bench",
+            "dataset": dataset,
+            "architecture": architecture,
+            **settings,
+        }
+
+    def job(self, epochs):
+        sleep(0.15)
+        started = perf_counter()
+        job = self.service.train(**self.request, epochs=epochs)
+        return perf_counter() - started, job["metrics"]["loss"]
+
+    def build_peers(self, case, epochs, names):
+        request = {"case": case.settings, "data": str(self.data), "epochs": epochs}
+        return {name: reply for name in names if (reply := self.peers[name].ask(**request))}
+
+    def epoch_times(self, case, names, rounds):
+        """Seconds per epoch and the last loss. Ours is the difference between two jobs."""
+        self.load(case)
+        short = min(self.job(1)[0] for _ in range(2))
+        runs = {name: [] for name in ("chainrule", *self.build_peers(case, 1, names))}
+        total = 1 + rounds * case.epochs
+        for _ in range(rounds):
+            seconds, loss = self.job(total)
+            runs["chainrule"].append(((seconds - short) / (total - 1), loss))
+            for name in list(runs)[1:]:
+                reply = self.peers[name].ask(epochs=case.epochs)
+                runs[name].append((reply["fit"] / case.epochs, reply["loss"]))
+        return {name: (min(each)[0], each[-1][1]) for name, each in runs.items()}
+
+    def whole_job(self, case):
+        seconds, _ = self.job(case.epochs)
+        started = perf_counter()
+        checked(self.service.post("models/bench/predict", {"instances": case.x[:1].tolist()}))
+        return seconds + perf_counter() - started
+
+    def queued_jobs(self, case, count):
+        started, request = perf_counter(), self.request | {"epochs": case.epochs}
+        ids = [checked(self.service.post("jobs", request))["id"] for _ in range(count)]
+        for each in ids:
+            assert checked(self.service.get(f"jobs/{each}?wait=60"))["status"] == "succeeded"
+        return (perf_counter() - started) / count
+
+
+def row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def header(*cells):
+    print()
+    row(*cells)
+    row(*["---"] * len(cells))
+
+
+def report_epochs(bench, some_cases, names, rounds=ROUNDS):
+    header("Seconds per epoch (loss)", "chainrule", *names, "Best library ÷ ours")
+    for case in some_cases:
+        results = bench.epoch_times(case, names, rounds)
+        cells = [
+            "{:.3f} ({:.3f})".format(*results[n]) if n in results else ""
+            for n in ("chainrule", *names)
+        ]
+        best = min(results[name][0] for name in results.keys() - {"chainrule", JAX_EPOCH})
+        row(case.name, *cells, f"{best / results['chainrule'][0]:.2f}×")
+
+
+def report_products(case):
+    """The matrix products of one epoch alone: the floor for any engine on this BLAS."""
+    size = case.settings["batch_size"]
+    widths = [case.x.shape[1], *(each["config"]["units"] for each in case.settings["layers"])]
+    products = []
+    for index, (inputs, units) in enumerate(zip(widths, widths[1:], strict=False)):  # noqa: RUF007
+        x, kernel, z = (
+            np.ones(s, np.float32) for s in ((size, inputs), (inputs, units), (size, units))
+        )
+        products += [(x, kernel, z.copy()), (x.T, z, kernel.copy())]
+        products += [(z, kernel.T, x.copy())] if index else []
+    times = []
+    for _ in range(ROUNDS):
+        started = perf_counter()
+        for left, right, out in products * (len(case.x) // size):
+            np.dot(left, right, out)
+        times.append(perf_counter() - started)
+    print(f"\nThe bare matrix products of {case.name}: {min(times):.3f} s per epoch.")
+
+
+def report_jobs(bench, names):
+    header("Seconds to a first prediction", "chainrule", *names, "Best library ÷ ours")
+    for case in cases.whole_jobs():
+        bench.load(case)
+        ours = statistics.median(bench.whole_job(case) for _ in range(5))
+        # Keras spends minutes on thousands of one-step epochs, so it is never the one to beat.
+        able = [name for name in names if case.epochs < 1000 or "Keras" not in name]
+        times = {n: r["whole"] for n, r in bench.build_peers(case, case.epochs, able).items()}
+        cells = [f"{times[name]:.3f}" if name in times else "" for name in names]
+        row(case.name, f"{ours:.3f}", *cells, f"{min(times.values()) / ours:.2f}×")
+        if case.epochs == 100:
+            each = bench.queued_jobs(case, 200)
+            row(
+                "The same, 200 queued, each",
+                f"{each:.3f}",
+                *cells,
+                f"{min(times.values()) / each:.2f}×",
+            )
+
+
+def report_start():
+    started = perf_counter()
+    with Service():
+        ready = perf_counter() - started
+    started = perf_counter()
+    subprocess.run([PEER_PYTHON, "-c", "import keras"], check=True, capture_output=True)
+    print(f"\nReady in {ready:.2f} s. Importing Keras takes {perf_counter() - started:.2f} s.")
+
+
+def main(parts):
+    with ExitStack() as stack:
+        peers = {name: Peer(*setup) for name, setup in PEERS.items()}
+        for peer in peers.values():
+            stack.enter_context(peer.process)
+        service = stack.enter_context(Service())
+        bench = Bench(service, peers, stack.enter_context(tempfile.TemporaryDirectory()))
+        libraries = [name for name in PEERS if name != JAX_EPOCH]
+        # Until every peer has imported its library, the machine is not quiet.
+        bench.load(warm_up := next(cases.workloads()))
+        bench.build_peers(warm_up, 1, PEERS)
+        if "epochs" in parts:
+            report_epochs(bench, cases.workloads(), list(PEERS))
+            report_products([*cases.workloads()][-1])
+        if "convnet" in parts:
+            report_epochs(bench, cases.convnet(), libraries[:-1], rounds=2)
+        if "jobs" in parts:
+            report_jobs(bench, libraries)
+            report_start()
+        if "variety" in parts:
+            report_epochs(bench, cases.variety(), libraries[1:], rounds=2)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or ["epochs", "convnet", "jobs"])

@@ -1,0 +1,38 @@
+"""Short ways to build and train networks in tests."""
+
+import numpy as np
+
+from chainrule.engine.graph import Graph
+from chainrule.engine.layers import InputLayer
+from chainrule.engine.network import Network
+from chainrule.engine.recipe import Recipe
+from chainrule.engine.rows import Rows
+from chainrule.engine.training import Trainer
+
+
+def sequential(shape, *layers, seed=0):
+    return Network.initial(Graph.sequential([InputLayer(shape=shape), *layers]), seed)
+
+
+def trainer_for(network, x, y, validation=None, **recipe):
+    return Trainer(network, Recipe.parse(recipe), Rows(x, y), validation and Rows(*validation))
+
+
+def train(network, x, y, validation=None, **recipe):
+    trainer = trainer_for(network, x, y, validation, **recipe)
+    for _ in trainer.run():
+        pass
+    trainer.kept = trainer.finish()
+    return trainer
+
+
+def blobs(rows, columns=8, classes=3, spread=1.0, seed=0):
+    random = np.random.default_rng(seed)
+    labels = random.integers(classes, size=rows)
+    centres = np.random.default_rng(99).normal(size=(classes, columns))
+    x = centres[labels] + spread * random.normal(size=(rows, columns))
+    return x.astype(np.float32), labels
+
+
+def optimizer(name, **config):
+    return {"class_name": name, "config": config}

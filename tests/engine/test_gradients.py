@@ -1,0 +1,158 @@
+"""Every layer, activation and loss against central differences, in float64."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from chainrule.engine import layers as L  # noqa: N812
+from chainrule.engine.activations import ACTIVATIONS
+from chainrule.engine.gradient_check import check_gradients
+from chainrule.engine.graph import Graph, Node
+from chainrule.engine.losses import Loss
+from chainrule.engine.network import Network
+from chainrule.engine.trace import trace
+from tests.engine.networks import sequential
+
+LAYERS = [
+    ((4,), L.Dense(units=3)),
+    ((2, 4), L.Dense(units=3, use_bias=False)),
+    ((4,), L.Dense(units=3, trainable=False)),
+    ((4,), L.Dense(units=3, kernel_regularizer="l1", bias_regularizer="l2")),
+    ((4,), L.Dense(units=3, activation="tanh", activity_regularizer="l2")),
+    ((4,), L.Activation(activation="tanh")),
+    ((4,), L.ReLU()),
+    ((4,), L.ReLU(max_value=0.8, negative_slope=0.1, threshold=0.2)),
+    ((4,), L.LeakyReLU()),
+    ((4,), L.ELU(alpha=0.7)),
+    ((2, 4), L.Softmax()),
+    ((3, 4), L.PReLU(shared_axes=(1,))),
+    ((4,), L.Dropout(rate=0.4)),
+    ((3, 4), L.Dropout(rate=0.4, noise_shape=(None, 1, 4))),
+    ((3, 4), L.SpatialDropout1D(rate=0.4)),
+    ((2, 3, 4), L.SpatialDropout2D(rate=0.4)),
+    ((5,), L.GaussianNoise(stddev=0.3)),
+    ((4,), L.BatchNormalization()),
+    ((2, 3, 4), L.BatchNormalization(scale=False, center=False)),
+    ((4,), L.BatchNormalization(trainable=False)),
+    ((4,), L.LayerNormalization()),
+    ((2, 3, 4), L.LayerNormalization(axis=(2, 3))),
+    ((2, 4), L.Flatten()),
+    ((6,), L.Reshape(target_shape=(-1, 2))),
+    ((2,), L.Rescaling(scale=[0.5, 2], offset=1)),
+    ((2,), L.Normalization(mean=[1, 2], variance=[4, 9])),
+    ((3, 2), L.Normalization(axis=1, invert=True)),
+    ((7, 2), L.Conv1D(filters=3, kernel_size=3, strides=2, padding="same")),
+    ((7, 2), L.Conv1D(filters=3, kernel_size=2, dilation_rate=2, padding="causal")),
+    ((5, 6, 1), L.Conv2D(filters=2, kernel_size=3)),
+    ((5, 6, 2), L.Conv2D(filters=2, kernel_size=(2, 3), strides=(2, 1), padding="same")),
+    ((6, 6, 2), L.Conv2D(filters=2, kernel_size=2, dilation_rate=2, padding="same")),
+    ((7, 2), L.MaxPooling1D(pool_size=3, strides=2, padding="same")),
+    ((5, 4, 2), L.MaxPooling2D()),
+    ((7, 2), L.AveragePooling1D(padding="same")),
+    ((5, 4, 2), L.AveragePooling2D(pool_size=3, strides=1, padding="same")),
+    ((5, 2), L.GlobalMaxPooling1D()),
+    ((3, 4, 2), L.GlobalMaxPooling2D(keepdims=True)),
+    ((5, 2), L.GlobalAveragePooling1D()),
+    ((3, 4, 2), L.GlobalAveragePooling2D()),
+    ((3, 2), L.ZeroPadding1D(padding=(0, 2))),
+    ((3, 2, 2), L.ZeroPadding2D(padding=((1, 0), 2))),
+]
+MERGES = [L.Add, L.Subtract, L.Multiply, L.Average, L.Concatenate]
+
+
+def assert_gradients_hold(network, x=None, y=None, loss="mse", seed=0):
+    random = np.random.default_rng(seed)
+    # Fresh biases are all zero, and would hide mistakes.
+    network.trainable_values += random.normal(0, 0.2, network.trainable_values.shape)
+    x = random.normal(size=(5, *network.graph.input_shape)) if x is None else x
+    y = random.normal(size=(len(x), *network.graph.output_shape)) if y is None else y
+    check = trace(network, x, y, Loss.from_keras(loss), None)["gradient_check"]
+    assert check["checked"] > 0
+    assert check["on_kinks"] == 0
+    assert check["max_relative_error"] < 1e-5
+
+
+def test_the_tables_cover_every_layer_type():
+    covered = {type(layer) for _, layer in LAYERS} | {*MERGES, L.InputLayer, L.Embedding}
+    assert covered == set(L.Layer.members.values())
+
+
+@pytest.mark.parametrize(("shape", "layer"), LAYERS, ids=lambda value: type(value).__name__)
+def test_a_layer_passes_on_the_true_gradient(shape, layer):
+    assert_gradients_hold(sequential(shape, L.Dense(units=shape[-1]), layer))
+
+
+def test_an_embedding_adds_up_the_gradients_of_repeated_indices():
+    network = sequential((3,), L.Embedding(input_dim=4, output_dim=2))
+    assert_gradients_hold(network, np.array([[0, 1, 1], [3, 1, 0]]))
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_an_activation_has_the_true_slope(name):
+    x = np.random.default_rng(1).normal(0, 2, (12, 3))
+    assert_gradients_hold(sequential((3,), L.Dense(units=4, activation=name)), x)
+
+
+@pytest.mark.parametrize("merge", MERGES)
+@pytest.mark.parametrize("pooled", [False, True])
+def test_a_merge_shares_out_the_gradient(merge, pooled):
+    right = L.GlobalAveragePooling1D(name="right", keepdims=merge is L.Concatenate)
+    nodes = [
+        Node(L.InputLayer(name="in", shape=(3, 2))),
+        Node(L.Dense(name="left", units=2), ("in",)),
+        Node(right if pooled else L.Dense(name="right", units=2), ("left",)),
+        Node(
+            merge(name="out", **({"axis": 1} if merge is L.Concatenate else {})), ("left", "right")
+        ),
+    ]
+    assert_gradients_hold(Network.initial(Graph("merged", nodes), 0))
+
+
+LOSS_CASES = [
+    *((name, {}, ["linear"]) for name in Loss.members if "Crossentropy" not in name),
+    ("BinaryCrossentropy", {"label_smoothing": 0.1}, ["sigmoid"]),
+    ("BinaryCrossentropy", {"from_logits": True}, ["linear"]),
+    ("BinaryCrossentropy", {}, ["sigmoid", "linear"]),
+    ("CategoricalCrossentropy", {"label_smoothing": 0.1}, ["softmax"]),
+    ("CategoricalCrossentropy", {"from_logits": True}, ["linear"]),
+    ("CategoricalCrossentropy", {}, ["sigmoid", "linear"]),
+    ("SparseCategoricalCrossentropy", {}, ["softmax"]),
+    ("SparseCategoricalCrossentropy", {"from_logits": True}, ["linear"]),
+    ("SparseCategoricalCrossentropy", {}, ["softmax", "linear"]),
+]
+
+
+@pytest.mark.parametrize("shape", [(4,), (2, 4)])
+@pytest.mark.parametrize(("name", "config", "activations"), LOSS_CASES)
+def test_a_loss_has_the_true_gradient(name, config, activations, shape):
+    first, *rest = activations
+    network = sequential(
+        shape,
+        L.Dense(units=3, activation=first, activity_regularizer="l2"),
+        *(L.Activation(activation=each) for each in rest),
+    )
+    labels = np.random.default_rng(2).integers(3, size=(5, *shape[:-1]))
+    y = labels if "Sparse" in name else np.eye(3)[labels] if "entropy" in name else None
+    assert_gradients_hold(network, y=y, loss={"class_name": name, "config": config})
+
+
+@settings(max_examples=25, derandomize=True, deadline=None)
+@given(st.data())
+def test_random_graphs_have_true_gradients(data):
+    nodes, loose = [Node(L.InputLayer(name="0", shape=(3,)))], {"0"}
+    for index in range(1, data.draw(st.integers(2, 7))):
+        name, earlier = str(index), st.integers(0, index - 1).map(str)
+        choices = [L.Dense(name=name, units=3, activation="tanh"), L.BatchNormalization(name=name)]
+        layer = data.draw(st.sampled_from([*choices, L.Add(name=name), L.Multiply(name=name)]))
+        inputs = tuple(data.draw(earlier) for _ in range(1 + layer.takes_several_inputs))
+        nodes.append(Node(layer, inputs))
+        loose = loose - set(inputs) | {name}
+    nodes.append(Node(L.Concatenate(name="out"), tuple(sorted(loose))))
+    assert_gradients_hold(Network.initial(Graph("random", nodes), 0))
+
+
+def test_the_check_notices_a_wrong_gradient():
+    values = np.array([1.0, -2.0])
+    check = check_gradients(lambda: float((values**2).sum()), [(values, 2.01 * values)], 10)
+    assert check.max_relative_error > 1e-3
