@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
+from itertools import pairwise
 from pathlib import Path
 from time import perf_counter, sleep
 
@@ -137,7 +138,7 @@ def report_products(case):
     size = case.settings["batch_size"]
     widths = [case.x.shape[1], *(each["config"]["units"] for each in case.settings["layers"])]
     products = []
-    for index, (inputs, units) in enumerate(zip(widths, widths[1:], strict=False)):  # noqa: RUF007
+    for index, (inputs, units) in enumerate(pairwise(widths)):
         x, kernel, z = (
             np.ones(s, np.float32) for s in ((size, inputs), (inputs, units), (size, units))
         )

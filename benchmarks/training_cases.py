@@ -101,7 +101,8 @@ def variety():
     """One change at a time from a network of odd sizes."""
     data = x, labels = synthetic(20_011, 107, 7)
     sizes, size = (211, 97, 7), 100
-    for name in "sigmoid tanh leaky_relu elu selu gelu silu softplus softsign mish".split():  # noqa: SIM905
+    unbounded = ("leaky_relu", "elu", "selu", "gelu", "silu", "softplus", "mish")
+    for name in ("sigmoid", "tanh", "softsign", *unbounded):
         yield case(name, data, dense(*sizes, activation=name), size)
     for name in ("SGD", "AdamW", "Nadam", "RMSprop", "Adagrad", "Adadelta"):
         yield case(name, data, dense(*sizes), size, optimizer=layer(name, learning_rate=0.001))

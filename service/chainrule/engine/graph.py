@@ -119,6 +119,16 @@ class Graph:
         )
         return scratch + sum(map(math.prod, fixed.values()))
 
+    @cached_property
+    def multiply_adds(self) -> int:
+        """The size of the matrix products in one row's forward pass."""
+        return sum(
+            math.prod(spec.shape) * math.prod(size or 1 for size in self.shapes[name][:-1])
+            for name, specs in self.weight_specs.items()
+            for spec in specs
+            if spec.name == "kernel"
+        )
+
     def _check_sizes(self) -> None:
         fix = "Use fewer or smaller layers."
         limits.check_limit(self.parameter_count, limits.PARAMETERS, "The parameter count", fix)

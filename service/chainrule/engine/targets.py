@@ -38,7 +38,7 @@ def _are_whole(y: Array) -> bool:
 
 def infer_loss(graph: Graph, y: Array) -> Loss:
     """The loss that follows from the output layer and the targets."""
-    activation = _probability_source(graph)
+    activation = probability_source(graph)
     if _are_labels(graph, y) and (activation or _are_whole(y)):
         return SparseCategoricalCrossentropy(from_logits=not activation)
     if activation == "softmax":
@@ -48,7 +48,7 @@ def infer_loss(graph: Graph, y: Array) -> Loss:
     return MeanSquaredError()
 
 
-def _probability_source(graph: Graph) -> str | None:
+def probability_source(graph: Graph) -> str | None:
     """The softmax or sigmoid that the output comes from, through layers that keep its range."""
     by_name = {node.layer.name: node for node in graph.nodes}
     layer, inputs = graph.nodes[-1]
