@@ -1,0 +1,56 @@
+"""What the prediction routes of all three protocols share."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from pydantic import Field
+from sqlalchemy import Row
+
+from chainrule import registry
+from chainrule.errors import ChainruleError, Schema
+from chainrule.serving import load
+from chainrule.serving.cache import Served, model_cache
+from chainrule.web import Reply, current_call, current_store, read_body
+
+
+class StrictQuery(Schema):
+    strict: bool = Field(False, description="Refuse a row that would get a warning.")
+
+
+def served(name: str, reference: int | str | None) -> Served:
+    return model_cache(current_store()).get(name, reference)
+
+
+def sibling_numbers(version: Row) -> list[int]:
+    with current_store().read() as tx:
+        return registry.version_numbers(tx, version.model_id)
+
+
+def with_body(answer: Callable[[bytes], Reply]) -> Reply:
+    """Answer from the request's body: at once if it is small, and otherwise in its turn."""
+    environ = current_call().environ
+    declared = int(environ.get("CONTENT_LENGTH") or 0)
+    if 0 < declared <= load.LARGE_BODY_BYTES and "HTTP_CONTENT_ENCODING" not in environ:
+        return answer(read_body())
+    with load.admission():
+        body = read_body()
+        if len(body) <= load.LARGE_BODY_BYTES:
+            return answer(body)
+        with load.turn():
+            return answer(body)
+
+
+def bad_input_is_400(handler: Callable[..., Any]) -> Callable[..., Any]:
+    """TF Serving and Open Inference know no 422."""
+
+    @wraps(handler)
+    def translated(**arguments: Any) -> Any:
+        try:
+            return handler(**arguments)
+        except ChainruleError as error:
+            if error.status == 422:
+                error.status = 400
+            raise
+
+    return translated

@@ -1,0 +1,107 @@
+"""Reading the rows in a request to our own routes, for what they turn out to be."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, StrictBool
+
+from chainrule import limits
+from chainrule.api._inference import served, with_body
+from chainrule.errors import BadRequest, InvalidInput, Schema
+from chainrule.formats.arrays import NPY_SIGNATURE, read_npy
+from chainrule.serving import load
+from chainrule.serving.cache import Served
+from chainrule.serving.inputs import from_rows
+from chainrule.serving.tensors import check_finite
+from chainrule.tabular.preprocessing import Instances
+from chainrule.tabular.reading import ReadOptions, read_table
+from chainrule.tabular.table import Table
+from chainrule.training.model import TrainedModel
+from chainrule.web import (
+    Reply,
+    current_store,
+    is_multipart,
+    parse_json,
+    receive_upload,
+)
+
+# Past white space, any byte order mark, and the zero bytes of UTF-16.
+_OBJECT_START = re.compile(rb"[\s\0\xef\xbb\xbf\xfe\xff]*\{")
+_NEXT_RECORD = re.compile(rb"\}[ \t\r\0]*\n[\s\0]*\{")
+
+
+class RowsQuery(ReadOptions):
+    version: str | None = Field(None, description="A number or an alias.")
+    strict: bool = Field(False, description="Refuse a row that would get a warning.")
+
+
+class RowsRequest(Schema):
+    instances: Any = Field(description="Rows: arrays, or objects keyed by column.")
+    strict: StrictBool = False
+
+
+def with_rows(name: str, query: RowsQuery, answer: Callable[[Served, Any], Reply]) -> Reply:
+    """Call `answer` with what the body turns out to be: JSON, an array or a table."""
+
+    def from_body(body: bytes) -> Reply:
+        version = served(name, query.version)
+        return answer(version, _read(version.model, body, query))
+
+    if not is_multipart():
+        return with_body(from_body)
+    with load.admission(), receive_upload(["file"], limits.JSON_BYTES) as upload, load.turn():
+        if "file" not in upload.parts:
+            raise InvalidInput("Send the rows as the part `file`.", field="file")
+        return from_body(upload.parts["file"].read_bytes())
+
+
+def _read(model: TrainedModel, body: bytes, query: RowsQuery) -> Any:
+    if body.startswith(NPY_SIGNATURE):
+        array = read_npy(body)
+        check_finite(array, "instances")
+        return array
+    if not body or _OBJECT_START.match(body):
+        try:
+            request = parse_json(body)
+        except BadRequest:
+            if not _NEXT_RECORD.search(body):
+                raise
+        else:
+            # One line of JSON Lines is a whole JSON object too.
+            if "instances" in request or not _is_record(model, request):
+                return request
+    elif model.features is None and body.lstrip().startswith(b"["):
+        raise InvalidInput('Put the rows in an object: {"instances": […]}.', field="instances")
+    with load.turn(), current_store().files.scratch() as folder:
+        return _read_table(model, body, query, folder)
+
+
+def _is_record(model: TrainedModel, request: dict[str, Any]) -> bool:
+    return not request.keys().isdisjoint(set(model.features or ()) - {"dataset"})
+
+
+def _read_table(model: TrainedModel, body: bytes, query: RowsQuery, folder: Path) -> Table:
+    """The table is memory-mapped, so it outlives its folder."""
+    (folder / "body").write_bytes(body)
+    return read_table(folder / "body", folder / "table", query, model.columns)
+
+
+def checked_rows(model: TrainedModel, given: Any, query: RowsQuery) -> tuple[Instances, bool]:
+    """The rows, and whether warnings are errors."""
+    if isinstance(given, Table):
+        return given, query.strict
+    refuse_read_options(query)
+    strict = query.strict
+    if type(given) is dict:
+        # The usual request needs none of pydantic's time.
+        if len(given) != 1 or "instances" not in given:
+            strict |= RowsRequest.parse(given).strict
+        given = given["instances"]
+    return from_rows(model, given, "instances"), strict
+
+
+def refuse_read_options(query: RowsQuery) -> None:
+    if query.model_fields_set:
+        query.refuse("rows that are not in a table file", *ReadOptions.model_fields)

@@ -1,0 +1,136 @@
+"""Scoring one version, or several side by side, on a stored dataset."""
+
+from contextlib import suppress
+from typing import Any
+
+from flask import Blueprint
+from pydantic import Field
+from sqlalchemy import Row
+
+from chainrule import jobs, registry
+from chainrule.api._inference import served, sibling_numbers
+from chainrule.api.jobs import IDEMPOTENCY_HEADER, accepted, idempotency_key
+from chainrule.datasets import find_dataset, open_dataset
+from chainrule.errors import Overloaded, Schema, Unavailable, within
+from chainrule.serving import bulk, load
+from chainrule.serving.predicting import stored_instances
+from chainrule.training.examples import Data, completed
+from chainrule.web import (
+    Reply,
+    current_call,
+    current_store,
+    read_json,
+    route,
+    shape,
+    waiting_slot,
+)
+from chainrule.web.access import check_access
+
+blueprint = Blueprint("evaluation", __name__, url_prefix="/api/v1")
+
+Json = dict[str, Any]
+_SCORED = {"model": str, "dataset": str, "split": str, "rows": int}
+_EVALUATION = shape(
+    "Evaluation",
+    {"confusion_matrix": Json, "residuals": dict[str, float]},
+    version=int,
+    metrics=dict[str, float],
+    **_SCORED,
+)
+_ENTRY: Any = shape("Compared", version=int, metrics=dict[str, float], trained_rows=int)
+_COMPARISON = shape("Comparison", metric=str, best=int, versions=list[_ENTRY], **_SCORED)
+
+
+class CompareQuery(Schema):
+    wait: float | None = Field(
+        None,
+        ge=0,
+        le=86_400,
+        description="Seconds to wait for a job. Default: 60, 0 in background.",
+    )
+
+
+class EvaluateQuery(CompareQuery):
+    version: str | None = Field(None, description="A number or an alias.")
+
+
+@route(
+    blueprint,
+    "POST /models/<name>/evaluate",
+    scope="read",
+    query=EvaluateQuery,
+    body=bulk.EvaluateRequest,
+    reply=_EVALUATION,
+    headers=IDEMPOTENCY_HEADER,
+)
+def evaluate(name: str, query: EvaluateQuery) -> Json | Reply:
+    """Score a version on a dataset.
+
+    A large dataset is scored by a job. If that outlasts `wait`, the reply is 202 with the job.
+    """
+    request = bulk.EvaluateRequest.parse(read_json())
+    version = served(name, query.version)
+    dataset, data = find_data(request.dataset)
+    if request.background or bulk.is_large(version.model, stored_instances(data, request.split)[0]):
+        bulk.check_evaluation(version.model, data, request)
+        return _outcome(queue("evaluate", version.row, dataset, request), request, query.wait)
+    with load.turn():
+        return completed(bulk.evaluation(version.row, version.model, dataset, data, request))
+
+
+@route(
+    blueprint,
+    "POST /models/<name>/compare",
+    scope="read",
+    query=CompareQuery,
+    body=bulk.CompareRequest,
+    reply=_COMPARISON,
+    headers=IDEMPOTENCY_HEADER,
+)
+def compare(name: str, query: CompareQuery) -> Json | Reply:
+    """Score versions on the same rows of a dataset, best first.
+
+    A large dataset is scored by a job. If that outlasts `wait`, the reply is 202 with the job.
+    """
+    request = bulk.CompareRequest.parse(read_json())
+    versions = _find_versions(name, request.versions)
+    dataset, data = find_data(request.dataset)
+    instances, numbers = stored_instances(data, request.split)[0], [row.number for row in versions]
+    if request.background or any(
+        bulk.is_large(served(name, number).model, instances, len(numbers)) for number in numbers
+    ):
+        job = queue("evaluate", versions[0], dataset, request, versions=numbers)
+        return _outcome(job, request, query.wait)
+    with load.turn():
+        return completed(bulk.comparison(current_store(), versions, dataset, data, request))
+
+
+def _find_versions(name: str, references: list[int | str] | None) -> list[Row]:
+    if references is None:
+        references = [*sibling_numbers(served(name, None).row)[-bulk.MOST_COMPARED :]]
+    with current_store().read() as tx:
+        found = [registry.resolve_version(tx, name, reference) for reference in references]
+    return list({version.id: version for version in found}.values())
+
+
+def find_data(name_or_id: str) -> tuple[Row, Data]:
+    check_access(current_call(), "read")
+    store = current_store()
+    with within("dataset"), store.read() as tx:
+        dataset = find_dataset(tx, name_or_id)
+    return dataset, open_dataset(store, dataset)
+
+
+def queue(kind: str, version: Row, dataset: Row, request: Schema, **resolved: Any) -> Row:
+    check_access(current_call(), "write")
+    asked = request.model_dump(mode="json", exclude_defaults=True) | resolved
+    return jobs.submit_bulk_job(current_store(), kind, version, dataset, asked, idempotency_key())
+
+
+def _outcome(job: Row, request: bulk.DatasetRequest, wait: float | None) -> Json | Reply:
+    """A client that did not ask for a job gets the scores themselves, if they come in time."""
+    if request.background:
+        return accepted(job, wait or 0)
+    with suppress(Overloaded, Unavailable), waiting_slot():
+        job = jobs.wait_for_job(current_store(), job.id, 60 if wait is None else wait)
+    return job.result if job.status == "succeeded" else accepted(job, 0)

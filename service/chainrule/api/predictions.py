@@ -1,0 +1,197 @@
+"""Our own prediction routes: JSON, NPY, table files and stored datasets."""
+
+import io
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from flask import Blueprint, Response, send_file
+from werkzeug.datastructures import MIMEAccept
+from werkzeug.http import parse_accept_header
+
+from chainrule import jobs
+from chainrule.api._rows import RowsQuery, RowsRequest, checked_rows, refuse_read_options, with_rows
+from chainrule.api.evaluation import find_data, queue
+from chainrule.api.jobs import IDEMPOTENCY_HEADER, WaitQuery, accepted
+from chainrule.errors import Conflict
+from chainrule.serving import bulk, predicting
+from chainrule.serving.cache import Served
+from chainrule.serving.results import MEDIA_TYPES, write_chunks
+from chainrule.tabular.preprocessing import Instances, Label
+from chainrule.tabular.preprocessing.pipeline import MOST_WARNINGS
+from chainrule.web import (
+    BINARY,
+    Reply,
+    current_call,
+    current_store,
+    json_reply,
+    route,
+    shape,
+)
+
+blueprint = Blueprint("predictions", __name__, url_prefix="/api/v1")
+
+_FORMS = {
+    "application/json": "json",
+    "text/csv": "csv",
+    "application/x-npy": "npy",
+    "application/npy": "npy",
+    "application/octet-stream": "npy",
+    "application/jsonl": "jsonl",
+    "application/x-ndjson": "jsonl",
+}
+
+
+class PredictQuery(RowsQuery, WaitQuery):
+    pass
+
+
+_WARNING: Any = shape("RowWarning", row=int, column=str, code=str, message=str)
+_ABOUT = {"model": str, "version": int, "warnings": list[_WARNING]}
+_PREDICTION = shape(
+    "Prediction",
+    {"classes": list[Label], "class_names": list[Label], "warnings_truncated": bool},
+    predictions=list[Any],
+    **_ABOUT,
+)
+_ENCODED = shape(
+    "Encoded", {"warnings_truncated": bool}, columns=list[str] | None, encoded=list[Any], **_ABOUT
+)
+_FILES = {
+    "application/octet-stream": BINARY,
+    "multipart/form-data": {"type": "object", "properties": {"file": BINARY}},
+}
+_RESULT_FILES = {media.partition(";")[0]: BINARY for media in MEDIA_TYPES.values()}
+
+
+@route(
+    blueprint,
+    "POST /models/<name>/predict",
+    scope="predict",
+    query=PredictQuery,
+    body={"application/json": RowsRequest | bulk.PredictDatasetRequest, **_FILES},
+    reply={"application/json": _PREDICTION, **_RESULT_FILES},
+    headers=IDEMPOTENCY_HEADER,
+    direct=True,
+)
+def predict(name: str, query: PredictQuery) -> Reply:
+    """Predict for rows given as JSON, NPY or a table file, or for a stored dataset.
+
+    `Accept` chooses JSON, CSV, JSON Lines or NPY. A large dataset answers 202 with a job, whose
+    result is in that form.
+    """
+
+    def answer(version: Served, given: Any) -> Reply:
+        if type(given) is dict and "dataset" in given:
+            return _predict_dataset(version, bulk.PredictDatasetRequest.parse(given), query)
+        return _prediction_reply(version, *checked_rows(version.model, given, query))
+
+    return with_rows(name, query, answer)
+
+
+@route(
+    blueprint,
+    "POST /models/<name>/encode",
+    scope="predict",
+    query=RowsQuery,
+    body={"application/json": RowsRequest, **_FILES},
+    reply={"application/json": _ENCODED, MEDIA_TYPES["npy"]: BINARY},
+    direct=True,
+)
+def encode(name: str, query: RowsQuery) -> Reply:
+    """The matrix that the network takes for these rows, which is what an exported one needs."""
+
+    def answer(version: Served, given: Any) -> Reply:
+        model = version.model
+        instances, strict = checked_rows(model, given, query)
+        if encoder := model.preprocessing and model.preprocessing.encoder:
+            predicting.check_reply_size(predicting.row_count(instances) * encoder.width)
+        with predicting.room_for(model, instances):
+            x, warnings = model.encode(instances, strict)
+            x = np.ascontiguousarray(x, np.float32)
+            if _wanted_form() == "npy":
+                np.save(file := io.BytesIO(), x)
+                return _file_reply(version, file, "npy", len(warnings))
+            columns = encoder.names if encoder else None
+            return _json_reply(version, {"columns": columns, "encoded": x}, warnings)
+
+    return with_rows(name, query, answer)
+
+
+@route(blueprint, "GET /jobs/<job_id>/result", reply=_RESULT_FILES)
+def download_result(job_id: str) -> Response | dict[str, Any]:
+    """Download the predictions of a bulk job, or get the scores of an evaluation job."""
+    store = current_store()
+    with store.read() as tx:
+        job = jobs.find_job(tx, job_id)
+    if job.kind == "train":
+        raise Conflict("A training job's result is its version. Read the job.", code="no_result")
+    if job.status != "succeeded":
+        message = f"The job is {job.status}, and has a result only once it has succeeded."
+        raise Conflict(message, code="no_result")
+    if job.kind == "evaluate":
+        return job.result
+    form = job.request["format"]
+    path = store.files.path(bulk.result_key(job))
+    media = MEDIA_TYPES[form].partition(";")[0]
+    return send_file(path, media, as_attachment=True, download_name=f"predictions.{form}")
+
+
+def _predict_dataset(
+    version: Served, request: bulk.PredictDatasetRequest, query: PredictQuery
+) -> Reply:
+    refuse_read_options(query)
+    dataset, data = find_data(request.dataset)
+    instances, _ = predicting.stored_instances(data, request.split)
+    strict = request.strict or query.strict
+    if not (request.background or bulk.is_large(version.model, instances)):
+        return _prediction_reply(version, instances, strict)
+    # Rows that do not fit the version are refused now, not by a job that fails.
+    version.model.encode(predicting.some_rows(instances, 0, 1))
+    form = _wanted_form()
+    settings = {"strict": strict, "format": "jsonl" if form == "json" else form}
+    return accepted(queue("predict", version.row, dataset, request, **settings), query.wait)
+
+
+def _prediction_reply(version: Served, instances: Instances, strict: bool) -> Reply:
+    model, form = version.model, _wanted_form()
+    with predicting.room_for(model, instances):
+        if form != "json":
+            return _prediction_file(version, instances, strict, form)
+        prediction = model.predict(instances, strict)
+        fields: dict[str, Any] = {"predictions": prediction.predictions}
+        if prediction.class_names is not None:
+            fields |= {"classes": prediction.classes, "class_names": prediction.class_names}
+        return _json_reply(version, fields, prediction.warnings)
+
+
+def _prediction_file(version: Served, instances: Instances, strict: bool, form: str) -> Reply:
+    chunks = predicting.predict_in_chunks(version.model, instances, strict)
+    file, rows = io.BytesIO(), predicting.row_count(instances)
+    warnings = sum(len(chunk.warnings) for _, chunk in write_chunks(form, chunks, rows, file))
+    return _file_reply(version, file, form, warnings)
+
+
+def _json_reply(version: Served, fields: dict[str, Any], warnings: list) -> Reply:
+    reply = {"model": version.name, "version": version.number, **fields, "warnings": warnings}
+    if len(warnings) >= MOST_WARNINGS:
+        reply["warnings_truncated"] = True
+    return json_reply(reply)
+
+
+def _file_reply(version: Served, file: io.BytesIO, form: str, warnings: int) -> Reply:
+    headers = [
+        ("Content-Type", MEDIA_TYPES[form]),
+        ("X-Model-Version", str(version.number)),
+        ("X-Warning-Count", str(warnings)),
+    ]
+    return file.getvalue(), 200, headers
+
+
+def _wanted_form() -> str:
+    return _best_form(current_call().environ.get("HTTP_ACCEPT"))
+
+
+@lru_cache(maxsize=64)
+def _best_form(accept: str | None) -> str:
+    return _FORMS[parse_accept_header(accept, MIMEAccept).best_match(_FORMS, "application/json")]

@@ -1,0 +1,1 @@
+"""Predictions and evaluations from stored versions, whatever protocol asks for them."""

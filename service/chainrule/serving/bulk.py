@@ -1,0 +1,179 @@
+"""Work on a whole stored dataset, in steps: in the API when it is small, else on a worker."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field, StrictBool, StrictInt
+from sqlalchemy import Row
+
+from chainrule import registry
+from chainrule.datasets import find_dataset, open_dataset
+from chainrule.errors import InvalidInput, Schema, within
+from chainrule.formats.arrays import ArrayData
+from chainrule.serving import comparing
+from chainrule.serving.comparing import Steps
+from chainrule.serving.predicting import (
+    predict_in_chunks,
+    row_count,
+    sized_graph,
+    stored_instances,
+)
+from chainrule.serving.results import write_chunks
+from chainrule.store import Store
+from chainrule.tabular.preprocessing import Instances
+from chainrule.tabular.table import Table
+from chainrule.training.examples import Data, part_of
+from chainrule.training.model import TrainedModel
+from chainrule.training.request import KerasObject
+
+MOST_COMPARED = 20
+# Past any of these, which is a second or two of work, a worker takes over.
+_MOST_ROWS = 100_000
+_MOST_MULTIPLY_ADDS = 50_000_000_000
+_MOST_OUTPUTS = 10_000_000
+_SAMPLE_ROWS = 16
+
+
+class DatasetRequest(Schema):
+    dataset: str = Field(description="A dataset's id or name.")
+    split: Literal["train", "test"] | None = Field(None, description="Default: test, if any.")
+    background: StrictBool = Field(False, description="Run as a job, however small the dataset.")
+
+
+class PredictDatasetRequest(DatasetRequest):
+    strict: StrictBool = Field(False, description="Refuse a row that would get a warning.")
+
+
+class EvaluateRequest(DatasetRequest):
+    loss: KerasObject | None = Field(None, description="Instead of the version's own.")
+    metrics: Annotated[list[KerasObject], Field(max_length=32)] | None = None
+
+
+class CompareRequest(DatasetRequest):
+    versions: list[StrictInt | str] | None = Field(
+        None,
+        min_length=1,
+        max_length=MOST_COMPARED,
+        description=f"Numbers or aliases. Default: the newest {MOST_COMPARED}.",
+    )
+    metric: str | None = Field(None, description="To rank by. Default: log_loss or rmse.")
+    held_out: StrictBool = Field(False, description="Only rows that none of them trained on.")
+
+
+def is_large(model: TrainedModel, instances: Instances, passes: int = 1) -> bool:
+    rows, graph = row_count(instances) * passes, sized_graph(model, instances)
+    return (
+        rows > _MOST_ROWS
+        or rows * graph.multiply_adds > _MOST_MULTIPLY_ADDS
+        or rows * math.prod(graph.output_shape) > _MOST_OUTPUTS
+    )
+
+
+def evaluation(
+    version: Row, model: TrainedModel, dataset: Row, data: Data, request: EvaluateRequest
+) -> Steps[dict[str, Any]]:
+    steps = model.evaluation(data, request.split, loss=request.loss, metrics=request.metrics)
+    subject = {"model": version.model, "version": version.number, "dataset": dataset.id}
+    return subject | (yield from steps)
+
+
+def check_evaluation(model: TrainedModel, data: Data, request: EvaluateRequest) -> None:
+    """Score the first rows, so that a job that could only fail is refused instead."""
+    part = part_of(data, request.split)[0]
+    if isinstance(part, Table):
+        sample: Data = replace(part, arrow=part.arrow.slice(0, _SAMPLE_ROWS))
+    else:
+        sample = ArrayData(part.x[:_SAMPLE_ROWS], None if part.y is None else part.y[:_SAMPLE_ROWS])
+    try:
+        model.evaluate(sample, loss=request.loss, metrics=request.metrics)
+    except InvalidInput as error:
+        # Later rows of a table may have a target.
+        if error.code != "no_targets" or not isinstance(part, Table):
+            raise
+
+
+def comparison(
+    store: Store, versions: list[Row], dataset: Row, data: Data, request: CompareRequest
+) -> Steps[dict[str, Any]]:
+    models = [registry.load_version(store, version) for version in versions]
+    comparing.require_same_question(models)
+    unseen = []
+    for version, model in zip(versions, models, strict=True):
+        with within("versions", f"Version {version.number}"):
+            unseen.append(model.unseen(data, request.split))
+        yield 0.0
+    rows = np.flatnonzero(np.logical_and.reduce(unseen)) if request.held_out else None
+    if rows is not None and not len(rows):
+        message = "One of the versions trained on each row. Choose another dataset."
+        raise InvalidInput(message, code="no_held_out_rows", field="held_out")
+    entries: list[dict[str, Any]] = []
+    for index, (version, model) in enumerate(zip(versions, models, strict=True)):
+        steps = model.evaluation(data, request.split, rows)
+        scored = yield from comparing.as_share(steps, index, len(versions))
+        trained_rows = 0 if request.held_out else int(np.count_nonzero(~unseen[index]))
+        entries.append(
+            {"version": version.number, "metrics": scored["metrics"], "trained_rows": trained_rows}
+        )
+    metric = comparing.shared_metric(request.metric, [entry["metrics"] for entry in entries])
+    sign = comparing.direction(metric, models[0])
+    ranked = sorted(entries, key=lambda entry: -sign * entry["metrics"][metric])
+    return {
+        "model": versions[0].model,
+        "dataset": dataset.id,
+        "split": scored["split"],
+        "rows": scored["rows"],
+        "metric": metric,
+        "best": ranked[0]["version"],
+        "versions": ranked,
+    }
+
+
+def result_key(job: Row) -> str:
+    """Each attempt has its own file, since files are written once."""
+    return f"jobs/{job.id}/predictions-{job.attempt}.{job.request['format']}"
+
+
+class BulkRun:
+    """One attempt at a job of the kind "predict" or "evaluate". `result` is set at the end."""
+
+    def __init__(self, store: Store, job: Row) -> None:
+        self._store, self._job = store, job
+        self.result: dict[str, Any] = {}
+
+    def steps(self) -> Iterator[float]:
+        store, job = self._store, self._job
+        with store.read() as tx:
+            dataset = find_dataset(tx, job.dataset_id)
+            numbers = job.request.get("versions") or [job.settings["version"]]
+            versions = [registry.resolve_version(tx, job.model, number) for number in numbers]
+        self.result = yield from self._work(versions, dataset, open_dataset(store, dataset))
+
+    def _work(self, versions: list[Row], dataset: Row, data: Data) -> Steps[dict[str, Any]]:
+        store, request = self._store, self._job.request
+        if "versions" in request:
+            return comparison(store, versions, dataset, data, CompareRequest.parse(request))
+        model = registry.load_version(store, versions[0])
+        if self._job.kind == "predict":
+            return self._prediction(model, data)
+        return evaluation(versions[0], model, dataset, data, EvaluateRequest.parse(request))
+
+    def _prediction(self, model: TrainedModel, data: Data) -> Steps[dict[str, Any]]:
+        job, request = self._job, self._job.request
+        instances, split = stored_instances(data, request.get("split"))
+        rows, chunks = row_count(instances), predict_in_chunks(model, instances, request["strict"])
+        with self._store.files.scratch() as folder:
+            with (folder / "result").open("wb") as file:
+                for first, _ in write_chunks(request["format"], chunks, rows, file):
+                    yield first / rows
+            self._store.files.move_in(result_key(job), folder / "result")
+        return {
+            "model": job.model,
+            "version": job.settings["version"],
+            "split": split,
+            "rows": rows,
+            "class_names": model.class_names,
+            "download": f"/api/v1/jobs/{job.id}/result",
+        }

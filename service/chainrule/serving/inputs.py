@@ -1,0 +1,109 @@
+"""What a version takes, and how rows or named tensors from any protocol become that."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from chainrule import limits
+from chainrule.errors import InvalidInput, quoted
+from chainrule.limits import check_limit
+from chainrule.serving.tensors import to_array
+from chainrule.tabular.preprocessing import Instances
+from chainrule.training.model import TrainedModel
+
+USE_A_DATASET = 'Upload the rows as a dataset, and predict with {"dataset": NAME}.'
+
+
+class TensorSpec(NamedTuple):
+    name: str
+    kind: type[float | int | str]
+    # The batch comes first. Any size will do where it is -1.
+    shape: list[int]
+
+
+def input_specs(model: TrainedModel) -> list[TensorSpec]:
+    """One tensor where numbers will do, and otherwise one for each column."""
+    graph = model.network.graph
+    if model.features is None:
+        return [TensorSpec(graph.nodes[0].layer.name, float, _batch_of(graph.input_shape))]
+    numeric = {name: model.feature_types[name] == "number" for name in model.features}
+    if all(numeric.values()):
+        return [TensorSpec("input", float, [-1, len(numeric)])]
+    return [TensorSpec(name, float if numeric[name] else str, [-1]) for name in numeric]
+
+
+def predictions_spec(model: TrainedModel) -> TensorSpec:
+    return TensorSpec("predictions", float, _batch_of(model.network.graph.output_shape))
+
+
+def _batch_of(row_shape: tuple[int | None, ...]) -> list[int]:
+    return [-1, *(size or -1 for size in row_shape)]
+
+
+def from_rows(model: TrainedModel, rows: Any, field: str) -> Instances:
+    """Check rows given as JSON or as an array. A table model checks its own cells."""
+    is_array = isinstance(rows, np.ndarray)
+    if not (rows.ndim and len(rows) if is_array else type(rows) is list and rows):
+        example = "[[0.5, 1.5]]" if model.features is None else '[{"column": "value"}]'
+        message = f"{field} must be a list of one or more rows, such as {example}."
+        raise InvalidInput(message, field=field)
+    if is_array:
+        return rows
+    _check_row_count(len(rows))
+    if model.features is not None:
+        return rows
+    if type(rows[0]) is dict:
+        raise InvalidInput(
+            "This version takes arrays, not objects keyed by column. Send each row as a list of "
+            f"numbers shaped {list(model.network.graph.input_shape)}.",
+            field=field,
+        )
+    return to_array(rows, field)
+
+
+def _check_row_count(rows: int) -> None:
+    check_limit(rows, limits.PREDICTION_ROWS, "The number of rows", USE_A_DATASET)
+
+
+def from_named(model: TrainedModel, tensors: dict[str, Any], field: str) -> Instances:
+    """One tensor of whole rows, under any name, or else one tensor for each table column."""
+    if len(tensors) == 1:
+        ((name, tensor),) = tensors.items()
+        if model.features is None or _holds_whole_rows(model.features, name, tensor):
+            return from_rows(model, tensor, field)
+    if model.features is None:
+        raise InvalidInput(
+            f"This version takes one input tensor, and got {len(tensors)}. Send one with the "
+            f"shape {input_specs(model)[0].shape}.",
+            field=field,
+        )
+    columns = [_cells(name, tensor, field) for name, tensor in tensors.items()]
+    if len({len(column) for column in columns}) != 1:
+        lengths = quoted({name: len(tensor) for name, tensor in tensors.items()})
+        message = f"Every column needs one value for each row, but their lengths are {lengths}."
+        raise InvalidInput(message, code="wrong_shape", field=field)
+    rows = [dict(zip(tensors, row, strict=True)) for row in zip(*columns, strict=True)]
+    return from_rows(model, rows, field)
+
+
+def _holds_whole_rows(features: list[str], name: str, tensor: Any) -> bool:
+    if not _is_sequence(tensor) or not len(tensor) or not _is_sequence(tensor[0]):
+        return False
+    return name not in features or len(tensor[0]) > 1
+
+
+def _is_sequence(value: Any) -> bool:
+    return type(value) is list or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def _cells(name: str, tensor: Any, field: str) -> list:
+    if not _is_sequence(tensor):
+        message = f"The column {quoted(name)} must be a list with one value for each row."
+        raise InvalidInput(message, code="wrong_shape", field=field)
+    _check_row_count(len(tensor))
+    return [only_value(cell) for cell in (tensor if type(tensor) is list else tensor.tolist())]
+
+
+def only_value(cell: Any) -> Any:
+    """Clients of both protocols often wrap a column's value in a list of one."""
+    return cell[0] if type(cell) is list and len(cell) == 1 else cell

@@ -1,0 +1,150 @@
+"""The messages of the Open Inference Protocol, version 2, with its binary extension."""
+
+from typing import Annotated, Any
+
+import numpy as np
+import orjson
+from pydantic import Field, StrictInt
+
+from chainrule.errors import InvalidInput, Schema, quoted, suggest
+from chainrule.serving import inference_tensors as tensors
+from chainrule.serving.inputs import (
+    TensorSpec,
+    from_named,
+    input_specs,
+    predictions_spec,
+)
+from chainrule.serving.results import label_text
+from chainrule.tabular.preprocessing import Instances
+from chainrule.training.model import Prediction, TrainedModel
+
+# Parameters are free-form, but to pass over these would answer another question.
+_UNSUPPORTED = {"classification", "shared_memory_region"}
+_DATATYPES = {float: "FP32", int: "INT64", str: "BYTES"}
+
+
+class RequestedOutput(Schema):
+    name: str
+    parameters: dict[str, Any] | None = None
+
+
+class Input(Schema):
+    name: str
+    shape: Annotated[list[Annotated[StrictInt, Field(ge=1)]], Field(min_length=1, max_length=16)]
+    datatype: str
+    parameters: dict[str, Any] | None = None
+    data: Any = None
+
+
+class InferRequest(Schema):
+    id: str | None = None
+    # KServe's client repeats the name from the path.
+    model_name: str | None = None
+    parameters: dict[str, Any] | None = None
+    inputs: Annotated[list[Input], Field(min_length=1)]
+    outputs: list[RequestedOutput] | None = None
+
+
+def flag(holder: InferRequest | RequestedOutput, name: str, default: bool = False) -> bool:
+    value = _parameters(holder).get(name, default)
+    if type(value) is not bool:
+        raise InvalidInput(f"The parameter {name} must be true or false, not {quoted(value)}.")
+    return value
+
+
+def _parameters(holder: InferRequest | Input | RequestedOutput) -> dict[str, Any]:
+    parameters = holder.parameters or {}
+    if refused := _UNSUPPORTED.intersection(parameters):
+        raise InvalidInput(f"The parameter {min(refused)} is not supported. Leave it out.")
+    return parameters
+
+
+def read_inputs(model: TrainedModel, request: InferRequest, binary: memoryview) -> Instances:
+    """`binary` is what follows the JSON in the body."""
+    named = {}
+    for given in request.inputs:
+        name, size = f"Input {quoted(given.name)}", _parameters(given).get("binary_data_size")
+        dtype = tensors.dtype_of(given.datatype, name)
+        if given.name in named:
+            raise InvalidInput(f"{name} is given twice. Give it once.")
+        if model.features is None and dtype.kind == "O":
+            raise InvalidInput(f"{name} is text, but this version takes numbers. Send FP32.")
+        if size is None:
+            cells = model.features is not None
+            named[given.name] = tensors.from_json(name, dtype, given.shape, given.data, cells)
+            continue
+        if type(size) is not int or not 0 <= size <= len(binary) or given.data is not None:
+            raise InvalidInput(
+                f"{name} needs either data or a binary_data_size within the {len(binary):,} bytes "
+                "that follow the JSON. Check Inference-Header-Content-Length."
+            )
+        named[given.name] = tensors.from_bytes(name, dtype, given.shape, binary[:size])
+        binary = binary[size:]
+    if binary:
+        raise InvalidInput(
+            f"{len(binary):,} bytes of the body belong to no input. Check each binary_data_size."
+        )
+    return from_named(model, named, "inputs")
+
+
+def write_outputs(
+    model: TrainedModel, request: InferRequest, prediction: Prediction
+) -> tuple[dict[str, Any], list[bytes]]:
+    """The reply's JSON, less the model's name, and the binary tensors that follow it."""
+    reply: dict[str, Any] = {"outputs": []}
+    if request.id is not None:
+        reply["id"] = request.id
+    if prediction.warnings:
+        # The protocol allows a parameter only a string, a number or a boolean.
+        reply["parameters"] = {"warnings": orjson.dumps(prediction.warnings).decode()}
+    binary = []
+    for name, as_bytes in _wanted_outputs(model, request):
+        tensor = prediction.predictions if name == "predictions" else _classes(model, prediction)
+        output = {"name": name, "datatype": tensors.datatype_of(tensor), "shape": tensor.shape}
+        if as_bytes:
+            binary.append(tensors.to_bytes(tensor))
+            output["parameters"] = {"binary_data_size": len(binary[-1])}
+        else:
+            output["data"] = tensors.to_json(tensor)
+        reply["outputs"].append(output)
+    return reply, binary
+
+
+def _wanted_outputs(model: TrainedModel, request: InferRequest) -> list[tuple[str, bool]]:
+    names = ["predictions"] if model.class_names is None else ["predictions", "classes"]
+    all_binary = flag(request, "binary_data_output")
+    wanted = {one.name: flag(one, "binary_data", all_binary) for one in request.outputs or ()}
+    for name in wanted:
+        if name not in names:
+            raise InvalidInput(f"There is no output {quoted(name)}. {suggest(name, names)}")
+    return list(wanted.items()) or [(name, all_binary) for name in names]
+
+
+def _label_kind(model: TrainedModel) -> type[int | str]:
+    whole = all(type(name) is int and abs(name) < 2**63 for name in model.class_names or ())
+    return int if whole else str
+
+
+def _classes(model: TrainedModel, prediction: Prediction) -> np.ndarray:
+    if _label_kind(model) is int:
+        return np.array(prediction.classes, np.int64)
+    return np.array([label_text(label) for label in prediction.classes or ()], object)
+
+
+def metadata(name: str, numbers: list[int], model: TrainedModel) -> dict[str, Any]:
+    outputs = [predictions_spec(model)]
+    if model.class_names is not None:
+        outputs.append(TensorSpec("classes", _label_kind(model), outputs[0].shape[:-1]))
+    return {
+        "name": name,
+        "versions": [str(number) for number in numbers],
+        "platform": "chainrule",
+        "inputs": _tensor_metadata(input_specs(model)),
+        "outputs": _tensor_metadata(outputs),
+    }
+
+
+def _tensor_metadata(specs: list[TensorSpec]) -> list[dict[str, Any]]:
+    return [
+        {"name": name, "datatype": _DATATYPES[kind], "shape": shape} for name, kind, shape in specs
+    ]

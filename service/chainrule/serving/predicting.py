@@ -1,0 +1,88 @@
+"""The one path of a prediction, between a protocol's decoding and its encoding."""
+
+import math
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+
+import numpy as np
+
+from chainrule.engine.graph import Graph
+from chainrule.limits import check_limit
+from chainrule.serving import load
+from chainrule.serving.inputs import USE_A_DATASET
+from chainrule.serving.results import Chunk
+from chainrule.tabular.preprocessing import Instances
+from chainrule.tabular.preprocessing.pipeline import MOST_WARNINGS
+from chainrule.tabular.table import Table
+from chainrule.training.examples import Data, part_of
+from chainrule.training.model import Prediction, TrainedModel
+
+_MOST_VALUES_IN_A_REPLY = 50_000_000
+_CHUNK_ROWS = 8192
+_CHUNK_VALUES = 4_000_000
+_CHUNK_MULTIPLY_ADDS = 1_000_000_000
+_AT_ONCE = nullcontext()
+
+
+def predict(model: TrainedModel, instances: Instances, strict: bool) -> Prediction:
+    with room_for(model, instances):
+        return model.predict(instances, strict)
+
+
+def room_for(model: TrainedModel, instances: Instances) -> AbstractContextManager[None]:
+    """Small work runs at once, large work waits its turn, and a reply past the limit is refused."""
+    rows, graph = row_count(instances), sized_graph(model, instances)
+    if (
+        rows * graph.multiply_adds < load.LARGE_MULTIPLY_ADDS
+        and rows * graph.values_per_row < load.LARGE_VALUES
+    ):
+        return _AT_ONCE
+    check_reply_size(rows * math.prod(graph.output_shape))
+    return load.turn()
+
+
+def check_reply_size(values: int) -> None:
+    check_limit(values, _MOST_VALUES_IN_A_REPLY, "The number of values to return", USE_A_DATASET)
+
+
+def row_count(instances: Instances) -> int:
+    return instances.rows if isinstance(instances, Table) else len(instances)
+
+
+def sized_graph(model: TrainedModel, instances: Instances) -> Graph:
+    """The network's graph, with any sizes that it leaves open taken from these rows."""
+    graph = model.network.graph
+    if None not in graph.input_shape:
+        return graph
+    x = instances if isinstance(instances, np.ndarray) else model.encode(instances)[0]
+    return graph.sized_for(graph.shaped(x).shape[1:])
+
+
+def stored_instances(data: Data, split: str | None) -> tuple[Instances, str]:
+    """A dataset's rows, and the name of the part that they are."""
+    part, split = part_of(data, split)
+    return part if isinstance(part, Table) else part.x, split
+
+
+def predict_in_chunks(model: TrainedModel, instances: Instances, strict: bool) -> Iterator[Chunk]:
+    """With bounded memory, and with every row's warnings however many there are."""
+    graph = sized_graph(model, instances)
+    by_work = _CHUNK_MULTIPLY_ADDS // max(1, graph.multiply_adds)
+    most = step = max(1, min(_CHUNK_ROWS, _CHUNK_VALUES // graph.values_per_row, by_work))
+    first, rows = 0, row_count(instances)
+    while first < rows:
+        prediction = model.predict(some_rows(instances, first, step), strict, first_row=first)
+        if len(prediction.warnings) >= MOST_WARNINGS and step > 1:
+            step //= 2
+            continue
+        yield first, prediction
+        first += step
+        if len(prediction.warnings) < MOST_WARNINGS // 4:
+            step = min(2 * step, most)
+
+
+def some_rows(instances: Instances, first: int, count: int) -> Instances:
+    if isinstance(instances, Table):
+        return replace(instances, arrow=instances.arrow.slice(first, count))
+    return instances[first : first + count]

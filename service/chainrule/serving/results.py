@@ -1,0 +1,113 @@
+"""Predictions as files: CSV, JSON Lines and NPY, written a chunk at a time."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import IO, Any
+
+import numpy as np
+import orjson
+import pyarrow as pa
+from numpy.lib import format as npy
+
+from chainrule.tabular.preprocessing import Label
+from chainrule.training.model import Prediction
+from chainrule.training.scores import probabilities
+
+MEDIA_TYPES = {
+    "jsonl": "application/jsonl",
+    "csv": "text/csv; charset=utf-8",
+    "npy": "application/x-npy",
+}
+_FORMULA_START = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
+_PLAIN_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
+
+# The number of a chunk's first row, and the chunk's prediction.
+Chunk = tuple[int, Prediction]
+
+
+def label_text(label: Label) -> str:
+    return label if isinstance(label, str) else orjson.dumps(label).decode()
+
+
+def write_chunks(form: str, chunks: Iterable[Chunk], rows: int, file: IO[bytes]) -> Iterator[Chunk]:
+    """Yields each chunk once it is written. They have `rows` rows in all."""
+    write = {"jsonl": _write_lines, "csv": _write_csv, "npy": _write_npy}[form]
+    for first, prediction in chunks:
+        if form == "npy" and not first:
+            shape = (rows, *prediction.predictions.shape[1:])
+            npy.write_array_header_1_0(
+                file, {"descr": "<f4", "fortran_order": False, "shape": shape}
+            )
+        write(first, prediction, file)
+        yield first, prediction
+
+
+def _write_npy(_: int, prediction: Prediction, file: IO[bytes]) -> None:
+    file.write(prediction.predictions.astype("<f4", copy=False).tobytes())
+
+
+def _write_lines(first: int, prediction: Prediction, file: IO[bytes]) -> None:
+    warnings, classes = _warnings_by_row(prediction), prediction.classes
+    for row, outputs in enumerate(prediction.predictions, first):
+        line = {"row": row, "prediction": outputs, "warnings": warnings.get(row, [])}
+        if classes is not None:
+            line["class"] = classes[row - first]
+        file.write(
+            orjson.dumps(line, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE)
+        )
+
+
+def _write_csv(first: int, prediction: Prediction, file: IO[bytes]) -> None:
+    from pyarrow import csv
+
+    rows = range(first, first + len(prediction.predictions))
+    warnings = _warnings_by_row(prediction)
+    # Each starts with our own code, so a column's name cannot start a formula.
+    notes = [
+        "; ".join(f"{warning['code']}: {warning['column']}" for warning in warnings.get(row, ()))
+        for row in rows
+    ]
+    names, columns = zip(*_output_columns(prediction), strict=True)
+    table = pa.table([*columns, pa.array(notes)], names=[*names, "warnings"])
+    # Arrow quotes all text, which keeps "a;=1" one cell where spreadsheets split on semicolons.
+    csv.write_csv(table, file, csv.WriteOptions(include_header=not first))
+
+
+def _output_columns(prediction: Prediction) -> Iterator[tuple[str, Any]]:
+    outputs = prediction.predictions.reshape(len(prediction.predictions), -1)
+    names, classes = prediction.class_names, prediction.classes
+    if names is not None and classes is not None:
+        cells = {name: _as_cell(name) for name in names}
+        yield "class", pa.array([cells[label] for label in classes])
+        for name, scores in zip(names, class_scores(prediction).T, strict=True):
+            yield f"probability_{label_text(name)}", scores
+    elif outputs.shape[1] == 1:
+        yield "prediction", outputs[:, 0]
+    else:
+        yield from ((f"prediction_{index}", values) for index, values in enumerate(outputs.T))
+
+
+def class_scores(prediction: Prediction) -> np.ndarray:
+    """A probability for each class, also where the network has one output for two."""
+    outputs = prediction.predictions
+    if not prediction.threshold:
+        return probabilities(outputs, logits=True)
+    return np.hstack([1 - outputs, outputs]) if outputs.shape[1] == 1 else outputs
+
+
+def _as_cell(label: Label) -> Label:
+    if (
+        isinstance(label, str)
+        and _FORMULA_START.match(label)
+        and not _PLAIN_NUMBER.fullmatch(label)
+    ):
+        return f"'{label}"
+    return label
+
+
+def _warnings_by_row(prediction: Prediction) -> dict[int, list[dict[str, Any]]]:
+    by_row = defaultdict(list)
+    for warning in prediction.warnings:
+        by_row[warning["row"]].append(warning)
+    return by_row

@@ -1,0 +1,92 @@
+"""Nested JSON lists as arrays. NumPy alone would read "1", true and null as numbers."""
+
+import struct
+from collections.abc import Iterator
+from itertools import chain, starmap
+from typing import Any
+
+import numpy as np
+
+from chainrule.errors import InvalidInput, quoted
+
+_MOST_AXES = 16
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+def to_array(values: Any, field: str) -> np.ndarray:
+    """A float32 array of finite numbers, or an error that points at the first value at fault."""
+    shape = nested_shape(values, field)
+    rows = innermost_lists(values, shape, field)
+    try:
+        # Packing checks each row's length and types, and is twice as fast as `np.array`.
+        packed = bytearray().join(starmap(struct.Struct(f"{shape[-1]}f").pack, rows))
+    except (struct.error, TypeError, OverflowError):
+        raise _first_fault(values, shape, field) from None
+    array = np.frombuffer(packed, np.float32)
+    # Booleans pack as 0 and 1, so only arrays that hold one of those need a second look.
+    has_booleans = (array == array.astype(bool)).any() and bool in set(map(type, chain(*rows)))
+    if has_booleans or not np.isfinite(array).all():
+        raise _first_fault(values, shape, field)
+    return array.reshape(shape)
+
+
+def nested_shape(values: Any, field: str) -> list[int]:
+    """The shape that the first element at each depth promises."""
+    shape = []
+    while type(values) is list and values:
+        shape.append(len(values))
+        values = values[0]
+    if not shape or values == []:
+        raise InvalidInput(
+            f"{field} must be a list of rows, none of them empty, such as [[0.5, 1.5]].",
+            field=field,
+        )
+    if len(shape) > _MOST_AXES:
+        raise InvalidInput(f"{field} is nested more than {_MOST_AXES} lists deep.", field=field)
+    return shape
+
+
+def innermost_lists(values: list, shape: list[int], field: str) -> list:
+    """The elements one level above the numbers, once every level above them proves regular."""
+    rows = values if len(shape) > 1 else [values]
+    for size in shape[1:-1]:
+        if any(type(row) is not list or len(row) != size for row in rows):
+            raise _first_fault(values, shape, field)
+        rows = list(chain.from_iterable(rows))
+    return rows
+
+
+def check_finite(array: np.ndarray, field: str) -> None:
+    if array.dtype.kind != "f":
+        return
+    finite = np.isfinite(array)
+    if not finite.all():
+        position = np.unravel_index(finite.argmin(), array.shape)
+        place = field + "".join(f"[{index}]" for index in position)
+        raise InvalidInput(
+            f"{place} is not a finite number that float32 can hold. Replace it or drop its row.",
+            code="not_finite",
+            field=field,
+        )
+
+
+def _first_fault(values: list, shape: list[int], field: str) -> InvalidInput:
+    position, code, problem = next(_faults(values, shape))
+    return InvalidInput(f"{field}{position} {problem}", code=code, field=field)
+
+
+def _faults(value: Any, shape: list[int]) -> Iterator[tuple[str, str, str]]:
+    if not shape:
+        if type(value) not in (int, float):
+            shown = {None: "null", True: "true", False: "false"}
+            text = shown[value] if value is None or type(value) is bool else quoted(value)
+            yield "", "not_a_number", f"is {text}, not a number. A tensor holds only numbers."
+        elif not abs(value) <= _LARGEST:
+            yield "", "not_finite", f"is {value}, which float32 cannot hold. Scale it down."
+    elif type(value) is not list or len(value) != shape[0]:
+        problem = f"is not a list of {shape[0]} like the first. Give every row the same shape."
+        yield "", "wrong_shape", problem
+    else:
+        for index, element in enumerate(value):
+            for position, code, problem in _faults(element, shape[1:]):
+                yield f"[{index}]{position}", code, problem
