@@ -1,0 +1,36 @@
+import re
+import subprocess
+from pathlib import Path
+
+from tests.support.service import Service
+
+ROOT = Path(__file__).parents[2]
+README = (ROOT / "README.md").read_text()
+
+
+def test_the_readmes_commands_give_the_replies_that_it_promises(tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    blocks = [block for block in re.findall(r"```sh\n(.*?)```", README, re.S) if "curl" in block]
+    with Service() as service:
+        script = "".join(blocks).replace("http://127.0.0.1:8000", service.url)
+        strict = 'set -e; curl() { command curl -sS --fail-with-body "$@"; }\n'
+        done = subprocess.run(
+            ["bash", "-c", strict + script], cwd=tmp_path, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        assert service.get("models/imported/versions/1").ok
+    promised = re.findall(r"The reply holds `(.*?)`", README)
+    assert len(promised) == 2
+    for text in promised:
+        assert text in done.stdout
+
+
+def test_every_link_between_the_docs_leads_somewhere():
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    links = [
+        page.parent / target
+        for page in pages
+        for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
+    ]
+    assert len(links) > 20
+    assert [link for link in links if not link.exists()] == []
