@@ -24,7 +24,7 @@ _PEAK_RATE, _WEIGHT_DECAY = 0.015, 0.2
 _IMAGE_PEAK_RATE, _IMAGE_WEIGHT_DECAY = 0.004, 0.05
 # Training goes through about this many rows, within the bounds on its epochs.
 _ROWS_TO_SEE = 700_000
-_FEWEST_EPOCHS, _MOST_EPOCHS = 12, 90
+_FEWEST_EPOCHS, _MOST_EPOCHS = 12, 60
 _FEWEST_STEPS = 400
 _SAMPLE_VALUES = 4_000_000
 
@@ -125,7 +125,7 @@ def designed_graph(
                 kernel_regularizer=penalty if sparse else None,
             ),
             *dropout,
-            _layer("Dense", units=128, activation="relu"),
+            _layer("Dense", units=units // 2, activation="relu"),
             *dropout,
         ]
     head = [_layer("Dense", name="output", units=math.prod(outputs), activation=activation)]

@@ -41,14 +41,13 @@ def read_problem(
 ) -> Problem:
     inherited = start.preprocessing if start else None
     if isinstance(data, Table):
-        with within("target"):
-            target = (
-                _inherited_target(request, inherited)
-                if inherited
-                else _target(request, data, graph, loss)
-            )
-            y = target.read(data).astype(np.float32)
+        if inherited:
+            target = _inherited_target(request, inherited)
+        else:
+            with within("target"):
+                target = _target(request, data, graph, loss)
         with within("dataset"):
+            y = target.read(data).astype(np.float32)
             return Problem(y, rows_with_target(data, y), len(target.classes or ()), target)
     for field in ("target", "features", "ignore"):
         if getattr(request, field) is not None:
@@ -105,7 +104,8 @@ def _inherited_target(request: JobRequest, preprocessing: Preprocessing) -> Targ
         raise InvalidInput(
             f"from_version keeps that version's preprocessing: {task} of "
             f"{quoted(target.column.name)} from {quoted(preprocessing.names)}. Leave out {field}, "
-            "or from_version."
+            "or from_version.",
+            field=field,
         )
     return target
 

@@ -1,0 +1,136 @@
+import json
+from datetime import date, timedelta
+
+import numpy as np
+import pytest
+
+from chainrule.errors import InvalidInput
+from chainrule.tabular.preprocessing import Preprocessing, Target
+from chainrule.tabular.preprocessing.fitting import fit_preprocessing
+from tests.training.runs import birds, codes, planned, table_of
+
+BIRD = {"wing": 190, "mass": 3800.0, "shore": "east", "ringed": True}
+
+
+def fitted(table, rows=None, target="kind", features=None, scaled=True):
+    rows = np.arange(table.rows) if rows is None else rows
+    target = Target.fit(table, target, None)
+    return fit_preprocessing(table, rows, target, features=features, ignore=None, scaled=scaled)
+
+
+@pytest.fixture
+def preprocessing(tmp_path):
+    return fitted(table_of(tmp_path, **birds()))
+
+
+@pytest.fixture
+def untidy(tmp_path):
+    columns = birds()
+    days = [date(2023, 1, 1) + timedelta(days=3 * row) for row in range(240)]
+    columns |= {"seen": days, "area": ["02134", "10001", "00501"] * 80}
+    gaps = np.random.default_rng(0).random((len(columns), 240)) < 0.1
+    for name, missing in zip(list(columns)[1:], gaps, strict=False):
+        columns[name] = [
+            "NA" if gap else cell for cell, gap in zip(columns[name], missing, strict=True)
+        ]
+    return table_of(tmp_path, **columns)
+
+
+@pytest.mark.parametrize("scaled", [True, False])
+def test_tables_objects_and_arrays_encode_alike_and_survive_json(untidy, scaled):
+    original = fitted(untidy, scaled=scaled)
+    expected, warnings = original.encode(untidy)
+    stored = Preprocessing.from_json(json.loads(json.dumps(original.as_json())))
+    objects = [dict(reversed(row.items())) for row in untidy.records(0, 240)]
+    arrays = [[row[name] for name in stored.names] for row in objects]
+    for instances in (untidy, objects, arrays):
+        x, found = stored.encode(instances)
+        assert np.array_equal(x, expected)
+        assert found == warnings
+    assert np.array_equal(np.vstack([stored.encode([row])[0] for row in objects]), expected)
+    assert np.isfinite(expected).all()
+
+
+def test_the_stored_json_gives_the_inputs_by_the_documented_formulas(preprocessing):
+    wing = preprocessing.as_json()["features"][0]
+    inputs = dict(zip(preprocessing.encoder.names, preprocessing.encode([BIRD])[0][0], strict=True))
+    z = (190 - wing["center"]) / wing["scale"]
+    assert inputs["wing"] == pytest.approx(z / np.sqrt(1 + (z / 3) ** 2))
+    for step, mean in enumerate(wing["ramp_means"]):
+        share = np.interp(190, wing["edges"][step : step + 2], [0, 1])
+        assert inputs[f"wing:ramp {step}"] == pytest.approx((share - mean) / 2)
+    assert (inputs["shore=east"], inputs["shore=west"]) == (1, 0)
+
+
+def test_a_code_that_lost_its_leading_zeros_is_still_known(untidy):
+    preprocessing = fitted(untidy, features=["area"])
+    x, warnings = preprocessing.encode([["02134"], [2134]])
+    assert np.array_equal(x[0], x[1])
+    assert warnings == []
+
+
+def test_only_training_rows_are_learned_from(tmp_path):
+    table = table_of(tmp_path, x=[1, 2, 3, 1e6], shore=["a", "b", "a", "c"], kind=[0, 1, 0, 1])
+    x, shore = fitted(table, np.arange(3)).features
+    assert (x.center, x.high, shore.categories) == (2, 3, ["a", "b"])
+
+
+def test_categories_are_bounded_and_rare_ones_are_known(tmp_path):
+    names = [f"place {row % 400}" for row in range(4000)]
+    preprocessing = fitted(table_of(tmp_path, place=names, kind=[0, 1] * 2000))
+    assert preprocessing.encoder.width == 256
+    assert preprocessing.encode([[name] for name in names[:400]])[1] == []
+
+
+def test_useless_columns_and_rows_are_left_out_and_the_job_says_so(tmp_path):
+    columns = birds()
+    columns["kind"] = ["", "", *columns["kind"][2:]]
+    table = table_of(
+        tmp_path,
+        **columns,
+        row=range(1, 241),
+        ring_id=np.arange(240) ** 2,
+        code=[f"AB-{row}" for row in range(240)],
+        note=[f"seen on the rocks on day {row}" for row in range(240)],
+        planet=["Earth"] * 240,
+    )
+    plan = planned(table, target="kind")
+    assert plan.settings["features"] == ["wing", "mass", "shore", "ringed"]
+    left_out = {("column_left_out", name) for name in ("row", "ring_id", "code", "note", "planet")}
+    assert codes(plan.warnings) == {*left_out, ("rows_dropped", None)}
+    assert planned(table, target="kind", features=["row"]).settings["features"] == ["row"]
+
+
+@pytest.mark.parametrize(
+    ("change", "warning"),
+    [
+        ({"mass": None}, ("imputed", "mass")),
+        ({"shore": "?"}, ("imputed", "shore")),
+        ({"mass": 3.7}, ("out_of_range", "mass")),
+        ({"shore": "Atlantis"}, ("unseen_category", "shore")),
+        ({"weather": "wet"}, ("unknown_column", "weather")),
+    ],
+)
+def test_a_doubtful_value_gets_a_warning_on_its_row(preprocessing, change, warning):
+    x, warnings = preprocessing.encode([BIRD | {"kind": "auk"}, BIRD | change])
+    assert [(w["row"], w["code"], w["column"]) for w in warnings] == [(1, *warning)]
+    assert np.isfinite(x).all()
+
+
+@pytest.mark.parametrize(
+    ("instance", "code", "words"),
+    [
+        ({"wings": 190, "mass": 1, "shore": "east", "ringed": True}, "unknown_column", "'wing'?"),
+        ({"mass": 1, "shore": "east", "ringed": True}, "missing_column", "'wing'"),
+        (BIRD | {"mass": "heavy"}, "invalid_value", "'heavy' in the column 'mass'"),
+        (BIRD | {"mass": 1e300}, "invalid_value", "'mass'"),
+        (BIRD | {"shore": ["east"]}, "invalid_value", "'shore'"),
+        ([190, 3800], "shape_mismatch", "in the order"),
+    ],
+)
+def test_a_row_that_cannot_be_read_is_refused(preprocessing, instance, code, words):
+    with pytest.raises(InvalidInput) as caught:
+        preprocessing.encode([BIRD, instance])
+    assert caught.value.code == code
+    assert caught.value.message.startswith("Row 1")
+    assert words in caught.value.message

@@ -1,0 +1,84 @@
+"""Datasets and jobs for the tests of this layer, without the service around them."""
+
+import csv
+import io
+import json
+import secrets
+
+import numpy as np
+
+from chainrule.formats.arrays import ArrayData
+from chainrule.formats.keras import read_architecture
+from chainrule.tabular.reading import ReadOptions, read_table
+from chainrule.training.plan import Plan, make_plan
+from chainrule.training.request import JobRequest
+from chainrule.training.run import Run
+
+
+def layers(*described):
+    """layers(("Dense", {"units": 1})), with no input shape unless a layer gives one."""
+    configs = [{"class_name": name, "config": config} for name, config in described]
+    return read_architecture({"class_name": "Sequential", "config": {"layers": configs}})
+
+
+def dense(units, activation="linear", **first):
+    hidden = ("Dense", {"units": 16, "activation": "tanh", **first})
+    return layers(hidden, ("Dense", {"units": units, "activation": activation}))
+
+
+def blobs(rows=300, classes=2, seed=0):
+    random = np.random.default_rng(seed)
+    y = np.arange(rows, dtype=np.int32) % classes
+    x = random.normal(size=(rows, 3))
+    x[:, 0] += 3 * y
+    return ArrayData(x.astype(np.float32), y)
+
+
+def as_csv(columns):
+    csv.writer(text := io.StringIO()).writerows([columns, *zip(*columns.values(), strict=True)])
+    return text.getvalue()
+
+
+def table_of(folder, **columns):
+    source = folder / f"{secrets.token_hex(4)}.csv"
+    source.write_text(as_csv(columns))
+    return read_table(source, source.with_suffix(".arrow"), ReadOptions(header=True))
+
+
+def birds(rows=240, seed=0):
+    """The kind follows from the wing and, less, from the shore. Mass follows from the wing."""
+    random = np.random.default_rng(seed)
+    kind = random.integers(3, size=rows)
+    wing = np.round(180 + 12 * kind + random.normal(0, 4, rows), 1)
+    shore = np.where(random.random(rows) < 0.6, kind, random.integers(3, size=rows))
+    return {
+        "kind": np.array(["tern", "auk", "gull"])[kind],
+        "wing": wing,
+        "mass": np.round(20 * wing + random.normal(0, 150, rows)),
+        "shore": np.array(["north", "east", "west"])[shore],
+        "ringed": np.where(random.random(rows) < 0.5, "True", "False"),
+    }
+
+
+def planned(data, graph=None, start=None, validation=None, **fields):
+    """The plan as a worker gets it: through JSON."""
+    given = {"model": "m", "dataset": "d", "seed": 1, **fields}
+    if validation is not None:
+        given["validation_dataset"] = "v"
+    plan = make_plan(JobRequest.parse(given), data, graph=graph, start=start, validation=validation)
+    return Plan.model_validate(json.loads(json.dumps(plan.model_dump(mode="json"))))
+
+
+def finished(run):
+    for _ in run.steps():
+        pass
+    return run
+
+
+def trained(data, graph=None, start=None, validation=None, **fields):
+    plan = planned(data, graph, start, validation, **fields)
+    return finished(Run(plan, data, start=start, validation=validation))
+
+
+def codes(warnings):
+    return {(warning["code"], warning.get("column")) for warning in warnings}
