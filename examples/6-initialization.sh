@@ -20,7 +20,7 @@ train() {
   done
   job=$(finished jobs <<JSON
 {"model": "$1-$RUN", "dataset": "noise", "epochs": 15, "seed": 1, "metrics": ["accuracy"],
- "optimizer": {"class_name": "SGD", "config": {"learning_rate": 0.02}},
+ "optimizer": $OPTIMIZER,
  "architecture": {"class_name": "Sequential", "config": {"layers": [
    {"class_name": "InputLayer", "config": {"batch_shape": [null, 100]}}, $layers
    {"class_name": "Dense", "config": {"units": 1, "activation": "sigmoid"}}]}}}
@@ -36,11 +36,17 @@ JSON
   save "jobs/$id/histograms.svg" "$1.svg"
 }
 
+OPTIMIZER='{"class_name": "SGD", "config": {"learning_rate": 0.02}}'
 WIDE='{"class_name": "RandomNormal", "config": {"stddev": 1}}'
 NARROW='{"class_name": "RandomNormal", "config": {"stddev": 0.01}}'
 
-train wide sigmoid "$WIDE"             # outputs pile up at 0 and 1, where the sigmoid is flat
-train narrow sigmoid "$NARROW"         # outputs pile up at 0.5, and all units are alike
-train xavier sigmoid '"glorot_normal"' # outputs spread out
-train he relu '"he_normal"'            # the same for ReLU
+# The outputs pile up at 0 and 1, where the sigmoid is flat.
+train wide sigmoid "$WIDE"
+# They pile up at 0.5, and all units are alike.
+train narrow sigmoid "$NARROW"
+# Batch normalization rescues that very start.
 train rescued sigmoid "$NARROW" '{"class_name": "BatchNormalization", "config": {}}'
+# Xavier's scale spreads them out. Five sigmoids still thin the gradient, which Adam makes up for.
+OPTIMIZER='"adam"' train xavier sigmoid '"glorot_normal"'
+# He's scale does the same for ReLU.
+train he relu '"he_normal"'

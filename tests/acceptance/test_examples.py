@@ -179,7 +179,7 @@ def test_three_calls_lead_from_a_table_to_a_prediction(run):
         ("2-deep-xor", "deep-xor"),
         ("5-perceptrons", ""),
         ("6-optimizers", ""),
-        ("6-initialization", ("he", "rescued")),
+        ("6-initialization", ("xavier", "he", "rescued")),
         ("6-regularization", "weight-decay"),
         ("table", ""),
         pytest.param("6-fashion-mnist", "", marks=needs_images),

@@ -68,4 +68,4 @@ def draw_network(name: str, version: str) -> Reply:
 def draw_boundary(name: str, version: str, query: BoundaryQuery) -> Reply:
     """What a version with two numeric inputs answers at every point of the plane."""
     served = model_cache(current_store()).get(name, version)
-    return _image(boundary_chart(current_store(), served.version, served.model, query.dataset))
+    return _image(boundary_chart(current_store(), served.row, served.model, query.dataset))

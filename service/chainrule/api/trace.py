@@ -62,7 +62,8 @@ def trace_step(name: str, query: TraceQuery) -> dict[str, Any]:
     version does not change.
     """
     request = TraceRequest.parse(read_json(16 * limits.MB))
-    version, model, _ = model_cache(current_store()).get(name, query.version)
+    version = model_cache(current_store()).get(name, query.version)
+    model = version.model
     x, warnings = model.encode(from_rows(model, _as_batch(model, request.x), "x"))
     with within("optimizer", "optimizer"):
         optimizer = Optimizer.from_keras(request.optimizer)
@@ -73,7 +74,7 @@ def trace_step(name: str, query: TraceQuery) -> dict[str, Any]:
         loss = None if named is None else Loss.from_keras(named)
     y = None if request.y is None else _targets(model, request.y, len(x), loss)
     step = trace(model.network, x, y, loss, optimizer)
-    return {"model": version.model, "version": version.number, **step, "warnings": warnings}
+    return {"model": name, "version": version.number, **step, "warnings": warnings}
 
 
 def _as_batch(model: TrainedModel, x: Any) -> Any:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import orjson
 from flask import Blueprint, render_template
-from sqlalchemy import Row
 
 from chainrule import datasets, registry
 from chainrule.charts.network import network_chart
@@ -64,7 +63,8 @@ def model_page(name: str, query: ListQuery) -> str:
 @route(blueprint, "GET /models/<name>/versions/<reference>")
 def version_page(name: str, reference: str) -> str:
     store = current_store()
-    row, model, _ = model_cache(store).get(name, reference)
+    served = model_cache(store).get(name, reference)
+    row, model = served.row, served.model
     with store.read() as tx:
         version = registry.describe_version(tx, row)
         dataset = dataset_name(tx, row.dataset_id)
@@ -77,17 +77,17 @@ def version_page(name: str, reference: str) -> str:
         dataset=dataset,
         network=network_chart(model.network),
         boundary=boundary,
-        example=None if model.features else _example_row(version, row if dataset else None),
+        example=None if model.features else _example_row(version, has_dataset=bool(dataset)),
     )
 
 
-def _example_row(version: dict[str, Any], trained: Row | None) -> str:
+def _example_row(version: dict[str, Any], has_dataset: bool) -> str:
     """The first training row, or else zeros, as JSON to edit."""
     shape = [size or 1 for size in version["input_shape"]]
     if np.prod(shape) > _MOST_EXAMPLE_VALUES:
         return ""
-    if trained is None:
+    if not has_dataset:
         return orjson.dumps(np.zeros(shape, int).tolist()).decode()
     with current_store().read() as tx:
-        row = datasets.find_dataset(tx, trained.dataset_id)
+        row = datasets.find_dataset(tx, version["dataset"])
     return orjson.dumps(datasets.open_dataset(current_store(), row).records(0, 1)[0]["x"]).decode()

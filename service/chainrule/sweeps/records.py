@@ -79,7 +79,7 @@ def ranked_trials(tx: Connection, sweep: Row) -> list[Trial]:
 def summarize_sweep(tx: Connection, sweep: Row) -> dict[str, Any]:
     request = sweep.request
     query = select(jobs.c.status, func.count()).filter_by(sweep_id=sweep.id).group_by(jobs.c.status)
-    counts = dict.fromkeys(_STATUSES, 0) | {status: count for status, count in tx.execute(query)}
+    counts = dict.fromkeys(_STATUSES, 0) | dict(tx.execute(query).all())
     counts["failed"] += sum("error" in trial for trial in sweep.state["trials"])
     return {
         "id": sweep.id,
