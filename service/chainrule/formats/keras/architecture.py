@@ -41,10 +41,10 @@ def read_architecture(given: Document) -> Graph:
 def parse_architecture(given: Document, keras_version: str | None = None) -> Architecture:
     document = load_document(given)
     refuse_unknown_keys(document, _TOP_KEYS, "An architecture is what Keras's to_json() writes. ")
-    if document.get("class_name") not in MODEL_CLASSES:
+    if (class_name := document.get("class_name")) not in MODEL_CLASSES:
         raise InvalidInput(
-            f"class_name must be Sequential or Functional, not {quoted(document.get('class_name'))}."
-            " A subclassed model is code, which is never run here.",
+            f"class_name must be Sequential or Functional, not {quoted(class_name)}. "
+            "A subclassed model is code, which is never run here.",
             field="class_name",
         )
     flat = FlatModel(_is_keras_2(document, keras_version))

@@ -1,4 +1,4 @@
-"""A file's `compile()` arguments, from any Keras, as defaults for the jobs that train it further."""
+"""A file's `compile()` arguments, from any Keras, as defaults for the jobs that train it on."""
 
 from collections.abc import Callable
 from typing import Any

@@ -72,7 +72,7 @@ def _entry(node: Node, graph: Graph, version: str) -> dict[str, Any]:
 
 
 def _layer_config(layer: Layer, version: str) -> dict[str, Any]:
-    config = layer.config() | {"dtype": "float32"}
+    config: dict[str, Any] = layer.config() | {"dtype": "float32"}
     if config["activity_regularizer"] is None:
         del config["activity_regularizer"]
     if type(layer).__name__.startswith("SpatialDropout"):

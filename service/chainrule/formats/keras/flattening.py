@@ -88,7 +88,8 @@ class FlatModel:
             with within(f"layers.{position}", _subject(entry, position)):
                 _check_entry(entry, (*_ENTRY_KEYS, "inbound_nodes"))
                 calls[_name(entry)] = _checked_call(entry, start, positions)
-        parts, outputs = {}, {}
+        parts: dict[str, Part] = {}
+        outputs: dict[str, int] = {}
         for name in _running_order({name: call[0] for name, call in calls.items()}, start, end):
             (feeds, keywords), entry = calls[name], entries[positions[name]]
             with within(f"layers.{positions[name]}", _subject(entry, positions[name])):

@@ -36,8 +36,8 @@ def read_call(entry: dict[str, Any]) -> tuple[list[str], dict[str, Any]]:
     (call,) = calls
     if not isinstance(call, dict):
         references = call if isinstance(call, list) and not _is_reference(call) else [call]
-        keywords = [item[3] for item in references if _is_reference(item) and len(item) == 4]
-        return _references(call, "inbound_nodes"), _merged(keywords)
+        given = [item[3] for item in references if _is_reference(item) and len(item) == 4]
+        return _references(call, "inbound_nodes"), _merged(given)
     keywords = _merged([call.get("kwargs", {})])
     tensors = call.get("args") or keywords.pop("inputs", [])
     return _references(tensors, "inbound_nodes"), keywords
