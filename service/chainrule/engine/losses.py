@@ -231,6 +231,8 @@ class CategoricalCrossentropy(_Crossentropy):
 class SparseCategoricalCrossentropy(_Crossentropy):
     """Its labels arrive here already one-hot."""
 
+    inert: ClassVar = Loss.inert | {"label_smoothing": (0,)}
+
     def loop(self, on_logits: bool) -> tuple[Loop, tuple[float, ...]]:
         return _categorical_on_logits, ()
 

@@ -1,5 +1,7 @@
 """Penalties on the size of weights or outputs, added to the loss."""
 
+from typing import Self
+
 from pydantic import NonNegativeFloat
 
 from chainrule.engine.component import Component
@@ -24,6 +26,12 @@ def _add_slope(values: Array, l1: Real, l2: Real, gradient: Array) -> None:
 
 class Regularizer(Component):
     family = "regularizer"
+
+    @classmethod
+    def named(cls, name: str) -> Self:
+        # By name, l1_l2 has both factors at 0.01, although the class has both at 0.
+        member = cls.member(name)
+        return member.parse(dict.fromkeys(member.model_fields, 0.01))
 
     def _factors(self, tape: Tape, scale: float) -> tuple[Real, ...]:
         return tape.numbers(getattr(self, "l1", 0) * scale, getattr(self, "l2", 0) * scale)

@@ -39,12 +39,22 @@ class CosineDecay(Schedule):
         return peak * ((1 - self.alpha) * cosine + self.alpha)
 
 
-class ExponentialDecay(Schedule):
-    decay_rate: Annotated[float, Field(ge=0, le=1)]
+class _Periodic(Schedule):
     staircase: bool = False
 
+    def _periods(self, steps_done: int) -> float:
+        return steps_done // self.decay_steps if self.staircase else steps_done / self.decay_steps
+
+
+class ExponentialDecay(_Periodic):
+    decay_rate: Annotated[float, Field(ge=0, le=1)]
+
     def rate(self, steps_done: int) -> float:
-        periods = (
-            steps_done // self.decay_steps if self.staircase else steps_done / self.decay_steps
-        )
-        return self.initial_learning_rate * self.decay_rate**periods
+        return self.initial_learning_rate * self.decay_rate ** self._periods(steps_done)
+
+
+class InverseTimeDecay(_Periodic):
+    decay_rate: NonNegativeFloat
+
+    def rate(self, steps_done: int) -> float:
+        return self.initial_learning_rate / (1 + self.decay_rate * self._periods(steps_done))
