@@ -198,7 +198,7 @@ def _api(settings: Settings, host: str, port: int, processes: int) -> Iterator[C
 def _compile_kernels() -> None:
     from chainrule.engine.warm_up import warm_up
 
-    text = "Compiling the engine for this machine. That takes up to a minute, and happens once."
+    text = "Compiling the engine for this machine. This happens once."
     notice = threading.Timer(3, click.echo, [text])
     notice.start()
     try:

@@ -1,8 +1,10 @@
 """Prometheus metrics. The processes of one server add theirs up through shared files."""
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
@@ -64,7 +66,18 @@ class _DatabaseCollector(Collector):
                 yield GaugeMetricFamily(f"chainrule_{table.name}", f"Stored {table.name}.", count)
 
 
+def _forget_dead_processes() -> None:
+    """What a replaced process counted still counts, but its gauges are no longer true."""
+    for path in Path(os.environ["PROMETHEUS_MULTIPROC_DIR"]).glob("gauge_live*.db"):
+        pid = int(path.stem.rpartition("_")[2])
+        try:
+            os.kill(pid, 0)
+        except ProcessLookupError:
+            path.unlink(missing_ok=True)
+
+
 def render_metrics(store: Store) -> bytes:
+    _forget_dead_processes()
     registry = CollectorRegistry()
     MultiProcessCollector(registry)
     registry.register(_DatabaseCollector(store))
