@@ -124,10 +124,13 @@ def test_a_ragged_row_is_refused_by_its_line(refusal, content, place):
     assert place in error.message and "`delimiter`" in error.message
 
 
-@pytest.mark.parametrize("ending", ["", '4,"d"\n5,e\n'])
-def test_an_unclosed_quote_cannot_swallow_rows(refusal, ending):
-    error = refusal('n,label\n1,a\n2,"b\n3,c\n' + ending)
+@pytest.mark.parametrize("ending", ["", '4,"d"\n5,e\n', '4, "d"\n'])
+def test_an_unclosed_quote_cannot_swallow_rows(read, refusal, ending):
+    content = 'n,label\n1,a\n2,"b\n3,c\n' + ending
+    error = refusal(content)
+
     assert error.code == "unclosed_quote" and "line 3" in error.message
+    assert read(content, quotes="false").arrow["label"][:3].to_pylist() == ["a", '"b', "c"]
 
 
 def test_quotes_and_line_breaks_inside_cells_are_kept(read):

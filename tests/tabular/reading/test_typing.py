@@ -62,6 +62,10 @@ def test_each_column_is_profiled(read):
     assert table.column("b").labels == ("False", "True")
 
 
+def test_a_rare_boolean_keeps_its_spelling(read):
+    assert read(long_file("FALSE", "TRUE")).column("v").labels == ("FALSE", "TRUE")
+
+
 @pytest.mark.parametrize("stray", ["unknown", "12..5", "inf", "1e999"])
 def test_stray_text_among_numbers_is_refused_with_its_line_and_the_fixes(read, refusal, stray):
     content = column_of(1.5, 2.5, stray, 3.5)
@@ -130,9 +134,12 @@ def test_a_late_cell_changes_how_the_whole_column_is_read(
     assert [table.arrow["v"][row].as_py() for row in (0, MANY)] == [first_value, last_value]
 
 
-@pytest.mark.parametrize(("last", "code"), [("oops", "stray_text"), ("1,2", "ragged_row")])
+@pytest.mark.parametrize(
+    ("last", "code"),
+    [("oops", "stray_text"), ("1;2", "ragged_row"), ("1.234", "ambiguous_decimal")],
+)
 def test_a_late_fault_is_refused_by_its_line(refusal, last, code):
-    error = refusal(long_file("1.5", last))
+    error = refusal(long_file("15", last, ";"))
     assert error.code == code and f"line {MANY + 2}" in error.message.lower()
 
 

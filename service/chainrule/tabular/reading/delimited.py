@@ -34,8 +34,9 @@ def open_delimited(
     least = 60 + (options.header or 0) + (options.skip or 0)
     path, lines = text.path, _first_lines(text.path, least)
     delimiter = options.delimiter or _find_delimiter(lines[:100])
-    if delimiter == " " or re.search(f'{re.escape(delimiter)} +"', "".join(lines)):
-        path = _without_padding(path, scratch / "unpadded", delimiter)
+    is_padded = delimiter == " " or re.search(f'{re.escape(delimiter)} +"', "".join(lines))
+    if is_padded or options.quotes is False:
+        path = _rewritten(path, scratch / "rewritten", delimiter, options.quotes is not False)
         lines = _first_lines(path, least)
     rows = islice(_numbered_rows(lines, delimiter), HEAD_ROWS)
     head = [Row(line, list(map(clean_text, cells))) for line, cells in rows]
@@ -91,8 +92,10 @@ def _numbered_rows(
             if first + reader.line_num - 1 > line:
                 raise InvalidInput(
                     f"A quote that opens on line {line} is not closed where its cell ends, so it "
-                    'would swallow the next rows. Close it, and write a quote inside a cell as "".',
+                    'would swallow the next rows. Close it, and write a quote inside a cell as "". '
+                    "If quotes are ordinary characters in this file, set the option quotes=false.",
                     code="unclosed_quote",
+                    field="quotes",
                 ) from None
         line = first + reader.line_num
 
@@ -120,15 +123,20 @@ def _spaced(lines: Iterable[str]) -> Iterator[str]:
     return (line.replace("\t", " ").strip() + "\n" for line in lines)
 
 
-def _without_padding(source: Path, path: Path, delimiter: str) -> Path:
-    """Arrow sees no quote behind a space, and takes each space of a run for a delimiter."""
-    with (
-        source.open(encoding="utf-8", newline="") as file,
-        path.open("w", encoding="utf-8", newline="") as copy,
-    ):
-        lines = _spaced(file) if delimiter == " " else file
-        rows = _numbered_rows(lines, delimiter, skipinitialspace=True)
-        csv.writer(copy, delimiter=delimiter).writerows(cells for _, cells in rows)
+def _rewritten(source: Path, path: Path, delimiter: str, quotes: bool) -> Path:
+    """In the one dialect that Arrow reads: it sees no quote behind a space, nor runs of spaces."""
+
+    def rows(strict: bool) -> Iterator[list[str]]:
+        quoting = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
+        with source.open(encoding="utf-8", newline="") as file:
+            lines = _spaced(file) if delimiter == " " else file
+            dialect = {"skipinitialspace": True, "quoting": quoting, "strict": strict}
+            yield from (cells for _, cells in _numbered_rows(lines, delimiter, 1, **dialect))
+
+    for _ in rows(strict=True):
+        pass  # Once rewritten, an unclosed quote would look closed.
+    with path.open("w", encoding="utf-8", newline="") as copy:
+        csv.writer(copy, delimiter=delimiter).writerows(rows(strict=False))
     return path
 
 

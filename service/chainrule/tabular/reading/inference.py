@@ -2,14 +2,26 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from chainrule.tabular.cells import Misfit, as_text, is_missing, parse_number, read_cell
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from chainrule.tabular.cells import (
+    Cells,
+    Misfit,
+    as_text,
+    holds,
+    is_missing,
+    parse_number,
+    read_cell,
+)
 from chainrule.tabular.table import TEXT_TYPES, Column
 
 # Longer runs of digits do not survive as numbers.
-LONGEST_EXACT = 15
+_LONGEST_EXACT = 15
 
 _FRACTION = re.compile(r"\d[.,]\d")
 _DIGIT = re.compile(r"\d")
@@ -24,6 +36,25 @@ class Guess:
     doubtful: Any = None
     # Whether one cell such as 007 would make this a column of codes.
     digits_only: bool = False
+    # Cleared when a second look at a suspicious cell changed nothing.
+    watchful: bool = field(default=True, compare=False)
+
+    def first_suspect(self, cells: Cells) -> int | None:
+        """Where a cell fits, but shows something that the sample did not."""
+        is_number = self.readings[0].type == "number"
+        lacks_marks = is_number and len(self.readings) > 1 and not self.doubtful
+        if not self.watchful or not (lacks_marks or self.digits_only):
+            return None
+        if not isinstance(cells, pa.Array):
+            cells = pa.array(map(as_text, cells), pa.string())
+        elif cells.type != pa.string() and not pa.types.is_integer(cells.type):
+            return None
+        cells = cells.cast(pa.string())
+        if lacks_marks and holds(cells, ".,"):
+            position = pc.index(pc.match_substring_regex(cells, _FRACTION.pattern), True).as_py()
+            if position >= 0:
+                return position
+        return _first_code(cells) if self.digits_only else None
 
 
 class StrayText(Exception):
@@ -66,7 +97,21 @@ def guess_column(base: Column, sample: Counter[Any], *, fixed: bool, variants: l
 
 def _is_code(text: str) -> bool:
     """Digits that a number would not keep, such as 02134."""
-    return text.isdigit() and (len(text) > LONGEST_EXACT or (len(text) > 1 and text[0] == "0"))
+    return text.isdigit() and (len(text) > _LONGEST_EXACT or (len(text) > 1 and text[0] == "0"))
+
+
+def _first_code(cells: pa.Array) -> int | None:
+    """`_is_code` for a block of digits."""
+    if holds(cells, " "):
+        cells = pc.ascii_trim_whitespace(cells)
+    _, offsets, data = cells.buffers()
+    if not data:
+        return None
+    starts = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset)
+    lengths = np.diff(starts)
+    first_digits = np.frombuffer(data, np.uint8).take(starts[:-1], mode="clip")
+    codes = (lengths > _LONGEST_EXACT) | ((lengths > 1) & (first_digits == ord("0")))
+    return int(codes.argmax()) if codes.any() else None
 
 
 def _plausible_types(texts: list[str]) -> list[Any]:
@@ -77,14 +122,21 @@ def _plausible_types(texts: list[str]) -> list[Any]:
 
 def _readings(column: Column, present: Counter[Any], variants: list[dict]) -> list[Column]:
     if column.type == "boolean":
-        written = {as_text(value).lower(): value for value, _ in reversed(present.most_common())}
-        labels = [written.get(word, word == "true") for word in ("false", "true")]
-        tidy = tuple(as_text(label) if isinstance(label, str) else label for label in labels)
-        return [replace(column, labels=tidy)]
+        return [replace(column, labels=_boolean_labels(present) or column.labels)]
     setting = "decimal" if column.type == "number" else "day_first"
     if column.type == "number":
         column = replace(column, unit=_unit(present) or column.unit)
     return [replace(column, **variant) for variant in variants if setting in variant]
+
+
+def _boolean_labels(present: Counter[Any]) -> tuple[str, ...]:
+    """Both words in the letter case of the commonest one, since the other may be rare."""
+    words = (as_text(value) for value, _ in present.most_common() if isinstance(value, str))
+    word = next((word for word in words if word.isalpha()), None)
+    if word is None:
+        return ()
+    case = str.upper if word.isupper() else str.lower if word.islower() else str.title
+    return case("false"), case("true")
 
 
 def _unit(present: Counter[Any]) -> str | None:

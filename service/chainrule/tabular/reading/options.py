@@ -18,6 +18,7 @@ class ReadOptions(Schema):
         None, description="true, false, or the number of the line with the column names."
     )
     delimiter: str | None = Field(None, description="One character, `tab` or `space`.")
+    quotes: bool | None = Field(None, description='false makes `"` an ordinary character.')
     decimal: Literal[".", ","] | None = Field(None, description="The decimal mark.")
     encoding: str | None = Field(None, description="Such as utf-8, cp1252 or shift_jis.")
     sheet: str | None = Field(None, description="A worksheet's name, or its number from 1.")

@@ -15,11 +15,13 @@ from chainrule.tabular.reading.source import Source, check_width, no_rows
 from chainrule.tabular.table import ARROW_TYPES
 
 _BLOCK_CELLS = 500_000
-_PANDAS_ROW_LABELS = "__index_level_0__"
+_PANDAS_ROW_LABELS = "__index_level_"
 
 
 def open_parquet(path: Path, scratch: Path, options: ReadOptions) -> Source:
-    options.refuse("Parquet", "header", "delimiter", "encoding", "sheet", "skip", "footer")
+    options.refuse(
+        "Parquet", "header", "delimiter", "quotes", "encoding", "sheet", "skip", "footer"
+    )
     unpacked = scratch / "unpacked"
     with disposable_process(seconds=60 + path.stat().st_size // MB) as call:
         names = call(unpack, path, unpacked)
@@ -39,7 +41,9 @@ def unpack(path: str, destination: str) -> list[str]:
     packed_size = Path(path).stat().st_size
     with ParquetFile(path, pre_buffer=False) as file, pa.OSFile(destination, "w") as sink:
         names = file.schema_arrow.names
-        kept = [index for index, name in enumerate(names) if name != _PANDAS_ROW_LABELS]
+        kept = [
+            index for index, name in enumerate(names) if not name.startswith(_PANDAS_ROW_LABELS)
+        ]
         if not kept or not file.metadata.num_rows:
             raise no_rows()
         check_width(len(kept))

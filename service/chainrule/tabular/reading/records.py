@@ -67,7 +67,7 @@ def read_document(path: Path) -> Any:
 
 
 def open_records(path: Path, options: ReadOptions) -> Source:
-    options.refuse("JSON", "header", "delimiter", "sheet", "skip", "footer")
+    options.refuse("JSON", "header", "delimiter", "quotes", "sheet", "skip", "footer")
     if is_json_lines(path):
         kind = "jsonl"
         records: Iterable[Any] = (_parse(line.rstrip(), number) for number, line in _lines(path))

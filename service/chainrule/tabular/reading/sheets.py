@@ -13,7 +13,7 @@ from chainrule.tabular.reading.source import Source, as_cells, warning
 def open_sheet(path: Path, kind: str, options: ReadOptions, known: Collection[str]) -> Source:
     from chainrule.formats.workbook import read_sheet
 
-    options.refuse("a workbook", "delimiter", "encoding")
+    options.refuse("a workbook", "delimiter", "quotes", "encoding")
     with disposable_process(seconds=300) as call:
         sheet = call(read_sheet, path, options.sheet)
     rows, first = sheet["rows"], sheet["first_row"]

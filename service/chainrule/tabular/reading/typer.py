@@ -6,9 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from chainrule.errors import InvalidInput, quoted
 from chainrule.tabular.cells import (
@@ -16,12 +14,11 @@ from chainrule.tabular.cells import (
     Misfit,
     as_text,
     clean_text,
-    holds,
     parse_number,
     read_cells,
 )
 from chainrule.tabular.dates import parse_date
-from chainrule.tabular.reading.inference import LONGEST_EXACT, Guess, StrayText, guess_column
+from chainrule.tabular.reading.inference import Guess, StrayText, guess_column
 from chainrule.tabular.reading.options import ReadOptions
 from chainrule.tabular.reading.source import Source, as_list, is_total, totals_row
 from chainrule.tabular.table import TEXT_TYPES, Column
@@ -85,8 +82,8 @@ class Typer:
             arrays = [read_cells(column, cells) for column in self._choices[index]]
         except Misfit as misfit:
             return misfit.index
-        code = _first_code(cells) if self._guesses[index].digits_only else -1
-        return arrays[0] if code < 0 else code
+        position = self._guesses[index].first_suspect(cells)
+        return arrays[0] if position is None else position
 
     def convert(self, index: int, cells: Cells) -> pa.Array:
         """Guess again until the cells fit. Each round rules a reading out for good."""
@@ -94,7 +91,7 @@ class Typer:
             before = self._guesses[index]
             self._samples[index] |= Counter(as_list(cells[result : result + _SAMPLE_ROWS]))
             guess = self._guesses[index] = self._look(index, cells)
-            guess.digits_only &= guess != before
+            guess.watchful = guess != before
             self._choices[index] = self._choices_for(guess)
         return result
 
@@ -191,25 +188,6 @@ def _with_options(column: Column, types: dict[str, Any], options: ReadOptions) -
 
 def _style(column: Column) -> tuple[str, Any]:
     return column.type, column.decimal if column.type == "number" else column.day_first
-
-
-def _first_code(cells: Cells) -> int:
-    """Where a cell starts with a needless zero or is too long to be exact, or -1."""
-    if not isinstance(cells, pa.Array):
-        cells = pa.array(map(as_text, cells), pa.string())
-    elif cells.type != pa.string():
-        is_numeric = pa.types.is_integer(cells.type)
-        return _first_code(cells.cast(pa.string())) if is_numeric else -1
-    if holds(cells, " "):
-        cells = pc.ascii_trim_whitespace(cells)
-    _, offsets, data = cells.buffers()
-    if not data:
-        return -1
-    starts = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset)
-    lengths = np.diff(starts)
-    first_digits = np.frombuffer(data, np.uint8).take(starts[:-1], mode="clip")
-    codes = (lengths > LONGEST_EXACT) | ((lengths > 1) & (first_digits == ord("0")))
-    return int(codes.argmax()) if codes.any() else -1
 
 
 def _ambiguous(column: Column, value: Any, place: str) -> InvalidInput:
