@@ -38,6 +38,7 @@ def test_an_imported_model_predicts_trains_on_and_loads_in_both_keras(
     # The job names no loss, optimizer or metric, so the file's must apply.
     service.upload(name, {"x": x.tolist(), "y": y.tolist()})
     job = service.train(model=name, dataset=name, from_version=1, epochs=5, shuffle=False)
+    model = compiled_convnet(real(package))  # Saving before `fit` breaks tf-keras's accuracy.
     history = model.fit(x, y, epochs=5, shuffle=False, verbose=0).history
     assert_close(job["metrics"]["loss"], history["loss"][-1], 1e-4)
     assert_close(job["metrics"]["accuracy"], history["accuracy"][-1], 1e-4)

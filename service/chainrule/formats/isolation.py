@@ -22,7 +22,7 @@ import numpy as np
 from chainrule.errors import ChainruleError, DiskFull, InvalidInput, TooLarge
 from chainrule.limits import GB
 
-_ERRORS = {kind.status: kind for kind in (InvalidInput, TooLarge, DiskFull)}
+_ERRORS = {kind.status: kind for kind in (TooLarge, DiskFull)}
 # Each process may use all of its memory allowance, so only a few run at once.
 _places = threading.BoundedSemaphore(4)
 
@@ -67,7 +67,7 @@ def _call(child: subprocess.Popen[bytes], function: Callable[..., Any], *argumen
         fate = "took too long" if child.wait() == -signal.SIGALRM else "crashed the parser"
         raise _unreadable(f"reading it {fate}") from None
     if "error" in reply:
-        raise _ERRORS[reply["status"]](**reply["error"])
+        raise _ERRORS.get(reply["status"], InvalidInput)(**reply["error"])
     return reply["result"]
 
 

@@ -63,7 +63,8 @@ def test_the_habits_of_early_tf_keras_are_read():
         "activation": "softmax_v2",
         "kernel_initializer": {"class_name": "VarianceScaling", "config": scaling},
     }
-    document = sequential(("Dense", dense), name="sequential_3", build_input_shape=[None, 5])
+    relu = ("ReLU", {"max_value": {"type": "ndarray", "value": 6.0}})
+    document = sequential(relu, ("Dense", dense), name="sequential_3", build_input_shape=[None, 5])
     graph = read_architecture(document | {"keras_version": "2.1.6-tf"})
     assert (graph.input_shape, graph.output_activation) == ((5,), "softmax")
 
@@ -142,6 +143,7 @@ FIRST_LAYER = ("config", "layers", 0)
     [
         ("{", "not valid JSON"),
         ("[" * 100_000, "not valid JSON"),
+        ('{"\\ud800": 1}', "not valid JSON"),
         ("[]", "must be a JSON object"),
         ({"layers": []}, "Unknown field 'layers'"),
         ({"class_name": "MyModel", "config": {}}, "subclassed"),
@@ -179,16 +181,23 @@ def test_an_error_gives_the_path_of_the_field():
     "document",
     [
         " " * 5_000_000,
+        sequential(("Rescaling", {"scale": [0.123456789] * 500_000})),
         sequential(*[("ReLU", {})] * 1001),
         sequential(*[("Sequential", sequential(*[("ReLU", {})] * 500)["config"])] * 3),
         sequential(("Dense", {"units": 10**6, "input_dim": 10**6})),
         sequential(("ReLU", {"input_shape": [10**5, 10**5]})),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_huge_architectures_are_refused_before_anything_is_allocated(document):
     with pytest.raises(TooLarge):
         read_architecture(document)
+
+
+def test_an_architecture_that_could_not_be_read_back_is_never_written():
+    graph = read_architecture(sequential(("Rescaling", {"scale": [1] * 1_500_000})))
+    with pytest.raises(TooLarge):
+        write_architecture(graph)
 
 
 def paths(value, path=()):
@@ -268,3 +277,10 @@ COMPILED = {
 def test_any_damaged_compile_config_gives_defaults_that_read_back_the_same(document):
     defaults, _ = read_compile_config(load_document(document))
     assert read_compile_config(defaults) == (defaults, [])
+
+
+def test_the_training_flag_that_keras_3_wrote_for_every_dropout_is_no_setting():
+    document = with_call({"args": [["x", 0, 0]], "kwargs": {"training": False, "mask": None}})
+    assert read_architecture(document | {"keras_version": "3.8.0"}).output_shape == (4,)
+    with pytest.raises(InvalidInput, match="training=False"):
+        read_architecture(document | {"keras_version": "3.16.0"})

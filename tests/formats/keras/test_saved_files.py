@@ -236,9 +236,19 @@ def test_every_loss_metric_and_optimizer_is_read_as_keras_writes_it(keras):
             assert f"'{name}'" in str(compiled[key])
 
 
+def test_the_decay_of_an_old_optimizer_becomes_a_schedule():
+    optimizer = {"class_name": "SGD", "config": {"lr": 0.1, "decay": 1e-6}}
+    compiled, _ = read_compile_config({"optimizer_config": optimizer})
+    settings = {"initial_learning_rate": 0.1, "decay_steps": 1, "decay_rate": 1e-6}
+    assert compiled["optimizer"]["config"]["learning_rate"] == {
+        "class_name": "InverseTimeDecay",
+        "config": {**settings, "staircase": False},
+    }
+
+
 def test_compile_settings_that_we_lack_are_named_and_the_model_still_loads(saved, tmp_path):
     training_config = {
-        "optimizer_config": {"class_name": "Adam", "config": {"lr": 0.01, "decay": 1e-6}},
+        "optimizer_config": {"class_name": "Adam", "config": {"lr": 0.01, "use_ema": True}},
         "loss": {"output": "dice_loss"},
         "metrics": ["f1", "acc"],
         "loss_weights": [2.0],
@@ -247,7 +257,7 @@ def test_compile_settings_that_we_lack_are_named_and_the_model_still_loads(saved
         file.attrs["training_config"] = json.dumps(training_config)
     _, compiled, warnings = import_model(tmp_path / "model.h5")
     assert compiled == {"metrics": [{"class_name": "Accuracy", "config": {"name": "acc"}}]}
-    for word, warning in zip(("loss_weights", "dice_loss", "decay", "f1"), warnings, strict=True):
+    for word, warning in zip(("loss_weights", "dice_loss", "use_ema", "f1"), warnings, strict=True):
         assert word in warning
 
 

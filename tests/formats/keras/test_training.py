@@ -157,6 +157,7 @@ OPTIMIZERS = [
     spec("SGD", learning_rate=0.1, global_clipnorm=0.5),
     spec("SGD", learning_rate=0.1, clipvalue=0.1),
     spec("SGD", learning_rate=schedule("CosineDecay", decay_steps=3, alpha=0.1)),
+    spec("SGD", learning_rate=schedule("InverseTimeDecay", decay_steps=2, decay_rate=0.5)),
     spec("SGD", learning_rate=schedule("ExponentialDecay", decay_steps=2, decay_rate=0.5)),
     spec(
         "Adam",

@@ -47,7 +47,7 @@ def parse_architecture(given: Document, keras_version: str | None = None) -> Arc
             "A subclassed model is code, which is never run here.",
             field="class_name",
         )
-    flat = FlatModel(_is_keras_2(document, keras_version))
+    flat = FlatModel(_release(document, keras_version))
     model, _ = flat.add_model(document, 0, frozen=False)
     is_chain = model.class_name == "Sequential" and all(
         sources == [index] for index, sources in enumerate(flat.sources[1:])
@@ -60,19 +60,21 @@ def parse_architecture(given: Document, keras_version: str | None = None) -> Arc
         inputs = [tuple(layers[index].name for index in sources) for sources in flat.sources]
         graph = Graph(_portable(model.name), map(Node, layers, inputs))
     names = [layer.name for layer in layers]
-    # Keras works out a graph's order anew, whatever order its config lists.
-    if not is_chain and sum(part.index is not None for part in model.parts) == len(layers) - 1:
+    # Keras works out a graph's order anew, whatever order its config lists. So can we, as long
+    # as our graph has just the layers that Keras's has.
+    if sum(part.index is not None for part in model.parts) == len(layers) - 1:
         order = {node.layer.name: position for position, node in enumerate(graph.nodes)}
         model.parts.sort(key=lambda part: order[names[part.index or 0]])
     return Architecture(graph, model, names, document.get("compile_config"))
 
 
-def _is_keras_2(document: dict[str, Any], keras_version: str | None) -> bool:
-    """It matters where the two define one name differently. What people write counts as Keras 3."""
-    if version := keras_version or document.get("keras_version"):
-        return str(version).startswith("2.")
+def _release(document: dict[str, Any], keras_version: str | None) -> tuple[int, ...]:
+    """It matters where releases define one name differently. What people write counts as 3."""
+    version = str(keras_version or document.get("keras_version"))
+    if numbers := re.match(r"([0-9])\.([0-9]{1,3})", version):
+        return tuple(map(int, numbers.groups()))
     # The config.json of an archive has no version. Only Keras 2 writes both of these keys.
-    return "build_config" in document and "'batch_input_shape':" in str(document)
+    return (2,) if "build_config" in document and "'batch_input_shape':" in str(document) else (3,)
 
 
 def _input_layer(flat: FlatModel) -> Layer:

@@ -11,6 +11,7 @@ from chainrule.engine.optimizers import Optimizer
 from chainrule.errors import InvalidInput, quoted
 from chainrule.formats.keras.documents import class_and_config
 
+_MOST_METRICS = 32
 # Keras 2 records the function that it chose for the word "accuracy".
 _ACCURACIES = ("binary_accuracy", "categorical_accuracy", "sparse_categorical_accuracy")
 
@@ -28,9 +29,12 @@ def read_compile_config(given: object) -> tuple[dict[str, Any] | None, list[str]
         if _flattened(given.get(key)) not in ([], inert)
     ]
 
+    if len(_flattened(given.get("metrics"))) > _MOST_METRICS:
+        warnings.append(f"Only the file's first {_MOST_METRICS} metrics are defaults for jobs.")
+
     def usable(what: str, read: Callable[[Any], Any], value: object) -> list[Any]:
         results = []
-        for item in _flattened(value):
+        for item in _flattened(value)[:_MOST_METRICS]:
             try:
                 results.append(read(item))
             except InvalidInput as error:
@@ -78,11 +82,20 @@ def _optimizer(given: Any) -> Any:
         for key in ("decay", "schedule_decay"):
             if class_name == "Nadam" and config.get(key) == 0.004:
                 del config[key]
+        if config.get("decay") and class_name != "Nadam":
+            config["learning_rate"] = _take_decaying_rate(config)
         if not config.get("use_ema"):
             config.pop("ema_overwrite_frequency", None)
         # From 2.11, Keras 2 registered its own optimizers as custom ones.
         given = {"class_name": class_name.removeprefix("Custom>"), "config": config}
     return Optimizer.from_keras(given).to_keras()
+
+
+def _take_decaying_rate(config: dict[str, Any]) -> dict[str, Any]:
+    """Before 2.11, `decay` divided the rate by 1 + decay × steps."""
+    rate = config.pop("lr", config.get("learning_rate"))
+    settings = {"initial_learning_rate": rate, "decay_steps": 1, "decay_rate": config.pop("decay")}
+    return {"class_name": "InverseTimeDecay", "config": settings}
 
 
 def _as_typed(value: object) -> object:

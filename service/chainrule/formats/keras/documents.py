@@ -15,7 +15,7 @@ _WRAPPED_VALUES = ("__tuple__", "__numpy__", "__tensor__", "TensorShape")
 
 def load_document(given: object, what: str = "architecture") -> dict[str, Any]:
     """A fresh copy of a JSON object, or of the text of one, with plain values throughout."""
-    document = given
+    document = json.dumps(given, separators=(",", ":")) if isinstance(given, dict) else given
     # `json.dump(model.to_json(), file)` is a common slip, and encodes the text twice.
     for _ in range(2):
         if isinstance(document, bytes | str):
@@ -28,24 +28,33 @@ def load_document(given: object, what: str = "architecture") -> dict[str, Any]:
     return _plain(document, what, 0)
 
 
+def check_size(text: bytes | str, what: str = "architecture") -> None:
+    fix = "Use fewer layers, and send large arrays as weights, not as settings."
+    check_limit(len(text), ARCHITECTURE_BYTES, f"The size of the {what}", fix)
+
+
 def _parse(text: bytes | str, what: str) -> Any:
-    check_limit(len(text), ARCHITECTURE_BYTES, f"The size of the {what}", "Use fewer layers.")
+    check_size(text, what)
     try:
-        return json.loads(text)  # Not orjson: Keras writes Infinity, and editors add a BOM.
+        document = json.loads(text)  # Not orjson: Keras writes Infinity, and editors add a BOM.
+        json.dumps(document, ensure_ascii=False).encode()  # No reply could quote a lone surrogate.
     except (ValueError, RecursionError) as error:
         raise InvalidInput(
             f"The {what} is not valid JSON ({error}). Send what Keras's to_json() writes."
         ) from None
+    return document
 
 
 def _plain(value: Any, what: str, depth: int) -> Any:
     if depth > JSON_DEPTH:
         raise InvalidInput(f"The {what} is nested more than {JSON_DEPTH} deep. Flatten it.")
-    if isinstance(value, list | tuple):
+    if isinstance(value, list):
         return [_plain(item, what, depth + 1) for item in value]
     if not isinstance(value, dict):
         return value
     value = {key: _plain(item, what, depth + 1) for key, item in value.items()}
+    if value.get("type") == "ndarray":  # How Keras 2.2 wrote the settings of a ReLU.
+        return value.get("value")
     if "class_name" not in value:
         return value
     class_name, config = value["class_name"], value.get("config")
@@ -60,8 +69,11 @@ def _plain(value: Any, what: str, depth: int) -> Any:
 def _qualified_name(component: dict[str, Any]) -> str:
     """A user's own class keeps its module, so that it never passes for Keras's of that name."""
     name, module = str(component["class_name"]), component.get("module")
-    if module is None and ">" in str(component.get("registered_name")):
-        return str(component["registered_name"])
+    registered = str(component.get("registered_name") or "")
+    if module is None and ">" in registered:
+        return registered
+    if module is None and registered and "module" in component:
+        return f"__main__.{name}"
     if module is None or str(module).split(".")[0] in _KERAS_PACKAGES:
         return name
     return f"{module}.{name}"

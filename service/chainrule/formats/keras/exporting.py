@@ -17,6 +17,7 @@ from chainrule.engine.layers import InputLayer, Layer, LeakyReLU
 from chainrule.engine.network import Network
 from chainrule.formats.hdf5 import open_hdf5
 from chainrule.formats.keras.dialects import KERAS_2_HARD_SIGMOID, activation_of, compatibility
+from chainrule.formats.keras.documents import check_size
 from chainrule.formats.model_files import (
     OWN_COMPILE_ATTRIBUTE,
     ZIP_CONFIG,
@@ -31,8 +32,8 @@ def write_architecture(graph: Graph) -> str:
     version = _keras_version(graph)
     entries = [_entry(node, graph, version) for node in graph.nodes]
     config: dict[str, Any] = {"name": graph.name, "layers": entries}
-    if not graph.has_input_shape and graph.is_sequential:
-        del entries[0]  # Keras builds such a model when it first sees data.
+    if graph.is_sequential and graph.nodes[0].layer == InputLayer(name="input_layer"):
+        del entries[0]  # Keras builds a model without an input shape when it first sees data.
     if not graph.is_sequential:
         config["input_layers"] = [[entries[0]["name"], 0, 0]]
         config["output_layers"] = [[entries[-1]["name"], 0, 0]]
@@ -44,7 +45,9 @@ def write_architecture(graph: Graph) -> str:
         "keras_version": version,
         "backend": "tensorflow",
     }
-    return json.dumps(document)
+    text = json.dumps(document)
+    check_size(text)  # With its defaults spelled out, it must still be one that we can read.
+    return text
 
 
 def _keras_version(graph: Graph) -> str:

@@ -45,7 +45,8 @@ class Part:
 class FlatModel:
     """Layers in an order in which they can run. Place 0 is the input."""
 
-    is_keras_2: bool
+    # Of the Keras that wrote the config, as far as is known: (2, 13) or just (3,).
+    release: tuple[int, ...]
     layers: list[Layer] = field(default_factory=lambda: [InputLayer()])
     sources: list[list[int]] = field(default_factory=lambda: [[]])
     input_shape: Shape | None = None
@@ -96,7 +97,7 @@ class FlatModel:
                 first_new = len(self.layers)
                 sources = [outputs[feed] for feed in feeds] or [source]
                 parts[name], outputs[name] = self._add_entry(entry, sources, frozen)
-                check_call(keywords, self.layers[first_new:], self.is_keras_2)
+                check_call(keywords, self.layers[first_new:], self.release)
         return [parts[name] for name in positions], outputs[end]
 
     def _add_entry(
@@ -116,7 +117,7 @@ class FlatModel:
         if class_name in INPUT_CLASSES:
             self._declare_input(config)
             return Part(class_name, name), sources[0]
-        layers = translate_layer(class_name, config, self.is_keras_2)
+        layers = translate_layer(class_name, config, self.release < (3,))
         part = Part(type(layers[0]).__name__, name, len(self.layers))
         for layer in layers:
             self.layers.append(layer.model_copy(update={"trainable": False}) if frozen else layer)

@@ -43,16 +43,19 @@ def read_call(entry: dict[str, Any]) -> tuple[list[str], dict[str, Any]]:
     return _references(tensors, "inbound_nodes"), keywords
 
 
-def check_call(keywords: dict[str, Any], called: list[layers.Layer], is_keras_2: bool) -> None:
+def check_call(
+    keywords: dict[str, Any], called: list[layers.Layer], release: tuple[int, ...]
+) -> None:
     """Refuse arguments that change what the layers do, such as dropout that stays on."""
+    has_two_modes = any(
+        isinstance(layer, _NOISE)
+        or (isinstance(layer, layers.BatchNormalization) and layer.trainable)
+        for layer in called
+    )
     for key, value in keywords.items():
-        has_noise = any(isinstance(layer, _NOISE) for layer in called)
-        if key == "training" and value is False and not is_keras_2 and len(called) == 1:
-            has_noise = False  # Keras 3 long recorded this default, and overrode it in `fit`.
-        has_statistics = any(
-            isinstance(layer, layers.BatchNormalization) and layer.trainable for layer in called
-        )
-        if key != "training" or has_noise or has_statistics:
+        # These releases record `training=False` for every Dropout, and override it in `fit`.
+        is_overridden = value is False and (3,) <= release < (3, 16)
+        if key != "training" or (has_two_modes and not is_overridden):
             raise InvalidInput(
                 f"It is called with {key}={quoted(value)}, which is not supported. "
                 "Call it with its inputs alone.",
