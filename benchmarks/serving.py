@@ -75,7 +75,7 @@ class Load(NamedTuple):
         (self.folder / "body").write_bytes(body)
         (self.folder / "wrk.lua").write_text(WRK_SCRIPT)
         command = f"taskset -c {LOAD_CORE} wrk -t1 -c{connections} -d{self.seconds} -s wrk.lua"
-        options = [f"--header={name}: {value}" for name, value in headers.items()]
+        options = ["--timeout=30s", *(f"--header={name}: {text}" for name, text in headers.items())]
         results = []
         for _ in range(self.runs):
             output = subprocess.check_output([*command.split(), *options, url], cwd=self.folder)

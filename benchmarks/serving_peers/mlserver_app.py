@@ -20,7 +20,7 @@ if __name__ == "__main__":
     import joblib
     from sklearn.neural_network import MLPRegressor
 
-    network = MLPRegressor((64, 32)).partial_fit(W1.T, B1)
+    network = MLPRegressor(hidden_layer_sizes=(64, 32)).partial_fit(W1.T, B1)
     network.coefs_, network.intercepts_ = [W1, W2, W3], [B1, B2, B3]
     network.out_activation_ = "logistic"
     joblib.dump(network, "model.joblib")

@@ -56,6 +56,9 @@ def test_npy_goes_in_and_comes_out(service, softmax, form):
         (b'{"instance": [[1, 2, 3, 4]]}', 422, "Did you mean 'instances'"),
         (b'{"instances": [[1, 2', 400, "not valid JSON"),
         (b"[[1, 2, 3, 4]]", 422, '{"instances"'),
+        (b'{"instances": [1, 2, 3, 4]}', 422, "single row"),
+        (b"not json", 400, "not valid JSON"),
+        (b"null", 422, '{"instances"'),
         (b"{}", 422, "instances"),
         (b"", 400, "empty"),
         (npy(np.full((2, 4), np.inf)), 422, "instances[0][0]"),
@@ -150,13 +153,14 @@ def test_csv_keeps_every_warning_and_json_says_when_it_does_not(service, classif
     assert checked(service.post(path, data=table))["warnings_truncated"]
 
 
-def test_the_encoded_matrix_is_what_the_network_takes(service, classifier):
+def test_the_encoded_matrix_is_what_the_network_takes(service, classifier, name):
     path = f"models/{classifier}"
     reply = checked(service.post(f"{path}/encode", {"instances": ROWS}))
     x = array_of(service.post(f"{path}/encode", data=TABLE, headers=NPY))
     np.testing.assert_array_equal(x, np.float32(reply["encoded"]))
     assert len(reply["columns"]) == x.shape[1]
-    kernel, bias = checked(service.get(f"{path}/versions/1/weights.json"))["weights"]
-    powers = np.exp(x @ kernel + bias)
-    predicted = checked(service.post(f"{path}/predict", {"instances": ROWS}))["predictions"]
-    np.testing.assert_allclose(predicted, powers / powers.sum(axis=1, keepdims=True), atol=1e-5)
+    exported = service.get(f"{path}/versions/1/model.keras").content
+    checked(service.post("models", data={"name": name}, files={"file": exported}))
+    bare = checked(service.post(f"models/{name}/predict", data=npy(x)))
+    whole = checked(service.post(f"{path}/predict", {"instances": ROWS}))
+    assert bare["predictions"] == whole["predictions"]

@@ -35,10 +35,10 @@ def with_body(answer: Callable[[bytes], Reply]) -> Reply:
         return answer(read_body())
     with load.admission():
         body = read_body()
-        if len(body) <= load.LARGE_BODY_BYTES:
-            return answer(body)
-        with load.turn():
-            return answer(body)
+        if len(body) > load.LARGE_BODY_BYTES:
+            with load.turn():
+                return answer(body)
+    return answer(body)
 
 
 def bad_input_is_400(handler: Callable[..., Any]) -> Callable[..., Any]:

@@ -12,6 +12,7 @@ from chainrule.api._inference import served, with_body
 from chainrule.errors import BadRequest, InvalidInput, Schema
 from chainrule.formats.arrays import NPY_SIGNATURE, read_npy
 from chainrule.serving import load
+from chainrule.serving.bulk import PredictDatasetRequest
 from chainrule.serving.cache import Served
 from chainrule.serving.inputs import from_rows
 from chainrule.serving.tensors import check_finite
@@ -30,6 +31,10 @@ from chainrule.web import (
 # Past white space, any byte order mark, and the zero bytes of UTF-16.
 _OBJECT_START = re.compile(rb"[\s\0\xef\xbb\xbf\xfe\xff]*\{")
 _NEXT_RECORD = re.compile(rb"\}[ \t\r\0]*\n[\s\0]*\{")
+_BARE_ROWS = re.compile(rb"\s*\[\s*[-\d\[\]]")
+# Text with neither a delimiter nor a line end is no table, but an attempt at JSON.
+_BARE_WORDS = re.compile(rb"[^,;|\0-\x1f]*")
+_DATASET_FIELDS = set(PredictDatasetRequest.model_fields)
 
 
 class RowsQuery(ReadOptions):
@@ -62,24 +67,30 @@ def _read(model: TrainedModel, body: bytes, query: RowsQuery) -> Any:
         array = read_npy(body)
         check_finite(array, "instances")
         return array
-    if not body or _OBJECT_START.match(body):
+    if _OBJECT_START.match(body) or _BARE_WORDS.fullmatch(body):
         try:
             request = parse_json(body)
         except BadRequest:
             if not _NEXT_RECORD.search(body):
                 raise
         else:
+            if type(request) is not dict:
+                raise _not_in_an_object()
             # One line of JSON Lines is a whole JSON object too.
             if "instances" in request or not _is_record(model, request):
                 return request
-    elif model.features is None and body.lstrip().startswith(b"["):
-        raise InvalidInput('Put the rows in an object: {"instances": […]}.', field="instances")
+    elif _BARE_ROWS.match(body):
+        raise _not_in_an_object()
     with load.turn(), current_store().files.scratch() as folder:
         return _read_table(model, body, query, folder)
 
 
+def _not_in_an_object() -> InvalidInput:
+    return InvalidInput('Put the rows in an object: {"instances": […]}.', field="instances")
+
+
 def _is_record(model: TrainedModel, request: dict[str, Any]) -> bool:
-    return not request.keys().isdisjoint(set(model.features or ()) - {"dataset"})
+    return not request.keys().isdisjoint(set(model.features or ()) - _DATASET_FIELDS)
 
 
 def _read_table(model: TrainedModel, body: bytes, query: RowsQuery, folder: Path) -> Table:

@@ -29,7 +29,7 @@ from chainrule.web.access import check_access
 blueprint = Blueprint("evaluation", __name__, url_prefix="/api/v1")
 
 Json = dict[str, Any]
-_SCORED = {"model": str, "dataset": str, "split": str, "rows": int}
+_SCORED: Json = {"model": str, "dataset": str, "split": str, "rows": int}
 _EVALUATION = shape(
     "Evaluation",
     {"confusion_matrix": Json, "residuals": dict[str, float]},

@@ -98,10 +98,12 @@ def check_evaluation(model: TrainedModel, data: Data, request: EvaluateRequest) 
 def comparison(
     store: Store, versions: list[Row], dataset: Row, data: Data, request: CompareRequest
 ) -> Steps[dict[str, Any]]:
-    models = [registry.load_version(store, version) for version in versions]
-    comparing.require_same_question(models)
-    unseen = []
-    for version, model in zip(versions, models, strict=True):
+    """Each pass loads one version at a time, so memory does not follow their number."""
+    questions, unseen = set(), []
+    for version in versions:
+        model = registry.load_version(store, version)
+        questions.add(comparing.question(model))
+        comparing.require_same_question(questions)
         with within("versions", f"Version {version.number}"):
             unseen.append(model.unseen(data, request.split))
         yield 0.0
@@ -110,15 +112,15 @@ def comparison(
         message = "One of the versions trained on each row. Choose another dataset."
         raise InvalidInput(message, code="no_held_out_rows", field="held_out")
     entries: list[dict[str, Any]] = []
-    for index, (version, model) in enumerate(zip(versions, models, strict=True)):
-        steps = model.evaluation(data, request.split, rows)
+    for index, version in enumerate(versions):
+        steps = registry.load_version(store, version).evaluation(data, request.split, rows)
         scored = yield from comparing.as_share(steps, index, len(versions))
         trained_rows = 0 if request.held_out else int(np.count_nonzero(~unseen[index]))
         entries.append(
             {"version": version.number, "metrics": scored["metrics"], "trained_rows": trained_rows}
         )
     metric = comparing.shared_metric(request.metric, [entry["metrics"] for entry in entries])
-    sign = comparing.direction(metric, models[0])
+    sign = comparing.direction(metric, model)
     ranked = sorted(entries, key=lambda entry: -sign * entry["metrics"][metric])
     return {
         "model": versions[0].model,

@@ -43,17 +43,16 @@ def direction(metric: str, model: TrainedModel) -> int:
     return 1 if higher_is_better(metric, [Metric.from_keras(one) for one in own]) else -1
 
 
-def require_same_question(models: Sequence[TrainedModel]) -> None:
+def require_same_question(questions: set[str]) -> None:
     """Scores for different targets, or for a class and an amount, cannot be ranked."""
-    questions = {_question(model) for model in models}
     if len(questions) > 1:
         raise InvalidInput(
             f"The versions predict different things: {' and '.join(sorted(questions))}. "
-            "Evaluate them one by one.",
+            "Compare versions that share a target.",
             code="not_comparable",
         )
 
 
-def _question(model: TrainedModel) -> str:
+def question(model: TrainedModel) -> str:
     target = quoted(model.preprocessing.target.column.name) if model.preprocessing else "y"
     return f"the {'value' if model.class_names is None else 'class'} of {target}"

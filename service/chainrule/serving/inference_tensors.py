@@ -18,7 +18,13 @@ _DTYPES = {
 }
 _DATATYPES = {dtype: datatype for datatype, dtype in _DTYPES.items()}
 # What JSON may hold for each kind of dtype.
-_JSON_TYPES = {"b": {bool}, "u": {int}, "i": {int}, "f": {int, float}, "O": {str}}
+_JSON_TYPES: dict[str, set[type]] = {
+    "b": {bool},
+    "u": {int},
+    "i": {int},
+    "f": {int, float},
+    "O": {str},
+}
 _LENGTH_BYTES = 4
 
 

@@ -58,7 +58,11 @@ def from_rows(model: TrainedModel, rows: Any, field: str) -> Instances:
             f"numbers shaped {list(model.network.graph.input_shape)}.",
             field=field,
         )
-    return to_array(rows, field)
+    x = to_array(rows, field)
+    if x.shape == model.network.graph.input_shape and x.size > 1:
+        message = f"{field} is a single row. Put it in a list of rows, as in [[0.5, 1.5]]."
+        raise InvalidInput(message, code="shape_mismatch", field=field)
+    return x
 
 
 def _check_row_count(rows: int) -> None:
@@ -81,7 +85,7 @@ def from_named(model: TrainedModel, tensors: dict[str, Any], field: str) -> Inst
     if len({len(column) for column in columns}) != 1:
         lengths = quoted({name: len(tensor) for name, tensor in tensors.items()})
         message = f"Every column needs one value for each row, but their lengths are {lengths}."
-        raise InvalidInput(message, code="wrong_shape", field=field)
+        raise InvalidInput(message, code="shape_mismatch", field=field)
     rows = [dict(zip(tensors, row, strict=True)) for row in zip(*columns, strict=True)]
     return from_rows(model, rows, field)
 
@@ -99,7 +103,7 @@ def _is_sequence(value: Any) -> bool:
 def _cells(name: str, tensor: Any, field: str) -> list:
     if not _is_sequence(tensor):
         message = f"The column {quoted(name)} must be a list with one value for each row."
-        raise InvalidInput(message, code="wrong_shape", field=field)
+        raise InvalidInput(message, code="shape_mismatch", field=field)
     _check_row_count(len(tensor))
     return [only_value(cell) for cell in (tensor if type(tensor) is list else tensor.tolist())]
 

@@ -100,7 +100,11 @@ def write_outputs(
     binary = []
     for name, as_bytes in _wanted_outputs(model, request):
         tensor = prediction.predictions if name == "predictions" else _classes(model, prediction)
-        output = {"name": name, "datatype": tensors.datatype_of(tensor), "shape": tensor.shape}
+        output: dict[str, Any] = {
+            "name": name,
+            "datatype": tensors.datatype_of(tensor),
+            "shape": tensor.shape,
+        }
         if as_bytes:
             binary.append(tensors.to_bytes(tensor))
             output["parameters"] = {"binary_data_size": len(binary[-1])}

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Row
 from chainrule import registry
 from chainrule.datasets import find_dataset, open_dataset
 from chainrule.errors import InvalidInput, NotFound
-from chainrule.serving.comparing import direction, require_same_question, shared_metric
+from chainrule.serving.comparing import direction, question, require_same_question, shared_metric
 from chainrule.store import Store
 from chainrule.training.model import TrainedModel
 from chainrule.training.request import Promotion
@@ -65,7 +65,7 @@ def _holder(tx: Connection, model: str, alias: str) -> Row | None:
 def _contest(
     store: Store, dataset: Row, promotion: Promotion, challenger: TrainedModel, holder: TrainedModel
 ) -> tuple[bool, str, dict[str, Any]]:
-    require_same_question([challenger, holder])
+    require_same_question({question(challenger), question(holder)})
     data = open_dataset(store, dataset)
     rows = np.flatnonzero(challenger.unseen(data) & holder.unseen(data))
     if not len(rows):

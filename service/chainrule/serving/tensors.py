@@ -59,7 +59,7 @@ def innermost_lists(values: list, shape: list[int], field: str) -> list:
 def check_finite(array: np.ndarray, field: str) -> None:
     if array.dtype.kind != "f":
         return
-    finite = np.isfinite(array)
+    finite = np.isfinite(array) if array.itemsize <= 4 else np.abs(array) <= _LARGEST
     if not finite.all():
         position = np.unravel_index(finite.argmin(), array.shape)
         place = field + "".join(f"[{index}]" for index in position)
@@ -80,12 +80,12 @@ def _faults(value: Any, shape: list[int]) -> Iterator[tuple[str, str, str]]:
         if type(value) not in (int, float):
             shown = {None: "null", True: "true", False: "false"}
             text = shown[value] if value is None or type(value) is bool else quoted(value)
-            yield "", "not_a_number", f"is {text}, not a number. A tensor holds only numbers."
+            yield "", "not_numeric", f"is {text}, not a number. A tensor holds only numbers."
         elif not abs(value) <= _LARGEST:
             yield "", "not_finite", f"is {value}, which float32 cannot hold. Scale it down."
     elif type(value) is not list or len(value) != shape[0]:
         problem = f"is not a list of {shape[0]} like the first. Give every row the same shape."
-        yield "", "wrong_shape", problem
+        yield "", "shape_mismatch", problem
     else:
         for index, element in enumerate(value):
             for position, code, problem in _faults(element, shape[1:]):
