@@ -113,13 +113,13 @@ def test_a_refused_upload_shows_the_services_message(page, service):
 
 def test_markup_in_a_table_stays_text_and_every_page_fits_a_phone(page, service, name):
     markup = "<img src=x onerror=alert(1)>'$(exit)'"
-    rows = [f"{n},{n * 7 % 11},{markup if n > 29 else 'plain'}" for n in range(60)]
+    rows = [f"{n % 20 / 2},{n % 7},{markup if n % 20 > 9 else 'plain'}" for n in range(60)]
     content = "\n".join([f"{markup},b,answer", *rows]).encode()
     page.set_viewport_size(PHONE)
     page.goto(service.url)
     file = {"name": f"{name}{markup}#?%.csv", "mimeType": "text/csv", "buffer": content}
     upload_and_train(page, file, "answer")
-    page.get_by_role("spinbutton", name=markup).fill("55")
+    page.get_by_role("spinbutton", name=markup).fill("8.5")
     press(page, "Predict")
     expect(page.locator(".answer")).to_have_text(markup)
     expect(page.get_by_role("img", name="Decision boundary")).to_contain_text(markup)
@@ -128,7 +128,7 @@ def test_markup_in_a_table_stays_text_and_every_page_fits_a_phone(page, service,
     assert f'"classes":["{markup}"]' in printed
 
     job = {"model": f"{name}{markup}#?%", "dataset": f"{name}{markup}#?%", "target": "answer"}
-    sweep = checked(service.post("sweeps?wait=120", {"job": job, "grid": {"ignore": [[markup]]}}))
+    sweep = checked(service.post("sweeps?wait=120", {"job": job, "grid": {"features": [[markup]]}}))
     details = [
         f"sweeps/{sweep['id']}",
         f"jobs/{sweep['trials'][0]['job']}",

@@ -50,7 +50,9 @@ def test_bad_input_is_refused_with_its_cause(trace, body, words):
 def test_a_table_model_is_traced_from_raw_rows_and_labels(service, name):
     rows = [f"{n},{'ab'[n % 2]},{('low', 'mid', 'high')[n // 20]}" for n in range(60)]
     service.upload(name, "\n".join(["size,kind,band", *rows]))
-    service.train(model=name, dataset=name, target="band", epochs=3, seed=1)
+    layer = {"class_name": "Dense", "config": {"units": 3, "activation": "softmax"}}
+    architecture = {"class_name": "Sequential", "config": {"layers": [layer]}}
+    service.train(model=name, dataset=name, target="band", epochs=3, architecture=architecture)
     row = {"size": 5, "kind": "b"}
     predicted = checked(service.post(f"models/{name}/predict", {"instances": [row]}))
     chance = predicted["predictions"][0][predicted["class_names"].index("low")]

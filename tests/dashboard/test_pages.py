@@ -2,7 +2,7 @@ import html
 import re
 
 import pytest
-from sqlalchemy import select
+from sqlalchemy import String, literal, select, true
 
 from chainrule.settings import Settings
 from chainrule.store import Store
@@ -15,7 +15,7 @@ KEY = "a-key-for-the-pages-to-ask-for"
 
 @pytest.fixture(scope="module")
 def keyed():
-    with Service("api", env={"CHAINRULE_API_KEY": KEY}) as service:
+    with Service(env={"CHAINRULE_API_KEY": KEY}) as service:
         yield service
 
 
@@ -93,16 +93,26 @@ def test_a_failed_job_shows_its_error_and_its_findings(service, name):
     assert findings[0]["fix"] in text
 
 
-def test_the_job_list_pages_through_100_000_jobs():
+@pytest.fixture
+def crowded(name):
+    """A service that has run 100,000 jobs."""
     with Service() as service:
-        service.train(**xor_job(service, "many"))
+        service.train(**xor_job(service, name))
+        kept = [column for column in jobs.c if column.name not in ("position", "id")]
+        numbers = select(literal(2).label("n")).cte(recursive=True)
+        numbers = numbers.union_all(select(numbers.c.n + 1).where(numbers.c.n < 100_000))
+        copies = select("job" + numbers.c.n.cast(String), *kept).join_from(numbers, jobs, true())
         with Store(Settings(data_dir=service.data_dir)).write() as tx:
-            row = tx.execute(select(jobs)).one()._asdict() | {"settings": {}, "request": {}}
-            copies = [row | {"id": f"job{n}", "position": n} for n in range(2, 100_001)]
-            tx.execute(jobs.insert(), copies)
-        assert "100,000" in service.get("/").text
-        first = service.get("/jobs").text
-        assert re.findall(r'href="/jobs/job(\d+)', first) == list(map(str, range(100_000, 99_970, -1)))
-        second = service.get(re.search(r'href="([^"]+)">Older', first)[1]).text
-        assert re.search(r'href="/jobs/job(\d+)', second)[1] == "99970"
-        assert "No matching jobs" in service.get("/jobs?status=failed").text
+            tx.execute(jobs.insert().from_select([jobs.c.id, *kept], copies))
+        yield service
+
+
+def test_the_job_list_pages_through_100_000_jobs(crowded):
+    def listed(page):
+        return list(map(int, re.findall(r'href="/jobs/job(\d+)', page)))
+
+    assert "100,000" in crowded.get("/").text
+    first = crowded.get("/jobs").text
+    second = crowded.get(re.search(r'href="([^"]+)">Older', first)[1]).text
+    assert listed(first) + listed(second) == list(range(100_000, 99_940, -1))
+    assert "No matching jobs" in crowded.get("/jobs?status=failed").text

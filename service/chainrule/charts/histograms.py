@@ -45,14 +45,15 @@ def _panel(first: dict[str, Any], last: dict[str, Any]) -> Markup:
         svg.element(
             "path", d=_steps(before, across), fill="none", stroke="currentColor", opacity="0.45"
         ),
-        *svg.horizontal_axis(across, _BOTTOM, across.ticks(4)),
+        *svg.horizontal_axis(across, _BOTTOM, across.ticks(5)),
         svg.note(14, _HEIGHT - 12, _health(last), "start"),
     ]
     return svg.document(f"Outputs of {last['name']}", _HEIGHT, parts, _WIDTH)
 
 
 def _steps(histogram: dict[str, Any], across: svg.Scale) -> str:
-    counts = histogram["counts"]
+    # Square roots keep the rest visible beside the spike that a ReLU has at 0.
+    counts = [math.sqrt(count) for count in histogram["counts"]]
     edge = svg.Scale(0, len(counts), across(histogram["low"]), across(histogram["high"]))
     up = svg.Scale(0, max(*counts, 1), _BOTTOM, _TOP)
     tops = "".join(f"V{up(count):.1f}H{edge(index + 1):.1f}" for index, count in enumerate(counts))

@@ -1,107 +1,129 @@
-"""A drawing of a network, from its input at the top to its output."""
+"""A drawing of a network, from its input at the top to its output. Branches stand side by side."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from markupsafe import Markup
 
 from chainrule.charts import svg
-from chainrule.engine.graph import Node
+from chainrule.engine.graph import Graph, Node
 from chainrule.engine.network import Network
 
-_CENTRE, _SPACING, _ROW = 262, 22, 54
+_LEFT, _SPAN, _ROW = 138, 240, 58
 _MOST_UNITS = 10
-_MOST_LAYERS = 80
+_MOST_BRANCHES = 20
+_MOST_ROWS = 80
+
+
+class _Place(NamedTuple):
+    x: float
+    y: float
+    width: float
+    # Where a flat layer's first units go. A layer of any other shape is drawn as a block.
+    units: list[float]
 
 
 def network_chart(network: Network) -> Markup:
     graph = network.graph
-    nodes = graph.nodes[:_MOST_LAYERS]
-    heights = {node.layer.name: 24.0 + _ROW * row for row, node in enumerate(nodes)}
-    units = {node.layer.name: _unit_positions(network, node) for node in nodes}
-    edges, layers = [], []
-    for node in nodes:
-        y = heights[node.layer.name]
-        for source in node.inputs:
-            if y - heights[source] > _ROW:
-                edges.append(_bypass(heights[source], y))
-            else:
-                edges += _connections(network, node, units[source], units[node.layer.name], y)
-        layers.append(_layer(network, node, units[node.layer.name], y))
-    height = _ROW * len(nodes)
-    if hidden := len(graph.nodes) - len(nodes):
-        layers.append(svg.note(_CENTRE, height + 6, f"and {hidden} more layers"))
+    rows = _rows(graph)[:_MOST_ROWS]
+    places: dict[str, _Place] = {}
+    edges, marks = [], []
+    for depth, row in enumerate(rows):
+        y, shown = 24.0 + _ROW * depth, row[:_MOST_BRANCHES]
+        marks += _labels(graph, row, y)
+        for column, node in enumerate(shown):
+            name = node.layer.name
+            place = places[name] = _place(graph.shapes[name], column, len(shown), y)
+            marks.append(_layer(graph, node, place))
+            for source in filter(places.__contains__, node.inputs):
+                edges += _connections(network.weights[name].get("kernel"), places[source], place)
+    height = _ROW * len(rows)
+    if hidden := len(graph.nodes) - len(places):
+        marks.append(svg.note(_LEFT + _SPAN / 2, height + 6, f"and {hidden} more layers"))
         height += 20
-    return svg.document("The network", height, [*edges, *layers])
+    return svg.document("The network", height, [*edges, *marks])
 
 
-def _unit_positions(network: Network, node: Node) -> list[float]:
-    """Where a flat layer's first units go. A layer of any other shape is drawn as a block."""
-    shape = network.graph.shapes[node.layer.name]
-    count = min(shape[0] or 0, _MOST_UNITS) if len(shape) == 1 else 0
-    return [_CENTRE + (index - (count - 1) / 2) * _SPACING for index in range(count)]
+def _rows(graph: Graph) -> list[list[Node]]:
+    """Each layer goes one row below the deepest of its inputs."""
+    depths: dict[str, int] = {}
+    rows: dict[int, list[Node]] = {}
+    for node in graph.nodes:
+        depth = depths[node.layer.name] = max((depths[name] + 1 for name in node.inputs), default=0)
+        rows.setdefault(depth, []).append(node)
+    return list(rows.values())
 
 
-def _connections(
-    network: Network, node: Node, sources: list[float], targets: list[float], y: float
-) -> list[Markup]:
-    kernel = network.weights.get(node.layer.name, {}).get("kernel")
-    if kernel is not None and sources and targets:
-        shown = kernel[: len(sources), : len(targets)]
+def _place(shape: tuple[int | None, ...], column: int, columns: int, y: float) -> _Place:
+    width = _SPAN / columns
+    x = _LEFT + width * (column + 0.5)
+    spacing = 22 if columns == 1 else 13
+    count = min(shape[0] or 0, _MOST_UNITS, int(width / spacing)) if len(shape) == 1 else 0
+    return _Place(x, y, width, [x + (i - (count - 1) / 2) * spacing for i in range(count)])
+
+
+def _connections(kernel: np.ndarray | None, source: _Place, target: _Place) -> list[Markup]:
+    def edge(start: float, end: float, ink: str, strength: float) -> Markup:
+        ends = {"x1": start, "y1": source.y + 5, "x2": end, "y2": target.y - 5}
+        return svg.element("line", **ends, stroke=ink, opacity=f"{0.12 + 0.75 * strength:.2f}")
+
+    if target.y - source.y > _ROW:
+        return [_bypass(source, target)]
+    if kernel is not None and source.units and target.units:
+        shown = kernel[: len(source.units), : len(target.units)]
         largest = float(np.abs(shown).max()) or 1.0
         return [
-            _edge(sources[i], targets[j], y, svg.colour(int(weight < 0)), abs(weight) / largest)
-            for (i, j), weight in np.ndenumerate(shown)
+            edge(source.units[i], target.units[j], svg.colour(int(w < 0)), abs(w) / largest)
+            for (i, j), w in np.ndenumerate(shown)
         ]
-    aligned = sources and len(sources) == len(targets)
-    return [_edge(x, x, y, "currentColor", 0.15) for x in (targets if aligned else [_CENTRE])]
+    is_aligned = source.units and len(source.units) == len(target.units)
+    pairs = zip(source.units, target.units, strict=True) if is_aligned else [(source.x, target.x)]
+    return [edge(start, end, "currentColor", 0.15) for start, end in pairs]
 
 
-def _edge(source: float, target: float, y: float, ink: str, strength: float) -> Markup:
-    return svg.element(
-        "line",
-        x1=source,
-        y1=y - _ROW + 6,
-        x2=target,
-        y2=y - 6,
-        stroke=ink,
-        opacity=f"{0.12 + 0.75 * strength:.2f}",
-    )
+def _bypass(source: _Place, target: _Place) -> Markup:
+    """An arc past the rows in between, for a skip connection."""
+    side, top, bottom = _LEFT + _SPAN + 40, source.y + 6, target.y - 6
+    path = f"M{source.x:.0f},{top}C{side},{top + 16} {side},{bottom - 16} {target.x:.0f},{bottom}"
+    return svg.element("path", d=path, fill="none", stroke="currentColor", opacity="0.3")
 
 
-def _bypass(start: float, end: float) -> Markup:
-    """An arc past the layers in between, for a branch or a skip connection."""
-    bulge = _CENTRE + 90 + 22 * math.log2((end - start) / _ROW)
-    path = f"M{_CENTRE},{start + 8:.0f}C{bulge:.0f},{start + 20:.0f} {bulge:.0f},{end - 20:.0f} "
-    return svg.element(
-        "path",
-        d=f"{path}{_CENTRE},{end - 8:.0f}",
-        fill="none",
-        stroke="currentColor",
-        opacity="0.3",
-    )
-
-
-def _layer(network: Network, node: Node, units: list[float], y: float) -> Markup:
-    name, config = node.layer.name, node.layer.config()
-    shape = network.graph.shapes[name]
-    parameters = sum(math.prod(spec.shape) for spec in network.graph.weight_specs[name])
-    ink = svg.colour(0) if parameters else svg.PALETTE[-1]
-    marks = [svg.element("circle", cx=x, cy=y, r=6, fill=ink) for x in units] or [
-        svg.element("rect", x=_CENTRE - 60, y=y - 8, width=120, height=16, rx=5, fill=ink)
+def _layer(graph: Graph, node: Node, place: _Place) -> Markup:
+    weights = _weight_count(graph, node)
+    ink = svg.colour(0) if weights else svg.PALETTE[-1]
+    radius, width = 6 if place.width == _SPAN else 5, min(120.0, 0.8 * place.width)
+    marks = [svg.element("circle", cx=x, cy=place.y, r=radius, fill=ink) for x in place.units] or [
+        svg.element(
+            "rect", x=place.x - width / 2, y=place.y - 8, width=width, height=16, rx=5, fill=ink
+        )
     ]
-    if units and len(units) < (shape[0] or 0):
-        marks.append(svg.note(units[-1] + 18, y + 1, "…"))
-    activation = config.get("activation")
-    kind = type(node.layer).__name__
-    detail = f"{kind} · {activation}" if activation not in (None, "linear") else kind
-    right = svg.WIDTH - 6
-    return svg.element(
-        "g",
-        svg.tooltip(f"{name}: {detail}, {parameters:,} parameters"),
-        *marks,
-        svg.text(6, y - 2, name, 19, font_weight=600),
-        svg.note(6, y + 13, detail, "start", 22),
-        svg.text(right, y - 2, "×".join(str(size or "?") for size in shape), text_anchor="end"),
-        svg.note(right, y + 13, f"{parameters:,} weights" if parameters else "", "end"),
-    )
+    facts = f"{node.layer.name}: {_kind(node)}, gives {_shape(graph, node)}, {weights:,} weights"
+    return svg.element("g", svg.tooltip(facts), *marks)
+
+
+def _labels(graph: Graph, row: list[Node], y: float) -> list[Markup]:
+    names = ", ".join(node.layer.name for node in row)
+    kinds = ", ".join(dict.fromkeys(map(_kind, row)))
+    shapes = ", ".join(dict.fromkeys(_shape(graph, node) for node in row))
+    weights = sum(_weight_count(graph, node) for node in row)
+    right = svg.WIDTH - 4
+    return [
+        svg.text(4, y - 2, names if len(row) < 3 else f"{len(row)} branches", 19, font_weight=600),
+        svg.note(4, y + 13, kinds, "start", 22),
+        svg.text(right, y - 2, shapes, 14, text_anchor="end"),
+        svg.note(right, y + 13, f"{weights:,} weights" if weights else "", "end"),
+    ]
+
+
+def _kind(node: Node) -> str:
+    kind, activation = type(node.layer).__name__, node.layer.config().get("activation")
+    return kind if activation in (None, "linear") else f"{kind} · {activation}"
+
+
+def _shape(graph: Graph, node: Node) -> str:
+    return "×".join(str(size or "?") for size in graph.shapes[node.layer.name])
+
+
+def _weight_count(graph: Graph, node: Node) -> int:
+    return sum(math.prod(spec.shape) for spec in graph.weight_specs[node.layer.name])

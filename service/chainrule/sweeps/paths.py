@@ -25,7 +25,7 @@ def job_with(job: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
     return changed
 
 
-def _key(holder: Any, part: str, path: str) -> str | int:
+def _key(holder: Any, part: str, path: str) -> Any:
     if isinstance(holder, dict):
         return part
     if part not in map(str, range(len(holder))):

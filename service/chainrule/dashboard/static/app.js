@@ -52,6 +52,9 @@ async function follow() {
 
 // Forms: each kind says what it sends, and what it does with the reply.
 
+// A field named "dataset" hides its form's own dataset property.
+const setting = (form, name) => form.getAttribute(`data-${name}`);
+
 function filledIn(form) {
   const fields = [...form.elements].filter((field) => field.name && field.value !== "");
   return Object.fromEntries(fields.map((field) => [field.name, valueOf(field)]));
@@ -70,13 +73,13 @@ const FORMS = {
       const [file] = form.querySelector("[type=file]").files;
       const name = file.name.replace(/(\.(csv|tsv|txt|xlsx|parquet|jsonl?|npz|h5|gz))+$/i, "");
       const query = new URLSearchParams({ name: name.replace(/[/:]/g, "-"), ...filledIn(form) });
-      return ["POST", `${form.dataset.url}?${query}`, file];
+      return ["POST", `${setting(form, "url")}?${query}`, file];
     },
-    done: (form, dataset) => location.assign(form.dataset.then + dataset.id),
+    done: (form, dataset) => location.assign(setting(form, "then") + dataset.id),
   },
   train: {
-    request: (form) => ["POST", form.dataset.url, JSON.stringify(filledIn(form))],
-    done: (form, job) => location.assign(form.dataset.then + job.id),
+    request: (form) => ["POST", setting(form, "url"), JSON.stringify(filledIn(form))],
+    done: (form, job) => location.assign(setting(form, "then") + job.id),
   },
   predict: {
     request(form) {
@@ -84,14 +87,14 @@ const FORMS = {
       const instance = cells.length
         ? Object.fromEntries(cells.map((cell) => [cell.dataset.column, valueOf(cell)]))
         : valueOf(form.querySelector("textarea"));
-      return ["POST", form.dataset.url, JSON.stringify({ instances: [instance] })];
+      return ["POST", setting(form, "url"), JSON.stringify({ instances: [instance] })];
     },
     done: (form, reply) => form.querySelector("output").replaceChildren(...describePrediction(reply)),
   },
   alias: {
     request(form) {
       const { alias, version } = filledIn(form);
-      return ["PUT", form.dataset.url + encodeURIComponent(alias), JSON.stringify({ version })];
+      return ["PUT", setting(form, "url") + encodeURIComponent(alias), JSON.stringify({ version })];
     },
     done: () => location.reload(),
   },
@@ -99,9 +102,11 @@ const FORMS = {
 
 function describePrediction({ predictions: [outputs], classes, class_names: names, warnings }) {
   const notices = warnings.map((warning) => notice("warn", warning.message));
-  if (!classes || Array.isArray(classes[0])) {
+  if (!classes) {
     const numbers = [outputs].flat(Infinity).map((value) => +value?.toPrecision(6));
-    return [make(numbers.length > 4 ? "pre" : "p", { className: numbers.length > 4 ? "" : "answer" }, numbers.join(", ")), ...notices];
+    const shown = numbers.length > 4 ? make("pre", {}) : make("p", { className: "answer" });
+    shown.append(numbers.join(", "));
+    return [shown, ...notices];
   }
   const scores = outputs.length === 1 ? [1 - outputs[0], outputs[0]] : outputs;
   const ranked = scores.map((score, index) => [score, names[index]]).sort((a, b) => b[0] - a[0]);
@@ -116,7 +121,7 @@ function describePrediction({ predictions: [outputs], classes, class_names: name
 }
 
 async function submit(form) {
-  const kind = FORMS[form.dataset.form];
+  const kind = FORMS[setting(form, "form")];
   const [button, output] = ["button", "output"].map((tag) => form.querySelector(tag));
   const progressBar = make("progress", { value: 0 });
   output.replaceChildren(...(kind === FORMS.upload ? [progressBar] : []));
@@ -132,10 +137,10 @@ async function submit(form) {
 
 // A form's curl command follows its fields.
 function updateCommand(form) {
-  const command = document.querySelector(`[data-command-for="${form.dataset.form}"]`);
+  const command = document.querySelector(`[data-command-for="${setting(form, "form")}"]`);
   if (!command) return;
   try {
-    const [, , body] = FORMS[form.dataset.form].request(form);
+    const [, , body] = FORMS[setting(form, "form")].request(form);
     command.textContent = `${command.dataset.start} -d '${body.replaceAll("'", "'\\''")}'`;
   } catch {
     // Half-typed JSON keeps the last good command.
@@ -164,7 +169,7 @@ async function copy(button) {
 }
 
 document.addEventListener("submit", (event) => {
-  if (!event.target.dataset.form) return;
+  if (!setting(event.target, "form")) return;
   event.preventDefault();
   submit(event.target);
 });
