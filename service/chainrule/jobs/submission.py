@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,7 @@ from sqlalchemy import Connection, Row
 
 from chainrule.datasets import find_dataset, open_dataset
 from chainrule.engine.graph import Graph
-from chainrule.errors import Conflict, InvalidInput, quoted, within
+from chainrule.errors import Conflict, InvalidInput, NotFound, quoted, within
 from chainrule.formats.keras import read_architecture
 from chainrule.jobs.control import require_inputs, require_room
 from chainrule.jobs.history import write_document
@@ -19,6 +20,7 @@ from chainrule.limits import MB, check_limit
 from chainrule.registry import (
     check_alias_name,
     check_model_name,
+    describe_version,
     ensure_model,
     load_version,
     lookup_model,
@@ -101,6 +103,7 @@ def prepare_job(store: Store, request: JobRequest) -> PreparedJob:
         validation = _find_dataset(tx, request.validation_dataset, "validation_dataset")
         contest = _find_dataset(tx, request.promote and request.promote.dataset, "promote.dataset")
         source = _find_source(tx, request)
+        request = _with_holders_split(tx, request)
     with within("architecture"):
         graph = None if request.architecture is None else read_architecture(request.architecture)
     assert dataset
@@ -137,6 +140,16 @@ def _find_source(tx: Connection, request: JobRequest) -> Row | None:
         return None
     with within("from_version"):
         return resolve_version(tx, request.model, request.from_version)
+
+
+def _with_holders_split(tx: Connection, request: JobRequest) -> JobRequest:
+    """A challenger holds out the alias holder's rows, which leaves the most to compare them on."""
+    if request.promote and request.split_seed is None:
+        with suppress(NotFound):
+            holder = resolve_version(tx, request.model, request.promote.alias)
+            settings = describe_version(tx, holder)["settings"] or {}
+            return request.model_copy(update={"split_seed": settings.get("split_seed")})
+    return request
 
 
 def queue_job(

@@ -1,9 +1,11 @@
 """Which live job or sweep needs a dataset, a model or a version."""
 
+from collections.abc import Iterator
+
 from sqlalchemy import Column, Connection, or_, select
 
 from chainrule.errors import Conflict
-from chainrule.store.tables import jobs, sweeps
+from chainrule.store.tables import jobs, sweeps, versions
 
 LIVE = ("queued", "running")
 
@@ -19,12 +21,26 @@ _REFERENCES: dict[str, dict[str, list[Column]]] = {
 
 def require_unused(tx: Connection, kind: str, resource_id: str) -> None:
     """Answer 409 if live work needs this "dataset", "model" or "version"."""
+    if user := next(_users(tx, kind, resource_id), None):
+        raise Conflict(
+            f"The {user} needs this {kind}. Cancel it or let it end, then try again.", code="in_use"
+        )
+
+
+def _users(tx: Connection, kind: str, resource_id: str) -> Iterator[str]:
     for user, columns in _REFERENCES[kind].items():
         table = columns[0].table
         needs_it = or_(*(column == resource_id for column in columns))
-        found = tx.scalar(select(table.c.id).where(table.c.status.in_(LIVE), needs_it).limit(1))
-        if found:
-            raise Conflict(
-                f"The {user} {found} needs this {kind}. Cancel it or let it end, then try again.",
-                code="in_use",
-            )
+        live = select(table.c.id).where(table.c.status.in_(LIVE), needs_it)
+        if found := tx.scalar(live.limit(1)):
+            yield f"{user} {found}"
+    if kind == "version":
+        # A comparison lists its versions by number.
+        evaluations = (
+            select(jobs.c.id, jobs.c.request, versions.c.number)
+            .join(versions, versions.c.model_id == jobs.c.model_id)
+            .where(versions.c.id == resource_id, jobs.c.status.in_(LIVE), jobs.c.kind == "evaluate")
+        )
+        for job in tx.execute(evaluations).all():
+            if job.number in (job.request.get("versions") or ()):
+                yield f"job {job.id}"
