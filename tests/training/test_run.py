@@ -167,3 +167,14 @@ def test_the_default_network_for_images_convolves():
     model, metrics, _ = trained(ArrayData(x, y), epochs=8).result()
     assert "Conv2D" in model.network.graph.summary()
     assert metrics["val_accuracy"] > 0.95
+
+
+@pytest.mark.parametrize("activation", ["softmax", "linear"])
+def test_a_label_at_each_position_of_a_sequence_trains_and_is_scored(activation):
+    x = np.random.default_rng(0).integers(4, size=(200, 6), dtype=np.uint8)
+    data = ArrayData(x, (x % 3).astype(np.int32))
+    embedding = ("Embedding", {"input_dim": 4, "output_dim": 8})
+    graph = layers(embedding, ("Dense", {"units": 3, "activation": activation}))
+    run = trained(data, graph, epochs=60, validation_split=0.2, metrics=["accuracy"])
+    assert run.warnings == []
+    assert run.result().model.evaluate(data)["metrics"]["accuracy"] == 1

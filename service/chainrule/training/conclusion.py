@@ -47,7 +47,8 @@ def conclude(
     cores = [trainer.network for trainer in ensemble.trainers]
     if plan.regularised:
         cores = [design.without_penalties(network) for network in cores]
-    if plan.recipe["loss"] != plan.compile_config["loss"]:
+    was_smoothed = plan.recipe["loss"] != plan.compile_config["loss"]
+    if was_smoothed:
         yield from _calibrate(cores, material)
     network = _in_units(averaged(cores), units)
     members = [network] if len(cores) == 1 else [_in_units(core, units) for core in cores]

@@ -27,6 +27,8 @@ _ROWS_TO_SEE = 700_000
 _FEWEST_EPOCHS, _MOST_EPOCHS = 12, 60
 _FEWEST_STEPS = 400
 _SAMPLE_VALUES = 4_000_000
+# Each value's mean and variance are written into the architecture, whose size is limited.
+_MOST_NORMALIZED_VALUES = 10_000
 
 
 def is_image(shape: tuple[int, ...]) -> bool:
@@ -47,9 +49,11 @@ def batch_size_for(rows: int, shape: tuple[int, ...]) -> int:
     return min(largest, max(16, 2 ** round(math.log2(rows / 32))))
 
 
-def epochs_for(rows: int, batch_size: int) -> int:
+def epochs_for(rows: int, batch_size: int, has_validation: bool) -> int:
     fewest = _FEWEST_EPOCHS if rows < 1_000_000 else 4
     by_rows = min(_MOST_EPOCHS, max(fewest, _ROWS_TO_SEE // rows))
+    # With no rows to choose the best epoch by, only a short run keeps the network from memorising.
+    by_rows = by_rows if has_validation else min(by_rows, _FEWEST_EPOCHS)
     return max(by_rows, _FEWEST_STEPS // math.ceil(rows / batch_size))
 
 
@@ -81,11 +85,12 @@ def array_scaling(x: np.ndarray, rows: np.ndarray) -> list[Layer]:
     """Layers that take arrays as they are, and hand on values of about unit size."""
     shape = x.shape[1:]
     sample = x[sample_of(rows, max(16, min(20_000, _SAMPLE_VALUES // math.prod(shape))))]
-    if is_image(shape):
-        scale = 1 / (float(sample.std(dtype=float)) or 1.0)
-        offset = -scale * float(sample.mean(dtype=float))
-        grey = [_layer("Reshape", target_shape=(*shape, 1))] * (len(shape) == 2)
-        return [_layer("Rescaling", scale=scale, offset=offset), *grey]
+    if is_image(shape) or math.prod(shape) > _MOST_NORMALIZED_VALUES:
+        scale = 1 / max(float(sample.std(dtype=float)), 1e-30) if np.ptp(sample) else 1.0
+        scaling = _layer("Rescaling", scale=scale, offset=-scale * float(sample.mean(dtype=float)))
+        if not is_image(shape):
+            return [_layer("Flatten"), scaling]
+        return [scaling, *[_layer("Reshape", target_shape=(*shape, 1))] * (len(shape) == 2)]
     sample = sample.reshape(len(sample), -1)
     variance = sample.var(axis=0, dtype=float)
     if x.dtype == np.uint8:
@@ -96,7 +101,7 @@ def array_scaling(x: np.ndarray, rows: np.ndarray) -> list[Layer]:
 
 
 def normalization(mean: np.ndarray, variance: np.ndarray) -> Layer:
-    # Two halves of a float32's range meet in a variance.
+    # A square can leave float32's range although the values lie within it.
     variance = np.clip(variance, 1e-37, 1e38)
     return _layer(
         "Normalization", name="input_scaling", mean=mean.tolist(), variance=variance.tolist()

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 def as_loss_takes(y: np.ndarray, graph: Graph, loss: Loss, are_labels: bool) -> np.ndarray:
     """Class positions become one-hot rows, unless the loss or a single output takes them."""
-    units = graph.output_shape[-1] or 1
+    units = (graph.output_shape or (1,))[-1] or 1
     takes_labels = units == 1 or isinstance(loss, SparseCategoricalCrossentropy)
     if not are_labels or takes_labels or y.size != len(y):
         return y
@@ -40,8 +40,19 @@ def keras_scores(
     return evaluator.take_scores()
 
 
-def check_examples(graph: Graph, loss: Loss, x: np.ndarray, y: np.ndarray) -> None:
+def check_examples(graph: Graph, loss: Loss, x: np.ndarray, y: np.ndarray, labels: int) -> None:
+    """`labels` is the number of classes, where y may hold their positions whatever the loss."""
     graph.check_input(x)
+    if labels and y.size == len(y):
+        # A single output may be given the probability of the second class.
+        is_whole = graph.output_shape == (1,) or (y == np.rint(y)).all()
+        if not (is_whole and 0 <= y.min() <= y.max() <= labels - 1):
+            raise InvalidInput(
+                f"This model's labels are whole numbers from 0 to {labels - 1}, and these run "
+                f"from {y.min():g} to {y.max():g}. Renumber them.",
+                code="label_out_of_range",
+            )
+        y = as_loss_takes(y[:1], graph, loss, are_labels=True)
     check_targets(graph.sized_for(graph.shaped(x).shape[1:]), loss, y)
 
 
@@ -64,9 +75,7 @@ def evaluation(
     graph = model.network.graph
     step = chunk_rows(graph.sized_for(graph.shaped(examples.x).shape[1:]))
     starts = range(0, len(rows), step)
-    steps = keras_scores(
-        model.network, examples, rows, recipe, bool(model.preprocessing and model.class_names)
-    )
+    steps = keras_scores(model.network, examples, rows, recipe, bool(model.class_names))
     compiled = yield from _counted(steps, 0.5 / len(starts))
     scores = Scores(model.class_names, model.gives_logits)
     for start in starts:
@@ -96,17 +105,7 @@ def _recipe(
             "metrics": compiled.get("metrics", []) if metrics is None else metrics,
         }
     )
-    are_labels = bool(model.preprocessing and model.class_names)
-    check_examples(
-        graph, recipe.loss, examples.x[:1], as_loss_takes(y, graph, recipe.loss, are_labels)
-    )
-    if (
-        model.class_names
-        and y.size == len(y)
-        and not 0 <= y.min() <= y.max() < len(model.class_names) - 0.5
-    ):
-        message = f"This model's labels run from 0 to {len(model.class_names) - 1}. Renumber y."
-        raise InvalidInput(message, code="label_out_of_range", field="dataset")
+    check_examples(graph, recipe.loss, examples.x[:1], y, len(model.class_names or ()))
     return recipe
 
 

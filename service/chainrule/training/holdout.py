@@ -30,7 +30,7 @@ def choose_split(
         if request.folds > rows:
             message = f"There are {rows} rows, too few for {request.folds} folds. Use fewer folds."
             raise InvalidInput(message, field="folds")
-        used = list(range(request.folds)) if request.fold is None else [request.fold]
+        used = tuple(range(request.folds)) if request.fold is None else (request.fold,)
         changes = {"folds": request.folds, "used_folds": used}
     elif request.validation_split is not None:
         leaves_rows = rows * (1 - request.validation_split) >= 1
@@ -39,7 +39,7 @@ def choose_split(
         is_shared = must_spare or request.split_seed is not None
         if designed and request.shuffle and not is_shared:
             folds, networks = folds_for(rows, values_per_row)
-            changes = {"folds": folds, "used_folds": list(range(networks))}
+            changes = {"folds": folds, "used_folds": tuple(range(networks))}
         elif designed or is_shared or wants_validation(request):
             changes = {"fraction": DEFAULT_FRACTION}
     split = split.model_copy(update=changes)

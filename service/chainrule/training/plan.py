@@ -1,6 +1,5 @@
 """Checking a job against its data and resolving every setting, before anything is queued."""
 
-import math
 import secrets
 from typing import Any
 
@@ -9,16 +8,15 @@ import numpy as np
 from chainrule.engine.graph import Graph
 from chainrule.engine.losses import Loss, is_crossentropy
 from chainrule.engine.recipe import Recipe
-from chainrule.errors import InvalidInput, Schema, quoted, suggest, within
+from chainrule.errors import Schema, quoted, within
 from chainrule.formats.arrays import ArrayData
 from chainrule.formats.keras import write_architecture
-from chainrule.limits import LAYERS, PARAMETERS, check_limit
 from chainrule.tabular.preprocessing import Preprocessing
 from chainrule.tabular.preprocessing.fitting import fit_preprocessing
 from chainrule.tabular.table import Table
 from chainrule.training import design, networks, recipes
-from chainrule.training.evaluation import as_loss_takes, check_examples
-from chainrule.training.examples import IN_MEMORY_BYTES, Data, rows_with_target, targets_of
+from chainrule.training.checks import DataCheck, check_promotion, estimate_costs
+from chainrule.training.examples import Data, part_of
 from chainrule.training.holdout import choose_split, wants_validation
 from chainrule.training.model import TrainedModel
 from chainrule.training.problem import read_problem
@@ -89,7 +87,7 @@ class _Planner:
         with within("loss", "loss"):
             asked = self.inherited.get("loss") if request.loss is None else request.loss
             self.asked_loss = None if asked is None else Loss.from_keras(asked)
-        if graph and isinstance(data, ArrayData):
+        if graph and isinstance(data, ArrayData) and not (start and start.preprocessing):
             graph = _fitted_to_arrays(graph, data.x)
         self.problem = read_problem(request, data, graph, self.asked_loss, start)
         width = len(data.columns) if isinstance(data, Table) else data.x[0].size
@@ -161,7 +159,7 @@ class _Planner:
         )
         recipe = Recipe.parse(fit | {"seed": self.seed})
         recipe.check(graph, has_validation=self.has_validation)
-        self._check_promotion(recipe)
+        check_promotion(request.promote, recipe, problem.task)
         resolved = recipes.resolved(fit, recipe, problem)
         # A designed schedule is cut to this job's length, and would not suit a later one.
         optimizer = "adam" if self.designed and not request.optimizer else resolved["optimizer"]
@@ -183,48 +181,25 @@ class _Planner:
             warnings=self._warnings(),
             epochs=recipe.epochs,
             metric_names=self._metric_names(recipe),
-            **self._costs(recipe),
+            **estimate_costs(
+                graph, recipe, self.data, self.split.networks, len(self.parts[0].training)
+            ),
         )
 
     def _check_data(self, loss: Loss) -> None:
-        parts: list[tuple[str, Data]] = [("", self.data)]
-        if isinstance(self.data, ArrayData) and self.data.x_test is not None and self.has_test:
-            parts.append(("The test part", ArrayData(self.data.x_test, self.data.y_test)))
-        for subject, data in parts:
-            with within("", subject):
-                self._check_part(data, loss)
+        data = self.data
+        check = DataCheck(
+            self.graph, loss, self.preprocessing, self.problem.classes * self.has_labels
+        )
+        y = check.passed(data, self.problem.y)
+        if self.asked_loss is None and not is_crossentropy(loss):
+            networks.check_reach(self.graph, y)
+        if self.has_test:
+            with within("", "The test part"):
+                check.passed(part_of(data, "test")[0])
         if self.validation is not None:
             with within("validation_dataset", "validation_dataset"):
-                self._check_part(self.validation, loss)
-
-    def _check_part(self, data: Data, loss: Loss) -> None:
-        y = self.problem.y if data is self.data else targets_of(data, self.preprocessing)
-        if isinstance(data, Table):
-            assert self.preprocessing
-            y = y[rows_with_target(data, y)]
-            x = self.preprocessing.check(data)
-        else:
-            x = data.x
-        is_positions = self.problem.classes and y.size == len(y)
-        if self.has_labels and is_positions:
-            if not 0 <= y.min() <= y.max() < self.problem.classes:
-                raise InvalidInput(
-                    f"The training labels run from 0 to {self.problem.classes - 1}, and these "
-                    f"from {y.min():g} to {y.max():g}. Renumber them.",
-                    code="label_out_of_range",
-                )
-            y = as_loss_takes(y[:1_000], self.graph, loss, are_labels=True)
-        check_examples(self.graph, loss, x, y)
-        if not is_crossentropy(loss):
-            networks.check_reach(self.graph, y)
-
-    def _check_promotion(self, recipe: Recipe) -> None:
-        always = ("accuracy", "log_loss") if self.problem.classes else ("rmse", "mae", "r2")
-        scores = ["loss", *always, *(metric.name for metric in recipe.metrics)]
-        metric = self.request.promote.metric if self.request.promote else None
-        if metric is not None and metric not in scores:
-            message = f"No score is named {quoted(metric)}. {suggest(metric, scores)}"
-            raise InvalidInput(message, field="promote.metric")
+                check.passed(self.validation)
 
     def _metric_names(self, recipe: Recipe) -> list[str]:
         prefixes = ["", *["val_"] * self.has_validation, *["test_"] * self.has_test]
@@ -270,34 +245,6 @@ class _Planner:
             )
             warnings.append({"code": "too_small_to_split", "message": message})
         return warnings
-
-    def _costs(self, recipe: Recipe) -> dict[str, int]:
-        count, rows = self.split.networks, len(self.parts[0].training)
-        graph = self.graph
-        if isinstance(self.data, ArrayData):
-            graph = graph.sized_for(graph.shaped(self.data.x).shape[1:])
-        fix = "Use fewer folds or a smaller network."
-        check_limit(count * graph.parameter_count, PARAMETERS, "The folds' parameter count", fix)
-        check_limit(count * (len(graph.nodes) - 1), LAYERS - 1, "The folds' layer count", fix)
-        batch_size = min(recipe.batch_size, rows)
-        # Weights, gradients, optimizer state, the best epoch, and a checkpoint's copy of them.
-        weights = 4 * 10 * graph.parameter_count
-        # Outputs and their gradients, for the full batch and for the last one.
-        batches = 4 * 2 * (batch_size + rows % batch_size) * graph.values_per_row
-        encoded = 4 * self.data.rows * self.preprocessing.encoder.width if self.preprocessing else 0
-        per_row = 32 + 8 * math.prod(size or 1 for size in graph.output_shape) * (
-            not self.problem.classes
-        )
-        work_per_step = 3 * graph.multiply_adds * batch_size
-        return {
-            "memory_bytes": count * (weights + batches + 32 * rows)
-            + per_row * rows
-            + min(encoded, IN_MEMORY_BYTES),
-            "work_per_step": work_per_step,
-            "work": min(
-                2**62, work_per_step * math.ceil(rows / batch_size) * recipe.epochs * count
-            ),
-        }
 
 
 def _fitted_to_arrays(graph: Graph, x: np.ndarray) -> Graph:

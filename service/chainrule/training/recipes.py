@@ -64,7 +64,9 @@ def fit_settings(request: JobRequest, loss: Loss, given: Circumstances) -> dict[
     # Where an epoch is a few steps, it takes many of them to learn, or to be sure of a plateau.
     patience = min(50, max(5, 400 // steps))
     if given.designed:
-        epochs = patience = request.epochs or design.epochs_for(rows, batch_size)
+        epochs = patience = request.epochs or design.epochs_for(
+            rows, batch_size, given.has_validation
+        )
         has_plateau = request.reduce_lr_on_plateau not in (None, False)
         optimizer = design.optimizer_for(shape, None if has_plateau else epochs * steps)
     else:

@@ -12,7 +12,7 @@ from chainrule.errors import quoted
 from chainrule.training.examples import Examples
 from chainrule.training.leaks import leaking_columns
 from chainrule.training.model import TrainedModel
-from chainrule.training.scores import Scores, class_positions
+from chainrule.training.scores import Scores, as_quantities, class_positions
 from chainrule.training.splits import sample_of
 
 _MOST_SCORED_ROWS = 200_000
@@ -76,17 +76,14 @@ class Examination:
 
     def _score(self) -> Generator[None, None, tuple[Scores, Scores, float]]:
         """The model's scores, the baseline's, and how far the model's outputs range."""
-        scores, baseline, constant = (
-            self._scores(),
-            Scores(self.model.class_names),
-            self._constant(),
-        )
+        scores, baseline = self._scores(), Scores(self.model.class_names)
+        constant = self._constant()
         low: Any = np.inf
         high: Any = -np.inf
         for network, x, y in self._batches(_MOST_SCORED_ROWS if self.is_held_out else 500):
             outputs = network.predict(x)
             scores.add(outputs, y)
-            baseline.add(np.broadcast_to(constant, (len(y), len(constant))), y)
+            baseline.add(np.broadcast_to(constant, (len(y), *constant.shape)), y)
             # Folds have networks of their own, and two constants differ.
             if network is self.sittings[0].network:
                 low, high = (
@@ -102,7 +99,8 @@ class Examination:
         y = y[sample_of(self.training_rows, max(1, _STEP_VALUES // y[0].size))]
         if names := self.model.class_names:
             return np.bincount(class_positions(y), minlength=len(names)) / len(y)
-        return y.reshape(len(y), -1).mean(axis=0, dtype=float)
+        shape = self.model.network.predict(self.training.x[:1]).shape[1:]
+        return as_quantities(y, shape).mean(axis=0).reshape(shape)
 
     def _feature_inputs(self) -> dict[str, np.ndarray]:
         """The positions of each feature's inputs. Pixels and the like are no features."""

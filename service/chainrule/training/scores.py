@@ -28,6 +28,13 @@ def class_positions(y: np.ndarray) -> np.ndarray:
     return np.rint(y[:, 0]).astype(np.intp) if y.shape[1] == 1 else y.argmax(axis=1)
 
 
+def as_quantities(y: np.ndarray, output_shape: tuple[int, ...]) -> np.ndarray:
+    """A matrix to subtract outputs from. A label at each position of a sequence becomes one-hot."""
+    if y[0].size != math.prod(output_shape):
+        y = y.reshape(-1, 1) == np.arange(output_shape[-1])
+    return y.reshape(-1, math.prod(output_shape)).astype(float)
+
+
 class Scores:
     """Per-row errors, gathered a chunk at a time. Without class names, for regression."""
 
@@ -40,7 +47,7 @@ class Scores:
     def add(self, outputs: np.ndarray, y: np.ndarray) -> None:
         self._chunks.append(self._measure(outputs, y))
         if not self._class_names:
-            y = y.reshape(len(y), -1).astype(float)
+            y = as_quantities(y, outputs.shape[1:])
             # Sums about the first row keep their precision when targets are large and alike.
             self._origin = y[0] if self._origin is None else self._origin
             y = y - self._origin
@@ -53,7 +60,11 @@ class Scores:
             chosen = chances.argmax(axis=1)
             errors = -np.log(chances[np.arange(len(truth)), truth])
             return np.array([errors, chosen != truth, truth, chosen], float)
-        residuals = y.reshape(len(y), -1).astype(float) - outputs.reshape(len(y), -1)
+        if self._logits:
+            columns = 1 if outputs.size == y.size else outputs.shape[-1]
+            chances = probabilities(outputs.reshape(-1, columns), logits=True)
+            outputs = chances[:, -columns:].reshape(outputs.shape)
+        residuals = as_quantities(y, outputs.shape[1:]) - outputs.reshape(len(y), -1)
         return np.array([np.square(residuals), np.abs(residuals), residuals]).mean(axis=2)
 
     def errors_of(self, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:

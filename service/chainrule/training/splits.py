@@ -22,7 +22,7 @@ class Split(Schema):
     shuffle: bool = True
     fraction: float = 0.0
     folds: int = 0
-    used_folds: list[int] = []  # noqa: RUF012 (pydantic copies defaults)
+    used_folds: tuple[int, ...] = ()
 
     @property
     def networks(self) -> int:
@@ -47,11 +47,9 @@ class Split(Schema):
             return [_part(rows, positions >= len(rows) - count)]
         if seen is not None and not seen[rows].all():
             positions = positions[~seen[rows]]
-            # Rows that are new to the model are also what it has to learn from.
-            count = (
-                count if len(positions) <= count + 1 else min(count, math.ceil(len(positions) / 2))
-            )
-            count = min(count, len(positions))
+            # More new rows than were ever held out are new data, which is also there to learn from.
+            is_new_data = len(positions) > count + 1
+            count = min(count, math.ceil(len(positions) / 2) if is_new_data else len(positions))
         held_out = np.zeros(len(rows), bool)
         held_out[positions[((np.arange(count) + 0.5) * len(positions) / count).astype(int)]] = True
         return [_part(rows, held_out)]

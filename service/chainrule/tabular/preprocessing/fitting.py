@@ -19,6 +19,8 @@ _SAMPLE_CELLS = 10_000_000
 # Inputs that all of a table's ramps, and all of its categories, may take.
 _RAMP_INPUTS = 512
 _CATEGORY_INPUTS = 2_048
+# For all rows together, which bounds the scratch file that a huge table is encoded into.
+_RAMP_VALUES = 1_000_000_000
 _MOST_RAMPS = 64
 _MOST_CATEGORIES = 256
 _MOST_RARE_CATEGORIES = 10_000
@@ -47,7 +49,8 @@ def fit_preprocessing(
     kept = [column for column in columns if column.name not in reasons]
     categorical = sum(column.type in TEXT_TYPES for column in kept)
     most_categories = int(np.clip(_CATEGORY_INPUTS // max(1, categorical), 16, _MOST_CATEGORIES))
-    most_ramps = min(_ramps_for(len(rows)), _RAMP_INPUTS // max(1, len(kept) - categorical))
+    ramp_inputs = min(_RAMP_INPUTS, _RAMP_VALUES // table.rows)
+    most_ramps = min(_ramps_for(len(rows)), ramp_inputs // max(1, len(kept) - categorical))
     fitted = [
         _fit_category(column, sample[column.name], most_categories)
         if column.type in TEXT_TYPES
