@@ -2,6 +2,7 @@
 
 from flask import Flask
 from flask_swagger_ui import get_swaggerui_blueprint
+from werkzeug.routing import BaseConverter
 
 from chainrule import dashboard
 from chainrule.api import (
@@ -30,8 +31,16 @@ _ROUTE_MODULES = (
 )
 
 
+class _Colonless(BaseConverter):
+    """TF Serving's `<string:name>` must stop before a verb such as `:predict`."""
+
+    regex = "[^/:]+"
+    part_isolating = True
+
+
 def create_app(settings: Settings, key_required: bool) -> Flask:
     app = Flask("chainrule", static_folder=None)
+    app.url_map.converters["string"] = _Colonless
     app.url_map.merge_slashes = False
     app.url_map.strict_slashes = False
     # Forms are the dashboard's sign-in alone. Other bodies are streamed under their own limits.

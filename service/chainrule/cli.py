@@ -42,7 +42,7 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except (ChainruleError, PermissionError) as error:
+        except (ChainruleError, PermissionError, NotADirectoryError) as error:
             raise click.ClickException(str(error)) from None
 
 

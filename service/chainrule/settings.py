@@ -8,6 +8,8 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+_URL = r"^[\w+]+://"
+
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -27,9 +29,9 @@ class Settings(BaseSettings):
         "chainrule-data"
     )
     # Left out, these are SQLite, Celery's filesystem transport and files in the data folder.
-    database_url: str | None = Field(None, repr=False)
-    broker_url: str | None = Field(None, repr=False)
-    storage_url: str | None = Field(None, repr=False)
+    database_url: str | None = Field(None, repr=False, pattern=_URL)
+    broker_url: str | None = Field(None, repr=False, pattern=_URL)
+    storage_url: str | None = Field(None, repr=False, pattern=_URL)
 
     lease_seconds: PositiveFloat = 15
     checkpoint_seconds: PositiveFloat = 10

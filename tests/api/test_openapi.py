@@ -46,6 +46,10 @@ def test_the_manuals_index_lists_exactly_the_routes_of_our_api(document):
 
 def run_schemathesis(service, folder, parameters, *options):
     settings = "".join(f'"{name}" = "{value}"\n' for name, value in parameters.items())
+    if parameters:
+        # TF Serving's versions are integers, which Schemathesis must stay free to make invalid.
+        settings += '[[operations]]\ninclude-path-regex = "^/(api|v2)/"\n'
+        settings += 'parameters = {"path.version" = "1"}\n'
     (folder / "schemathesis.toml").write_text(f'[parameters]\n"query.wait" = 0\n{settings}')
     command = [
         *(Path(sys.executable).with_name("schemathesis"), "run", f"{service.url}/openapi.json"),
@@ -69,7 +73,6 @@ def test_schemathesis_finds_no_server_error_and_no_mismatch(tmp_path):
         real = {
             "path.name": "xor",
             "path.dataset": "xor",
-            "path.version": "1",
             "path.alias": "live",
             "path.label": "live",
             "path.job_id": job["id"],

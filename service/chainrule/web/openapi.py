@@ -23,6 +23,8 @@ _ERROR = shape(
     ),
 )
 _PLAIN_ERROR = shape("PlainError", error=str)
+# The schema of an event stream describes each event.
+_EVENT = shape("Event", {"id": str, "event": str, "data": str})
 
 
 class _Schemas:
@@ -40,7 +42,10 @@ class _Schemas:
 
     def content(self, declared: Any) -> dict[str, Any]:
         by_media_type = declared if isinstance(declared, dict) else {"application/json": declared}
-        return {media: {"schema": self.of(kind)} for media, kind in by_media_type.items()}
+        return {
+            media: {"schema": self.of(_EVENT if media == "text/event-stream" else kind)}
+            for media, kind in by_media_type.items()
+        }
 
     def components(self) -> dict[str, Any]:
         schemas, shared = TypeAdapter.json_schemas(
