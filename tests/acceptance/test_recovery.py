@@ -88,6 +88,23 @@ def test_a_job_that_keeps_killing_its_process_fails_and_can_be_resumed():
         job_when(service, job, lambda now: now["status"] == "running")
 
 
+def test_a_job_with_no_room_for_its_result_fails_cleanly_and_can_be_resumed():
+    def limit_files(size):
+        for process in wait_until(lambda: job_processes(service), "the job process"):
+            process.rlimit(psutil.RLIMIT_FSIZE, (size, psutil.RLIM_INFINITY))
+
+    wide = dense_architecture(2, (1000, "relu"), (1000, "relu"), (1, "sigmoid"))
+    request = {"model": "wide", "dataset": "xor", "architecture": wide, "epochs": 1}
+    with Service("serve", "--workers", 1, env={"CHAINRULE_LEASE_SECONDS": 4}) as service:
+        service.upload("xor", XOR)
+        limit_files(2_000_000)
+        job = ended(service, checked(service.post("jobs", request)))
+        assert (job["status"], job["error"]["code"]) == ("failed", "disk_full")
+        assert checked(service.get("models/wide/versions"))["items"] == []
+        limit_files(psutil.RLIM_INFINITY)
+        assert checked(service.post(f"jobs/{job['id']}/resume?wait=240"))["version"] == 1
+
+
 def test_a_cluster_serves_without_redis_and_says_so_without_postgres(servers):
     env = servers.new_environment()
     Process(env=env).cli("migrate")

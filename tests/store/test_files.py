@@ -51,7 +51,7 @@ def test_a_write_that_finds_no_room_leaves_no_file(open_store):
     resource.setrlimit(resource.RLIMIT_FSIZE, (MB, before[1]))
     try:
         with pytest.raises(DiskFull):
-            files.put("versions/a/weights.h5", bytes(2 * MB))
+            files.put_all("versions/a", {"small": b"1", "large": bytes(2 * MB)})
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
     assert files.names("versions/a") == []

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -52,8 +52,10 @@ class _Attempt:
         self._first_report: tuple[float, float] | None = None
 
     def run(self) -> str:
+        files = self._lease.store.files
         try:
-            with self._lease.store.files.scratch() as scratch:
+            with ExitStack() as stack:
+                scratch = self._patiently(lambda: stack.enter_context(files.scratch()))
                 self._work = work = self._patiently(partial(self._open, scratch))
                 if self._step_to_the_end(work):
                     self._patiently(work.succeed)

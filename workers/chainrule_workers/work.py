@@ -6,11 +6,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from chainrule.serving.bulk import BulkRun
-from chainrule.serving.promotion import Verdict, judge
-from chainrule.training.model import TrainedModel
-from chainrule.training.plan import Plan
-from chainrule.training.run import Run
 from sqlalchemy import Connection, select
 
 from chainrule.datasets import find_dataset, open_dataset
@@ -22,10 +17,15 @@ from chainrule.jobs.history import (
     write_document,
 )
 from chainrule.jobs.results import add_job_version, save_trial_model
-from chainrule.registry import load_version, save_version_files
+from chainrule.registry import SavedVersion, load_version, save_version_files
+from chainrule.serving.bulk import BulkRun
+from chainrule.serving.promotion import Verdict, judge
 from chainrule.store import NOW
 from chainrule.store.tables import jobs, versions
+from chainrule.training.model import TrainedModel
+from chainrule.training.plan import Plan
 from chainrule.training.request import Promotion
+from chainrule.training.run import Run
 from chainrule_workers.checkpoints import Checkpoints, drop_checkpoints
 from chainrule_workers.leases import Lease
 
@@ -38,6 +38,7 @@ class Training:
         self._run = self._open_run(scratch)
         self._checkpoints = Checkpoints(lease)
         self._diagnosed = time.monotonic()
+        self._saved: SavedVersion | None = None
         if state := self._checkpoints.load():
             self._run.restore(state)
         if self._job.attempt > 1:
@@ -83,10 +84,11 @@ class Training:
         """Files first. One transaction then ends the job and makes its version."""
         store, job = self._store, self._job
         model, metrics, report = self._result
+        self._discard_unused_files()
         verdict = self._judge(model)
         if job.sweep_id:
             save_trial_model(store, job, model)
-        saved = None if job.sweep_id else save_version_files(store, model)
+        self._saved = saved = None if job.sweep_id else save_version_files(store, model)
         with self._lease.write(
             status="succeeded",
             finished_at=NOW,
@@ -101,6 +103,12 @@ class Training:
                 tx.execute(jobs.update().filter_by(id=job.id).values(result=result))
         if self._checkpoints.may_exist:
             drop_checkpoints(store, job.id)
+
+    def _discard_unused_files(self) -> None:
+        """Those of a try that met an outage. After a long one, they may be gone as orphans."""
+        if self._saved:
+            self._lease.update()  # The job is still running, so that try did not commit.
+            self._store.files.delete(f"versions/{self._saved.id}")
 
     def _judge(self, model: TrainedModel) -> Verdict | None:
         if not (asked := self._job.request.get("promote")):

@@ -87,7 +87,15 @@ def upgrade() -> None:
             batch_op.f("ix_jobs_dataset_id_position"), ["dataset_id", "position"], unique=False
         )
         batch_op.create_index(
+            batch_op.f("ix_jobs_kind_position"), ["kind", "position"], unique=False
+        )
+        batch_op.create_index(
             batch_op.f("ix_jobs_model_position"), ["model", "position"], unique=False
+        )
+        batch_op.create_index(
+            batch_op.f("ix_jobs_model_status_position"),
+            ["model", "status", "position"],
+            unique=False,
         )
         batch_op.create_index(
             batch_op.f("ix_jobs_status_position"), ["status", "position"], unique=False

@@ -95,13 +95,13 @@ def _submit(store: Store, identity: dict[str, str], queue: Callable[[Connection]
 def prepare_job(store: Store, request: JobRequest) -> PreparedJob:
     """Make every check and resolve every setting, writing nothing."""
     check_model_name(request.model, "model")
-    if request.promote:
-        check_alias_name(request.promote.alias, "promote.alias")
+    if promote := request.promote:
+        check_alias_name(promote.alias, "promote.alias")
     with store.read() as tx:
         model = lookup_model(tx, request.model)
         dataset = _find_dataset(tx, request.dataset, "dataset")
         validation = _find_dataset(tx, request.validation_dataset, "validation_dataset")
-        contest = _find_dataset(tx, request.promote and request.promote.dataset, "promote.dataset")
+        contest = _find_dataset(tx, promote.dataset, "promote.dataset") if promote else None
         source = _find_source(tx, request)
         request = _with_holders_split(tx, request)
     with within("architecture"):

@@ -8,7 +8,7 @@ import shutil
 import tempfile
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import unquote
@@ -97,15 +97,14 @@ class LocalFiles(Files):
         self._root = root
 
     def put_all(self, folder: str, contents: Mapping[str, bytes]) -> None:
-        with self._publishing(folder) as publish:
+        with self._drafts(folder, contents) as drafts:
             for name, content in contents.items():
-                with publish(name) as draft:
-                    draft.write_bytes(content)
+                drafts[name].write_bytes(content)
 
     def move_in(self, key: str, source: Path) -> None:
         folder, _, name = key.rpartition("/")
-        with self._publishing(folder) as publish, publish(name) as draft:
-            shutil.move(source, draft)
+        with self._drafts(folder, [name]) as drafts:
+            shutil.move(source, drafts[name])
 
     def read(self, key: str) -> bytes:
         with _storage_errors():
@@ -133,26 +132,24 @@ class LocalFiles(Files):
         return self._root / self._installation() / key
 
     @contextmanager
-    def _publishing(self, folder: str) -> Iterator[Callable]:
-        """Drafts are synced and renamed; then each folder that gained an entry is synced."""
+    def _drafts(self, folder: str, names: Iterable[str]) -> Iterator[dict[str, Path]]:
+        """Paths to write to. Once all are written, they are synced and take their real names."""
         directory = self._locate(folder)
-
-        @contextmanager
-        def publish(name: str) -> Iterator[Path]:
-            draft = directory / f"{name}.{new_id()}.draft"
-            try:
-                yield draft
-                _sync(draft)
-                draft.rename(directory / name)
-            finally:
-                draft.unlink(missing_ok=True)
-
+        drafts = {name: directory / f"{name}.{new_id()}.draft" for name in names}
         with _storage_errors():
             changed = [directory]
             while not changed[-1].exists():
                 changed.append(changed[-1].parent)
             directory.mkdir(parents=True, exist_ok=True)
-            yield publish
+            try:
+                yield drafts
+                for name, draft in drafts.items():
+                    _sync(draft)
+                    draft.rename(directory / name)
+            except OSError:
+                for draft in drafts.values():
+                    draft.unlink(missing_ok=True)
+                raise
             for path in changed:
                 _sync(path)
 

@@ -17,7 +17,7 @@ class Channel(filesystem.Channel):
     def get_table(self, exchange: str) -> list:
         return self.state.exchanges[exchange]["table"]
 
-    def _put(self, queue: str, payload: Any, **_: Any) -> None:
+    def _put(self, queue: str, payload: Any, **_: Any) -> None:  # type: ignore[override]
         draft = Path(self.data_folder_out, uuid.uuid4().hex)
         try:
             draft.write_text(dumps(payload))
@@ -25,7 +25,7 @@ class Channel(filesystem.Channel):
         finally:
             draft.unlink(missing_ok=True)
 
-    def _get(self, queue: str) -> Any:
+    def _get(self, queue: str, timeout: Any = None) -> Any:
         for path in Path(self.data_folder_in).iterdir():
             if path.name.endswith(f".{queue}.msg"):
                 # Whoever removes a message has it. A power cut can leave one that is not JSON.

@@ -112,7 +112,9 @@ jobs = _resource(
     Column("result", JSON(none_as_null=True)),
     Column("error", JSON(none_as_null=True)),
     Index(None, "status", "position"),
+    Index(None, "kind", "position"),
     Index(None, "model", "position"),
+    Index(None, "model", "status", "position"),
     Index(None, "dataset_id", "position"),
     Index(None, "sweep_id", "position"),
 )
