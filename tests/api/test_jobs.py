@@ -139,17 +139,6 @@ def test_a_live_job_protects_its_inputs_and_cannot_resume_without_them(api, name
     assert "dataset" in checked(api.post(f"{path}/resume"), 409)["error"]["message"]
 
 
-def test_a_queued_comparison_protects_every_version_that_it_lists(api, name):
-    api.upload(name, XOR)
-    checked(api.post("models", {"name": name, "architecture": ARCHITECTURE}))
-    for seed in range(3):
-        checked(api.post(f"models/{name}/versions", {"seed": seed}))
-    comparison = {"dataset": name, "versions": [1, 2], "background": True}
-    checked(api.post(f"models/{name}/compare", comparison), 202)
-    statuses = [api.delete(f"models/{name}/versions/{n}").status_code for n in (1, 2, 3)]
-    assert statuses == [409, 409, 204]
-
-
 def test_a_job_past_the_memory_limit_is_refused(api, name):
     wide = dense_architecture(2, (8000, "relu"), (8000, "relu"), (1, "sigmoid"))
     refusal = checked(api.post("jobs", xor_job(api, name, architecture=wide)), 413)

@@ -14,8 +14,10 @@ from chainrule.jobs.records import (
 from chainrule.jobs.results import add_job_version, stage_trial_version
 from chainrule.jobs.submission import (
     PreparedJob,
+    find_earlier,
     prepare_job,
     queue_job,
+    retry_identity,
     submit_bulk_job,
     submit_job,
 )
@@ -29,6 +31,7 @@ __all__ = [
     "describe_job",
     "describe_jobs",
     "describe_row",
+    "find_earlier",
     "find_job",
     "list_jobs",
     "polls",
@@ -39,6 +42,7 @@ __all__ = [
     "read_history",
     "request_cancel",
     "resume_job",
+    "retry_identity",
     "stage_trial_version",
     "submit_bulk_job",
     "submit_job",

@@ -48,11 +48,13 @@ class PreparedJob:
 
 
 def submit_job(store: Store, request: JobRequest, idempotency_key: str | None = None) -> Row:
-    identity = _identity(idempotency_key, request.model_dump(mode="json", exclude_defaults=True))
+    identity = retry_identity(
+        idempotency_key, request.model_dump(mode="json", exclude_defaults=True)
+    )
     # A retry must get its job even if the checks would not pass any more.
     if identity:
         with store.read() as tx:
-            if earlier := _find_earlier(tx, identity):
+            if earlier := find_earlier(tx, identity):
                 return earlier
     prepared = prepare_job(store, request)
     return _submit(store, identity, lambda tx: queue_job(tx, prepared, **identity))
@@ -67,7 +69,7 @@ def submit_bulk_job(
     idempotency_key: str | None = None,
 ) -> Row:
     """Queue a "predict" or "evaluate" job over a whole dataset."""
-    identity = _identity(idempotency_key, [kind, version.model, request])
+    identity = retry_identity(idempotency_key, [kind, version.model, request])
     inputs = {
         "model_id": version.model_id,
         "source_version_id": version.id,
@@ -87,7 +89,7 @@ def submit_bulk_job(
 
 def _submit(store: Store, identity: dict[str, str], queue: Callable[[Connection], Row]) -> Row:
     with store.write() as tx:
-        job = _find_earlier(tx, identity) or queue(tx)
+        job = find_earlier(tx, identity) or queue(tx)
     store.wake_workers()
     return job
 
@@ -189,7 +191,7 @@ def _insert(tx: Connection, max_queued_jobs: int, **values: Any) -> Row:
     return find_job(tx, insert_row(tx, jobs, status="queued", **values).id)
 
 
-def _identity(key: str | None, request: Any) -> dict[str, str]:
+def retry_identity(key: str | None, request: Any) -> dict[str, str]:
     """The columns by which a retry is recognised."""
     if key is None:
         return {}
@@ -202,7 +204,7 @@ def _identity(key: str | None, request: Any) -> dict[str, str]:
     return {"idempotency_key": key, "request_digest": digest}
 
 
-def _find_earlier(tx: Connection, identity: dict[str, str]) -> Row | None:
+def find_earlier(tx: Connection, identity: dict[str, str]) -> Row | None:
     if not identity:
         return None
     key = identity["idempotency_key"]
