@@ -36,7 +36,8 @@ def choose_split(
         leaves_rows = rows * (1 - request.validation_split) >= 1
         changes = {"fraction": request.validation_split * leaves_rows}
     elif request.validation_dataset is None and rows >= _FEWEST_ROWS_TO_SPLIT:
-        is_shared = must_spare or request.split_seed is not None
+        # A promotion takes the holder's split_seed, which alone is no reason to hold rows out.
+        is_shared = must_spare or (request.split_seed is not None and not request.promote)
         if designed and request.shuffle and not is_shared:
             folds, networks = folds_for(rows, values_per_row)
             changes = {"folds": folds, "used_folds": tuple(range(networks))}
