@@ -227,7 +227,8 @@ def _edges(values: np.ndarray, ramps: int) -> list[float]:
 def _padded(preprocessing: Preprocessing) -> Preprocessing:
     """Make sure that an exported network refuses raw rows which it would misread."""
     features, width = preprocessing.features, preprocessing.encoder.width
-    if not preprocessing.scaled and all(f.column.type in ("number", "boolean") for f in features):
+    are_raw = all(f.takes_numbers_as_given or f.column.type == "boolean" for f in features)
+    if are_raw and not preprocessing.scaled:
         return preprocessing
     raw_widths = {len(features)}
     if not any(feature.is_category for feature in features):
