@@ -2,7 +2,7 @@
 
     python -m benchmarks.faults [--seed 1] [--embedded] [--quick]
 
-The seed fixes the order of the faults and their victims. Where each one lands is up to timing.
+The seed fixes the order of the faults. Where each one lands is up to timing.
 """
 
 import argparse
@@ -22,7 +22,7 @@ from tests.support.servers import cluster_servers, wait_until
 from tests.support.service import Process, Service, checked
 
 LEASE_SECONDS = 2
-SETTINGS = {"CHAINRULE_LEASE_SECONDS": LEASE_SECONDS, "CHAINRULE_CHECKPOINT_SECONDS": 0.05}
+SETTINGS = {"CHAINRULE_LEASE_SECONDS": LEASE_SECONDS, "CHAINRULE_CHECKPOINT_SECONDS": 0.1}
 # Jobs take turns among this many seeds, each of which is first trained undisturbed.
 SEEDS = 3
 LAYERS = [
@@ -79,6 +79,12 @@ def job_processes(top):
     return found
 
 
+def is_idle(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_RUNNING
+    return True
+
+
 class Deployment:
     """`service` answers HTTP, `workers` hold the job processes, and `faults` names methods."""
 
@@ -86,19 +92,22 @@ class Deployment:
         self.stack, self.chance = stack, chance
 
     def kill_job_process(self):
-        signal_all([self.chance.choice(self._victims())], "kill")
+        signal_all(self._victims()[1][:1], "kill")
 
     def freeze_worker(self):
         """Long enough to lose its leases. It wakes while the run goes on."""
-        victims = self._victims()
+        _, victims = self._victims()
         signal_all(victims, "suspend")
         thaw = threading.Timer(2 * LEASE_SECONDS, signal_all, [victims, "resume"])
         thaw.start()
         self.stack.callback(thaw.join)
 
     def _victims(self):
-        worker = self.chance.choice(self.workers)
-        return wait_until(lambda: job_processes(worker), "a job process")
+        """A worker and its job processes. Busy ones come first: killing an idle one shows little."""
+        wait_until(lambda: any(map(job_processes, self.workers)), "a job process")
+        shuffled = self.chance.sample(self.workers, len(self.workers))
+        found = [(worker, sorted(job_processes(worker), key=is_idle)) for worker in shuffled]
+        return min(found, key=lambda pair: (not pair[1], all(map(is_idle, pair[1]))))
 
 
 class Cluster(Deployment):
@@ -123,7 +132,7 @@ class Cluster(Deployment):
             stack.enter_context(process)
 
     def kill_worker(self):
-        worker = self.chance.choice(self.workers)
+        worker, _ = self._victims()
         kill_tree(worker)
         worker.start()
 
@@ -152,11 +161,11 @@ class Embedded(Deployment):
         self.workers = [self.service]
 
     def kill_worker(self):
-        victims = self._victims()
+        _, victims = self._victims()
         signal_all([victims[0].parent(), *victims], "kill")
 
     def kill_api(self):
-        worker = self._victims()[0].parent()
+        worker = self._victims()[1][0].parent()
         parts = psutil.Process(self.service.process.pid).children()
         for part in parts:
             if part != worker:
@@ -200,7 +209,7 @@ def disturb(deployment, job_count, fault_count):
             due = -(-dealt * job_count // fault_count)
             submitted += [client.submit(submit, n) for n in range(len(submitted), due)]
             wait_until(is_worth_a_fault, "a job to run")
-            time.sleep(deployment.chance.uniform(0.1, 0.5))
+            time.sleep(deployment.chance.uniform(0.05, 0.3))
             getattr(deployment, fault)()
         return [future.result() for future in submitted], Counter(faults)
 
@@ -214,7 +223,7 @@ def run(job_count, fault_count, seed, servers=None):
         service.upload("points", dataset())
         calm = [outcome(service, service.train(**job_request("calm", n))) for n in range(SEEDS)]
         ids, faults = disturb(deployment, job_count, fault_count)
-        ended = [insist(service, "GET", f"jobs/{id_}?wait=200") for id_ in ids]
+        ended = [insist(service, "GET", f"jobs/{id_}?wait=240") for id_ in ids]
         good = {n: job for n, job in enumerate(ended) if job["status"] == "succeeded"}
         versions = [checked(service.get(f"models/{job['model']}/versions")) for job in ended]
         stored = checked(service.get("jobs?limit=1000"))["items"]
