@@ -3,8 +3,8 @@ import json
 import numpy as np
 import pytest
 
-from tests.serving.support import KINDS, add_model, add_version, array_of, npz
-from tests.support.service import checked
+from tests.serving.support import KINDS, ROWS, add_model, add_version, array_of, npz
+from tests.support.service import Service, checked
 
 
 @pytest.fixture
@@ -122,3 +122,27 @@ def test_a_comparison_counts_the_rows_that_a_version_trained_on(service, classif
     assert checked(service.post(path, request))["versions"][0]["trained_rows"] == 120
     refusal = checked(service.post(path, request | {"held_out": True}), 422)
     assert refusal["error"]["code"] == "no_held_out_rows"
+
+
+def test_a_queued_comparison_keeps_its_versions_and_can_be_cancelled(name):
+    idle = Service("api")  # It has no worker, so the job stays queued.
+    idle.cli("migrate")
+    with idle:
+        add_model(idle, name, [[2]], [0])
+        add_version(idle, name, [[2]], [1])
+        idle.upload(name, {"x": [[1]], "y": [3]})
+        job = checked(
+            idle.post(f"models/{name}/compare", {"dataset": name, "background": True}), 202
+        )
+        for path in (f"models/{name}/versions/1", f"models/{name}/versions/2", f"datasets/{name}"):
+            checked(idle.delete(path), 409)
+        assert checked(idle.post(f"jobs/{job['id']}/cancel"))["status"] == "cancelled"
+        checked(idle.delete(f"models/{name}/versions/2"))
+
+
+def test_a_key_that_may_only_predict_cannot_reach_datasets(service, classifier):
+    key = service.cli("keys", "create", "--scope", "predict").stdout.strip()
+    headers, path = {"Authorization": f"Bearer {key}"}, f"models/{classifier}"
+    checked(service.post(f"{path}/predict", {"instances": ROWS}, headers=headers), 200)
+    for route in ("predict", "evaluate", "compare"):
+        checked(service.post(f"{path}/{route}", {"dataset": classifier}, headers=headers), 403)

@@ -9,7 +9,7 @@ GOOD, POOR = 0.1, 1e-6
 
 @pytest.fixture
 def train(service, name):
-    def run(learning_rate, rows=slice(0, 50), **settings):
+    def run(learning_rate, rows=slice(0, 50), seed=1, **settings):
         service.upload(name, {"x": X[rows].tolist(), "y": X[rows].sum(axis=1).tolist()})
         return service.train(
             model=name,
@@ -17,7 +17,7 @@ def train(service, name):
             architecture=dense_architecture(2, (1, "linear")),
             optimizer={"class_name": "SGD", "config": {"learning_rate": learning_rate}},
             epochs=30,
-            seed=1,
+            seed=seed,
             **settings,
         )
 
@@ -30,8 +30,8 @@ def serving(service, name):
 
 def test_only_a_better_version_takes_the_alias(service, name, train):
     jobs = []
-    for rate, expected in ((POOR, 1), (GOOD, 2), (POOR, 2), (GOOD, 2)):
-        jobs.append(train(rate, promote="production"))
+    for rate, seed, expected in ((POOR, 1, 1), (GOOD, 2, 2), (POOR, 3, 2), (GOOD, 2, 2)):
+        jobs.append(train(rate, seed=seed, promote="production"))
         assert serving(service, name) == expected
     first, better, worse, equal = (job["promotion"] for job in jobs)
     assert (first["promoted"], first["holder"]) == (True, None)

@@ -109,3 +109,15 @@ def test_too_many_large_requests_get_429_while_small_ones_are_served(other, name
             connection.send(padded[-1:])
         assert [connection.getresponse().status for connection in slow] == [200] * MOST_ADMITTED
     checked(other.post(paths[0], data=padded), 200)
+
+
+def test_open_streams_and_a_running_job_leave_predictions_served(other, name):
+    add_model(other, name, [[1]], [0])
+    other.upload(name, {"x": [[1], [2]] * 500, "y": [1, 2] * 500})
+    job = checked(other.post("jobs", {"model": name, "dataset": name, "epochs": 1_000_000}))
+    with ExitStack() as stack:
+        stack.callback(other.post, f"jobs/{job['id']}/cancel")
+        for _ in range(100):
+            stream = stack.enter_context(other.get(f"jobs/{job['id']}/events", stream=True))
+            assert stream.status_code == 200
+        assert answer(other, name) == 1
