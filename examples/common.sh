@@ -25,7 +25,7 @@ api() {
 
 # pick EXPRESSION: evaluate Python over the JSON reply on standard input, known as `r`.
 pick() {
-  python3 -c '
+  python3 -S -c '
 import json, sys
 value = eval(sys.argv[1], {"r": json.load(sys.stdin)})
 print(value if isinstance(value, str) else json.dumps(value))' "$1"

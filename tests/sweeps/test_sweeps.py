@@ -2,6 +2,7 @@ import math
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 
 from chainrule.settings import Settings
@@ -37,7 +38,9 @@ def versions_of(service, model):
 
 
 def test_a_grid_is_ranked_by_validation_loss_and_only_the_best_becomes_a_version(service, job):
-    sweep = sweep_of(service, job, grid={RATE: [1e-5, 0.05], "batch_size": [8, 64]})
+    sweep = sweep_of(
+        service, job, grid={RATE: [1e-5, 0.05], "batch_size": [8, 64]}, trials_per_round=3
+    )
     assert (sweep["status"], sweep["metric"], sweep["version"]) == ("succeeded", "val_loss", 1)
     scores = [trial["metrics"]["val_loss"] for trial in sweep["trials"]]
     assert len(set(scores)) == 4
@@ -93,6 +96,12 @@ def test_an_adaptive_search_learns_from_failed_trials_too(service, job):
     assert sweep["trial_counts"]["failed"] >= 1
 
 
+def test_a_random_search_spends_its_budget(service, job):
+    sweep = sweep_of(service, job, space=RATES, trials=5, search="random", trials_per_round=3)
+    assert (sweep["status"], sweep["budget"]) == ("succeeded", 5)
+    assert len({trial["settings"][RATE] for trial in sweep["trials"]}) == 5
+
+
 def test_a_dataset_too_small_to_split_is_ranked_by_its_training_loss(service, name):
     service.upload(name, XOR)
     architecture = dense_architecture(2, (4, "tanh"), (1, "sigmoid"))
@@ -133,6 +142,16 @@ def test_a_cancelled_sweep_stops_its_trials_and_can_then_be_deleted(service, job
     checked(service.get(f"jobs/{sweep['trials'][0]['job']}"), 404)
 
 
+def test_a_retry_with_the_same_key_gets_the_same_sweep(service, job, name):
+    def submit(sizes, status):
+        body = {"job": job, "grid": {"batch_size": sizes}}
+        return checked(service.post("sweeps", body, headers={"Idempotency-Key": name}), status)
+
+    assert submit([8, 16], 202)["id"] == submit([8, 16], 202)["id"]
+    assert submit([8, 32], 409)["error"]["code"] == "idempotency_key_reused"
+    assert len(checked(service.get("jobs", params={"model": name}))["items"]) == 2
+
+
 def test_deleting_a_sweep_keeps_its_version(service, job):
     sweep = sweep_of(service, job, grid={"batch_size": [8]})
     listed = checked(service.get("sweeps", params={"model": job["model"]}))["items"]
@@ -153,10 +172,14 @@ def test_deleting_a_sweep_keeps_its_version(service, job):
         ({"grid": {"loss": ["mse", "mae"]}}, 422, "Name a metric"),
         ({"grid": {"seed": [1]}, "metric": "val_los"}, 422, "Did you mean 'val_loss'"),
         ({"grid": {"seed": list(range(40)), "epochs": list(range(1, 40))}}, 413, "1,560"),
+        ({"grid": {"seed": [1]}, "metric": "test_loss"}, 422, "must not choose"),
+        ({"grid": {"optimizer.learning_rate": [0.1]}}, 422, "learning_rate"),
+        ({"grid": {"architecture.config.layers.0.units": [2]}}, 422, "units"),
+        ({"grid": {"architecture.config.units": [2]}}, 422, "units"),
         ({"space": RATES}, 422, "needs a budget"),
         ({"space": {RATE: {"low": 0, "high": 1, "log": True}}, "trials": 3}, 422, "positive"),
         ({"space": {"batch_size": {"low": 0, "high": 10_000}}, "trials": 3}, 422, "batch_size"),
-        ({"space": RATES, "trials": 3, "search": "random", "trials_per_round": 2}, 422, "rounds"),
+        ({"grid": {"epochs": [1, 2, 0]}, "trials_per_round": 1}, 422, "epochs"),
     ],
 )
 def test_a_bad_sweep_is_refused_before_anything_is_stored(service, job, request_, status, words):
@@ -173,7 +196,9 @@ def test_a_search_gives_the_same_trials_through_a_crash_and_racing_workers(servi
     undisturbed = sweep_of(service, job | {"epochs": 300}, **request)
     with Service("serve", "--workers", 2, env={"CHAINRULE_LEASE_SECONDS": 2}) as own:
         path = f"sweeps/{sweep_of(own, line_job(own, 'line', epochs=300), 0, **request)['id']}"
+        children = own.descendants()
         own.kill()
+        psutil.wait_procs(children, timeout=30)
         own.start()
         store = Store(Settings(data_dir=own.data_dir))
 

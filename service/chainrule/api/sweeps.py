@@ -8,7 +8,7 @@ from pydantic import Field
 from sqlalchemy import Row
 
 from chainrule import limits, sweeps
-from chainrule.api.jobs import Json, Status, WaitQuery
+from chainrule.api.jobs import IDEMPOTENCY_HEADER, Json, Status, WaitQuery, idempotency_key
 from chainrule.errors import Overloaded
 from chainrule.registry import hold_until_fresh
 from chainrule.store.usage import LIVE
@@ -75,7 +75,13 @@ def _describe(sweep: Row) -> Json:
 
 
 @route(
-    blueprint, "POST /sweeps", query=WaitQuery, body=sweeps.SweepRequest, reply=SWEEP, status=202
+    blueprint,
+    "POST /sweeps",
+    query=WaitQuery,
+    body=sweeps.SweepRequest,
+    reply=SWEEP,
+    status=202,
+    headers=IDEMPOTENCY_HEADER,
 )
 def submit_sweep(query: WaitQuery) -> Reply:
     """Try a job with many settings. Only the best trial becomes a version.
@@ -85,7 +91,7 @@ def submit_sweep(query: WaitQuery) -> Reply:
     `job.folds` scores each trial by cross-validation.
     """
     request = sweeps.SweepRequest.parse(read_json(4 * limits.ARCHITECTURE_BYTES))
-    sweep = sweeps.submit_sweep(current_store(), request)
+    sweep = sweeps.submit_sweep(current_store(), request, idempotency_key())
     # The sweep is queued by now, and a refusal would have the client submit it again.
     with suppress(Overloaded):
         sweep = _after_waiting(sweep, query.wait)

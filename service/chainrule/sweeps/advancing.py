@@ -16,7 +16,7 @@ from chainrule.store.tables import jobs, sweeps
 from chainrule.store.usage import LIVE
 from chainrule.sweeps.records import Trial, cost, ranked_trials, read_trials
 from chainrule.sweeps.request import SweepRequest
-from chainrule.sweeps.search import Point, settings_at, suggest_points
+from chainrule.sweeps.search import next_round
 from chainrule.sweeps.submission import prepare_trial
 
 logger = logging.getLogger(__name__)
@@ -41,20 +41,16 @@ def advance_sweeps(store: Store) -> None:
 
 
 def _advance(store: Store, sweep: Row) -> None:
-    request, stored = SweepRequest.parse(sweep.request), sweep.state["trials"]
-    remaining = request.budget - len(stored)
-    if request.search == "adaptive" and remaining:
-        with store.read() as tx:
-            costs = [cost(sweep, trial) for trial in read_trials(tx, sweep)]
-        tried = list(zip((trial["point"] for trial in stored), costs, strict=True))
-        if points := suggest_points(request, tried, min(request.round_size, remaining)):
-            _queue_round(store, sweep, request, points)
-            return
-    _finish(store, sweep)
+    request = SweepRequest.parse(sweep.request)
+    with store.read() as tx:
+        costs = [cost(sweep, trial) for trial in read_trials(tx, sweep)]
+    if trials := next_round(request, sweep.state["trials"], costs):
+        _queue_round(store, sweep, request, trials)
+    else:
+        _finish(store, sweep)
 
 
-def _queue_round(store: Store, sweep: Row, request: SweepRequest, points: list[Point]) -> None:
-    trials: list[Trial] = [{"settings": settings_at(request, p), "point": p} for p in points]
+def _queue_round(store: Store, sweep: Row, request: SweepRequest, trials: list[Trial]) -> None:
     accepted = []
     for trial in trials:
         try:

@@ -1,7 +1,7 @@
 """Finding sweeps, and ranking their trials.
 
-A sweep's `state` has `format`, `maximize`, `trials` and at last the winner's `score`. A trial has
-`settings`, its search `point`, and either a `job` or the `error` that prevented one.
+A sweep's `state` has `format`, `maximize`, `budget`, `trials` and at last the winner's `score`.
+A trial has `settings`, its search `point`, and either a `job` or the `error` in its place.
 """
 
 import math
@@ -91,7 +91,7 @@ def summarize_sweep(tx: Connection, sweep: Row) -> dict[str, Any]:
         "metric": request["metric"],
         "direction": "maximize" if sweep.state["maximize"] else "minimize",
         "score": sweep.state.get("score"),
-        "budget": request.get("trials", len(sweep.state["trials"])),
+        "budget": sweep.state["budget"],
         "trial_counts": counts,
         "error": sweep.error,
         "created_at": timestamp(sweep.created_at),

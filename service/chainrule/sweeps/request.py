@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PlainValidator, StrictBool, StrictFloat, StrictInt, model_validator
+from pydantic import BeforeValidator, Field, StrictBool, StrictFloat, StrictInt, model_validator
 
 from chainrule import limits
 from chainrule.errors import Schema, quoted
@@ -14,6 +14,9 @@ _SHARED_BY_TRIALS = (
     "model", "dataset", "target", "task", "shuffle",
     "validation_split", "validation_dataset", "split_seed", "folds", "fold",
 )  # fmt: skip
+
+# A round is queued in one transaction, for which all other writers wait.
+_LARGEST_ROUND = 100
 
 Bound = Annotated[StrictInt, Field(ge=-(2**53), le=2**53)] | StrictFloat
 Choices = Annotated[list[Any], Field(min_length=1, max_length=limits.SWEEP_TRIALS)]
@@ -47,9 +50,7 @@ def _range_or_choices(given: Any) -> Range | list[Any]:
     return given
 
 
-Dimension = Annotated[
-    Range | list[Any], PlainValidator(_range_or_choices, json_schema_input_type=Range | list[Any])
-]
+Dimension = Annotated[Range | list[Any], BeforeValidator(_range_or_choices)]
 
 
 class SweepRequest(Schema):
@@ -58,7 +59,7 @@ class SweepRequest(Schema):
     space: dict[str, Dimension] = Field(default_factory=dict, max_length=100)
     search: Literal["random", "adaptive"] | None = None
     trials: Annotated[StrictInt, Field(ge=1, le=limits.SWEEP_TRIALS)] | None = None
-    trials_per_round: Annotated[StrictInt, Field(ge=1, le=limits.SWEEP_TRIALS)] | None = None
+    trials_per_round: Annotated[StrictInt, Field(ge=1, le=_LARGEST_ROUND)] | None = None
     metric: str | None = None
     seed: Seed | None = None
 
@@ -72,8 +73,8 @@ class SweepRequest(Schema):
 
     @property
     def round_size(self) -> int:
-        """How many trials are queued together. Only an adaptive search waits for scores."""
-        return (self.trials_per_round or 4) if self.search == "adaptive" else self.budget
+        """How many trials are queued together. Between rounds, other jobs get their turn."""
+        return self.trials_per_round or (4 if self.search == "adaptive" else _LARGEST_ROUND)
 
     @property
     def random_trials(self) -> int:
@@ -96,10 +97,10 @@ class SweepRequest(Schema):
             raise ValueError('A space needs a budget. Add, for example, "trials": 20.')
         if not self.space and (self.trials or self.search):
             raise ValueError("trials and search apply to a space. Write space in place of grid.")
-        if self.trials_per_round and self.search != "adaptive":
-            raise ValueError("Only an adaptive search has rounds. Remove trials_per_round.")
         if not self.paths and not self.job.get("folds"):
             raise ValueError("There is nothing to try. Give a grid, a space or folds.")
+        if (self.metric or "").startswith("test_"):
+            raise ValueError("The test part must not choose the winner. Rank by a val_ metric.")
         for path in self.paths:
             if path.partition(".")[0] in _SHARED_BY_TRIALS:
                 raise ValueError(

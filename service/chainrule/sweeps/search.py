@@ -14,6 +14,18 @@ Point = dict[str, int | float]
 _DRAWS = 10
 
 
+def next_round(
+    request: SweepRequest, earlier: Sequence[dict[str, Any]], costs: Sequence[float]
+) -> list[dict[str, Any]]:
+    """The trials that follow the `earlier` ones, as they are stored. Empty at the sweep's end."""
+    count = min(request.round_size, request.budget - len(earlier))
+    if not request.space or not count:
+        return [{"settings": each} for each in grid_settings(request.grid)[len(earlier) :][:count]]
+    tried = [(trial["point"], cost) for trial, cost in zip(earlier, costs, strict=True)]
+    points = suggest_points(request, tried, count)
+    return [{"settings": settings_at(request, point), "point": point} for point in points]
+
+
 def grid_settings(grid: dict[str, list[Any]]) -> list[Settings]:
     return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
 

@@ -12,46 +12,66 @@ from chainrule.datasets import find_dataset
 from chainrule.engine.metrics import Metric, higher_is_better
 from chainrule.engine.recipe import Recipe
 from chainrule.errors import InvalidInput, quoted, suggest, within
-from chainrule.jobs import PreparedJob, prepare_job, queue_job
+from chainrule.jobs import PreparedJob, find_earlier, prepare_job, queue_job, retry_identity
 from chainrule.limits import check_limit
 from chainrule.registry import ensure_model, lookup_model, resolve_version
 from chainrule.store import Store, insert_row, new_id
 from chainrule.store.tables import sweeps
 from chainrule.sweeps.paths import job_with
-from chainrule.sweeps.records import FORMAT, Trial
+from chainrule.sweeps.records import FORMAT, Trial, find_sweep
 from chainrule.sweeps.request import Range, SweepRequest
-from chainrule.sweeps.search import Settings, grid_settings, settings_at, suggest_points
+from chainrule.sweeps.search import Settings, grid_settings, next_round
 from chainrule.training.request import JobRequest
 
 
-def submit_sweep(store: Store, request: SweepRequest) -> Row:
+def submit_sweep(store: Store, request: SweepRequest, idempotency_key: str | None = None) -> Row:
     _check_size(request)
-    with store.read() as tx, within("job"):
-        request = _pinned(tx, request)
-    trials = _first_round(request)
+    # The first trial carries the key, so a retry finds the sweep as it would find a job.
+    identity = retry_identity(idempotency_key, request.model_dump(mode="json"))
+    with store.read() as tx:
+        if earlier := _earlier_sweep(tx, identity):
+            return earlier
+        with within("job"):
+            request = _pinned(tx, request)
+    trials = next_round(request, [], [])
     request = _with_metric(store, request, trials[0]["settings"])
     prepared = [prepare_trial(store, request, trial["settings"]) for trial in trials]
-    for settings in _extremes(request, trials[0]["settings"]):
+    for settings in _still_to_check(request, trials):
         prepare_trial(store, request, settings)
-    metrics = Recipe.parse(prepared[0].plan.recipe).metrics
-    maximize = higher_is_better(str(request.metric), metrics)
     with store.write() as tx:
-        sweep_id, model = new_id(), ensure_model(tx, prepared[0].request.model, prepared[0].graph)
-        for trial, job in zip(trials, prepared, strict=True):
-            trial["job"] = queue_job(tx, job, sweep_id).id
-        sweep = insert_row(
-            tx,
-            sweeps,
-            id=sweep_id,
-            status="running",
-            model=model.name,
-            model_id=model.id,
-            dataset_id=request.job["dataset"],
-            request=request.model_dump(mode="json", exclude_defaults=True),
-            state={"format": FORMAT, "maximize": maximize, "trials": trials},
-        )
+        sweep = _earlier_sweep(tx, identity) or _insert(tx, request, trials, prepared, identity)
     store.wake_workers()
     return sweep
+
+
+def _earlier_sweep(tx: Connection, identity: dict[str, str]) -> Row | None:
+    trial = find_earlier(tx, identity)
+    return find_sweep(tx, trial.sweep_id) if trial else None
+
+
+def _insert(
+    tx: Connection,
+    request: SweepRequest,
+    trials: list[Trial],
+    prepared: list[PreparedJob],
+    identity: dict[str, str],
+) -> Row:
+    sweep_id, first = new_id(), prepared[0]
+    model = ensure_model(tx, first.request.model, first.graph)
+    for trial, job in zip(trials, prepared, strict=True):
+        trial["job"] = queue_job(tx, job, sweep_id, **(identity if job is first else {})).id
+    maximize = higher_is_better(str(request.metric), Recipe.parse(first.plan.recipe).metrics)
+    return insert_row(
+        tx,
+        sweeps,
+        id=sweep_id,
+        status="running",
+        model=model.name,
+        model_id=model.id,
+        dataset_id=request.job["dataset"],
+        request=request.model_dump(mode="json", exclude_defaults=True),
+        state={"format": FORMAT, "maximize": maximize, "budget": request.budget, "trials": trials},
+    )
 
 
 def prepare_trial(store: Store, request: SweepRequest, settings: Settings) -> PreparedJob:
@@ -96,17 +116,12 @@ def _pinned(tx: Connection, request: SweepRequest) -> SweepRequest:
     return request.model_copy(update={"job": job, "seed": seed})
 
 
-def _first_round(request: SweepRequest) -> list[Trial]:
+def _still_to_check(request: SweepRequest, first_round: list[Trial]) -> list[Settings]:
+    """The rest of a grid, or each choice and range end of a space, so that mistakes show now."""
     if not request.space:
-        return [{"settings": settings} for settings in grid_settings(request.grid)]
-    points = suggest_points(request, [], min(request.round_size, request.budget))
-    return [{"settings": settings_at(request, point), "point": point} for point in points]
-
-
-def _extremes(request: SweepRequest, settings: Settings) -> list[Settings]:
-    """Each choice and each end of a range once, so that a mistake shows before it is drawn."""
+        return grid_settings(request.grid)[len(first_round) :]
     return [
-        {**settings, path: value}
+        {**first_round[0]["settings"], path: value}
         for path, values in request.space.items()
         for value in ((values.low, values.high) if isinstance(values, Range) else values)
     ]
