@@ -67,8 +67,10 @@ def serve(host: str, port: int, data_dir: Path | None, workers: int, api_process
     with _api(settings, host, port, api_processes) as run_api:
         from chainrule_workers.main import run_worker
 
-        parts = {"API": run_api, "worker": partial(run_worker, settings, workers)}
-        supervise(parts, on_start=partial(_announce, settings, host, port))
+        supervise(
+            {"API": run_api, "worker": partial(run_worker, settings, workers)},
+            on_start=partial(_announce, settings, host, port),
+        )
 
 
 @main.command()

@@ -5,6 +5,7 @@ import fcntl
 import os
 import shutil
 import socket
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -36,7 +37,7 @@ def claim_address(host: str, port: int) -> tuple[str, int]:
         except OSError as error:
             # The last run's server may be on its way out.
             if error.errno != errno.EADDRINUSE or time.monotonic() > deadline:
-                reason = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+                reason = str(error.strerror).partition(" (while")[0]
                 raise ChainruleError(
                     f"Cannot listen on {host}:{port}: {reason}. Choose another --host or --port."
                 ) from None
@@ -77,6 +78,8 @@ def run_server(
         when_orphaned(master, lambda: os._exit(1))
         # Requests are the unit of parallelism here, and the other cores are for training.
         threadpool_limits(1)
+        # A prediction often gives up the GIL, and by default may wait 5 ms to get it back.
+        sys.setswitchinterval(0.001)
         return make_app()
 
     # Spawned processes would import everything and load the kernels again. There is no option.

@@ -16,12 +16,9 @@ from chainrule.web.replies import has_plain_errors
 from chainrule.web.routes import Route, needed_scope, shape
 
 _PARAMETER = re.compile(r"<(?:(\w+)(?:\(.*?\))?:)?(\w+)>")
-_ERROR = shape(
-    "Error",
-    error=shape(
-        "Problem", code=str, message=str, details=list[shape("Detail", {"field": str}, message=str)]
-    ),
-)
+_DETAIL: Any = shape("Detail", {"field": str}, message=str)
+_PROBLEM = shape("Problem", code=str, message=str, details=list[_DETAIL])
+_ERROR = shape("Error", error=_PROBLEM)
 _PLAIN_ERROR = shape("PlainError", error=str)
 # The schema of an event stream describes each event.
 _EVENT = shape("Event", {"id": str, "event": str, "data": str})
