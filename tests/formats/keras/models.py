@@ -71,6 +71,7 @@ LAYERS = [
     (IMAGE, "BatchNormalization", {"axis": 3}),
     (VECTOR, "LayerNormalization", {}),
     (SEQUENCE, "LayerNormalization", {"scale": False, "epsilon": 0.1}),
+    (IMAGE, "LayerNormalization", {"axis": [2, 3]}),
     (VECTOR, "Normalization", {}),
     (VECTOR, "Normalization", {"invert": True}),
     (VECTOR, "Normalization", {"mean": [1, 2, 3, 0, 1, 2], "variance": [4, 5, 6, 1, 2, 3]}),

@@ -65,8 +65,8 @@ def _entry(node: Node, graph: Graph, version: str) -> dict[str, Any]:
     else:
         config = _layer_config(layer, version)
     entry: dict[str, Any] = {"class_name": type(layer).__name__, "config": config}
-    # Keras 3's reader for entries without a module silently drops any axis but a single one.
-    if not isinstance(config.get("axis", -1), int):
+    # Keras 3's reader for entries without a module silently replaces some axes by the default.
+    if config.get("axis", -1) != -1:
         entry["module"] = "keras.layers"
     if not graph.is_sequential:
         feeds = [[name, 0, 0, {}] for name in node.inputs]
