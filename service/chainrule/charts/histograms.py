@@ -61,7 +61,8 @@ def _steps(histogram: dict[str, Any], across: svg.Scale) -> str:
 
 
 def _health(layer: dict[str, Any]) -> str:
-    facts = [f"{layer[name]:.0%} {name}" for name in ("dead", "saturated") if layer.get(name)]
+    shares = {name: layer.get(name) or 0 for name in ("dead", "saturated")}
+    facts = [f"{share:.0%} {name}" for name, share in shares.items() if share >= 0.01]
     if layer.get("gradient_norm") is not None:
         facts.insert(0, f"gradient {layer['gradient_norm']:.2g}")
     return " · ".join(facts)
