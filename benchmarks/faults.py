@@ -13,6 +13,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from functools import partial
 
 import numpy as np
 import psutil
@@ -23,6 +24,7 @@ from tests.support.service import Process, Service, checked
 
 LEASE_SECONDS = 2
 SETTINGS = {"CHAINRULE_LEASE_SECONDS": LEASE_SECONDS, "CHAINRULE_CHECKPOINT_SECONDS": 0.1}
+LIVE = ("queued", "running")
 # Jobs take turns among this many seeds, each of which is first trained undisturbed.
 SEEDS = 3
 LAYERS = [
@@ -103,7 +105,7 @@ class Deployment:
         self.stack.callback(thaw.join)
 
     def _victims(self):
-        """A worker and its job processes. Busy ones come first: killing an idle one shows little."""
+        """A worker and its job processes. Busy ones come first: an idle one has nothing to lose."""
         wait_until(lambda: any(map(job_processes, self.workers)), "a job process")
         shuffled = self.chance.sample(self.workers, len(self.workers))
         found = [(worker, sorted(job_processes(worker), key=is_idle)) for worker in shuffled]
@@ -197,19 +199,22 @@ def disturb(deployment, job_count, fault_count):
         request, key = job_request(f"job-{n}", n % SEEDS), {"Idempotency-Key": f"job-{n}"}
         return insist(service, "POST", "jobs", json=request, headers=key)["id"]
 
-    def has(status):
-        return insist(service, "GET", f"jobs?status={status}&limit=1")["items"]
+    def progress():
+        found = (insist(service, "GET", f"jobs?status={status}") for status in LIVE)
+        return {(job["id"], job["progress"]) for listed in found for job in listed["items"]}
 
-    def is_worth_a_fault():
-        return has("running") or (submitted[-1].done() and not has("queued"))
+    def is_worth_a_fault(before):
+        """A job that is only marked as running may belong to the last fault's victim."""
+        all_submitted, now = submitted[-1].done(), progress()
+        return any(done for _, done in now - before) or (all_submitted and not now)
 
     submitted = []
     with ThreadPoolExecutor(1) as client:
         for dealt, fault in enumerate(faults, 1):
             due = -(-dealt * job_count // fault_count)
             submitted += [client.submit(submit, n) for n in range(len(submitted), due)]
-            wait_until(is_worth_a_fault, "a job to run")
-            time.sleep(deployment.chance.uniform(0.05, 0.3))
+            wait_until(partial(is_worth_a_fault, progress()), "a job to make progress")
+            time.sleep(deployment.chance.uniform(0, 0.1))
             getattr(deployment, fault)()
         return [future.result() for future in submitted], Counter(faults)
 
