@@ -211,3 +211,14 @@ def test_a_search_gives_the_same_trials_through_a_crash_and_racing_workers(servi
         assert outcome(checked(own.get(path))) == outcome(undisturbed)
         assert len(checked(own.get("jobs"))["items"]) == 9
         assert len(versions_of(own, "line")) == 1
+
+
+def test_a_sweep_and_its_pages_work_on_postgresql_redis_and_s3(servers):
+    with Service("serve", "--workers", 2, env=servers.new_environment()) as cluster:
+        sweep = sweep_of(cluster, line_job(cluster, "line"), space=RATES, trials=6)
+        assert (sweep["version"], sweep["trial_counts"]["succeeded"]) == (1, 6)
+        job = sweep["trials"][0]["job"]
+        details = [f"sweeps/{sweep['id']}", f"jobs/{job}", "models/line/versions/1"]
+        for page in ("", "sweeps", "jobs", "models", "models/line", "datasets/line", *details):
+            assert cluster.get(f"/{page}").status_code == 200
+        checked(cluster.delete(details[0]), 204)
