@@ -54,7 +54,14 @@ class TraceRequest(Schema):
     optimizer: KerasObject = "sgd"
 
 
-@route(blueprint, "POST /models/<name>/trace", query=TraceQuery, body=TraceRequest, reply=_TRACE)
+@route(
+    blueprint,
+    "POST /models/<name>/trace",
+    scope="read",
+    query=TraceQuery,
+    body=TraceRequest,
+    reply=_TRACE,
+)
 def trace_step(name: str, query: TraceQuery) -> dict[str, Any]:
     """Take one training step in float64, and show every layer's values and gradients.
 
