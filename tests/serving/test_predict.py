@@ -164,3 +164,18 @@ def test_the_encoded_matrix_is_what_the_network_takes(service, classifier, name)
     bare = checked(service.post(f"models/{name}/predict", data=npy(x)))
     whole = checked(service.post(f"{path}/predict", {"instances": ROWS}))
     assert bare["predictions"] == whole["predictions"]
+
+
+@pytest.mark.parametrize("depth", [100, 1010, 5000])
+def test_deep_nesting_is_refused_on_every_protocol(service, softmax, classifier, depth):
+    deep = "[" * depth + "]" * depth
+    rows = f'{{"instances": [[1, {deep}]]}}'
+    tensor = f'{{"name": "x", "shape": [1, 2], "datatype": "FP32", "data": [1, {deep}]}}'
+    for model in (softmax.name, classifier):
+        for reply in (
+            service.post(f"models/{model}/predict", data=rows),
+            service.post(f"models/{model}/predict", files={"file": rows}),
+            service.post(f"/v1/models/{model}:predict", data=rows),
+            service.post(f"/v2/models/{model}/infer", data=f'{{"inputs": [{tensor}]}}'),
+        ):
+            assert reply.status_code in (400, 413, 422), reply.text

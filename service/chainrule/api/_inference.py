@@ -4,14 +4,15 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
+import orjson
 from pydantic import Field
 from sqlalchemy import Row
 
 from chainrule import registry
-from chainrule.errors import ChainruleError, Schema
+from chainrule.errors import ChainruleError, Schema, TooLarge
 from chainrule.serving import load
 from chainrule.serving.cache import Served, model_cache
-from chainrule.web import Reply, current_call, current_store, read_body
+from chainrule.web import Reply, current_call, current_store, parse_json, read_body
 
 
 class StrictQuery(Schema):
@@ -32,13 +33,31 @@ def with_body(answer: Callable[[bytes], Reply]) -> Reply:
     environ = current_call().environ
     declared = int(environ.get("CONTENT_LENGTH") or 0)
     if 0 < declared <= load.LARGE_BODY_BYTES and "HTTP_CONTENT_ENCODING" not in environ:
-        return answer(read_body())
+        return answered(answer, read_body())
     with load.admission():
         body = read_body()
         if len(body) > load.LARGE_BODY_BYTES:
             with load.turn():
-                return answer(body)
-    return answer(body)
+                return answered(answer, body)
+    return answered(answer, body)
+
+
+def parse_rows(body: bytes) -> Any:
+    """`parse_json` less its scan for depth, which adds a sixth to the time of many rows.
+
+    Rows have their shape checked anyway. Call this within `answered`, which sees to the rest.
+    """
+    try:
+        return orjson.loads(body)
+    except orjson.JSONDecodeError:
+        return parse_json(body)
+
+
+def answered(answer: Callable[[bytes], Reply], body: bytes) -> Reply:
+    try:
+        return answer(body)
+    except RecursionError:
+        raise TooLarge("The JSON is nested too deeply. Send rows as lists of values.") from None
 
 
 def bad_input_is_400(handler: Callable[..., Any]) -> Callable[..., Any]:

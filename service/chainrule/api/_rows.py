@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import Field, StrictBool
 
 from chainrule import limits
-from chainrule.api._inference import served, with_body
+from chainrule.api._inference import answered, parse_rows, served, with_body
 from chainrule.errors import BadRequest, InvalidInput, Schema
 from chainrule.formats.arrays import NPY_SIGNATURE, read_npy
 from chainrule.serving import load
@@ -24,7 +24,6 @@ from chainrule.web import (
     Reply,
     current_store,
     is_multipart,
-    parse_json,
     receive_upload,
 )
 
@@ -59,7 +58,7 @@ def with_rows(name: str, query: RowsQuery, answer: Callable[[Served, Any], Reply
     with load.admission(), receive_upload(["file"], limits.JSON_BYTES) as upload, load.turn():
         if "file" not in upload.parts:
             raise InvalidInput("Send the rows as the part `file`.", field="file")
-        return from_body(upload.parts["file"].read_bytes())
+        return answered(from_body, upload.parts["file"].read_bytes())
 
 
 def _read(model: TrainedModel, body: bytes, query: RowsQuery) -> Any:
@@ -69,7 +68,7 @@ def _read(model: TrainedModel, body: bytes, query: RowsQuery) -> Any:
         return array
     if _OBJECT_START.match(body) or _BARE_WORDS.fullmatch(body):
         try:
-            request = parse_json(body)
+            request = parse_rows(body)
         except BadRequest:
             if not _NEXT_RECORD.search(body):
                 raise

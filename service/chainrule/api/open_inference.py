@@ -9,6 +9,7 @@ from chainrule.api import health
 from chainrule.api._inference import (
     StrictQuery,
     bad_input_is_400,
+    parse_rows,
     served,
     sibling_numbers,
     with_body,
@@ -16,7 +17,7 @@ from chainrule.api._inference import (
 from chainrule.errors import BadRequest, quoted
 from chainrule.serving import open_inference as messages
 from chainrule.serving.predicting import predict
-from chainrule.web import BINARY, Reply, current_call, json_reply, parse_json, route
+from chainrule.web import BINARY, Reply, current_call, json_reply, route
 
 blueprint = Blueprint("open_inference", __name__)
 
@@ -74,7 +75,7 @@ def infer(name: str, query: StrictQuery, version: str | None = None) -> Reply:
 
     def answer(body: bytes) -> Reply:
         found, length = served(name, version), _json_length(body)
-        request = messages.InferRequest.parse(parse_json(body[:length]))
+        request = messages.InferRequest.parse(parse_rows(body[:length]))
         instances = messages.read_inputs(found.model, request, memoryview(body)[length:])
         strict = query.strict or messages.flag(request, "strict")
         prediction = predict(found.model, instances, strict)

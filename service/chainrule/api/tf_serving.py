@@ -9,6 +9,7 @@ from chainrule import registry
 from chainrule.api._inference import (
     StrictQuery,
     bad_input_is_400,
+    parse_rows,
     served,
     sibling_numbers,
     with_body,
@@ -18,7 +19,7 @@ from chainrule.serving import tf_serving as messages
 from chainrule.serving.cache import Served
 from chainrule.serving.predicting import predict
 from chainrule.training.model import Prediction
-from chainrule.web import Reply, json_reply, parse_json, route, shape
+from chainrule.web import Reply, json_reply, route, shape
 
 blueprint = Blueprint("tf_serving", __name__, url_prefix="/v1/models")
 
@@ -59,7 +60,7 @@ def predict_tensors(query: StrictQuery, **path: Any) -> Reply:
     """Predict for `instances` (rows) or `inputs` (columns)."""
 
     def answer(body: bytes) -> Reply:
-        model, request = _find(**path).model, parse_json(body)
+        model, request = _find(**path).model, parse_rows(body)
         prediction = predict(model, messages.read_predict(model, request), query.strict)
         key = "predictions" if "instances" in request else "outputs"
         return _reply(key, prediction.predictions, prediction)
@@ -70,7 +71,7 @@ def predict_tensors(query: StrictQuery, **path: Any) -> Reply:
 def _answer_examples(results: Callable[[Prediction], Any], strict: bool, path: Json) -> Reply:
     def answer(body: bytes) -> Reply:
         model = _find(**path).model
-        prediction = predict(model, messages.read_examples(model, parse_json(body)), strict)
+        prediction = predict(model, messages.read_examples(model, parse_rows(body)), strict)
         return _reply("results", results(prediction), prediction)
 
     return with_body(answer)

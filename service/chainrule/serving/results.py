@@ -1,8 +1,10 @@
 """Predictions as files: CSV, JSON Lines and NPY, written a chunk at a time."""
 
+import io
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import IO, Any
 
 import numpy as np
@@ -35,12 +37,17 @@ def write_chunks(form: str, chunks: Iterable[Chunk], rows: int, file: IO[bytes])
     write = {"jsonl": _write_lines, "csv": _write_csv, "npy": _write_npy}[form]
     for first, prediction in chunks:
         if form == "npy" and not first:
-            shape = (rows, *prediction.predictions.shape[1:])
-            npy.write_array_header_1_0(
-                file, {"descr": "<f4", "fortran_order": False, "shape": shape}
-            )
+            file.write(_npy_header((rows, *prediction.predictions.shape[1:])))
         write(first, prediction, file)
         yield first, prediction
+
+
+@lru_cache(maxsize=64)
+def _npy_header(shape: tuple[int, ...]) -> bytes:
+    """Cached, because writing one takes a good part of a small prediction's time."""
+    header = {"descr": "<f4", "fortran_order": False, "shape": shape}
+    npy.write_array_header_1_0(file := io.BytesIO(), header)
+    return file.getvalue()
 
 
 def _write_npy(_: int, prediction: Prediction, file: IO[bytes]) -> None:
