@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from chainrule.engine import layers as L  # noqa: N812
+from chainrule.engine import products
 from chainrule.engine.activations import ACTIVATIONS
 from chainrule.engine.adaptation import adapt
 from chainrule.engine.evaluation import evaluate
@@ -10,6 +11,7 @@ from chainrule.engine.metrics import Metric
 from chainrule.engine.network import Network
 from chainrule.engine.optimizers import SGD
 from chainrule.engine.rows import Rows
+from chainrule.engine.tape import Tape
 from chainrule.engine.trace import trace
 from tests.engine.networks import sequential
 
@@ -128,3 +130,12 @@ def test_the_textbook_step_gives_the_textbook_numbers():
     assert step["layers"][0]["pre_activation"][0][0] == pytest.approx(0.3775)
     expected = [[0.3589165, 0.5113013], [0.40866616, 0.56137013]]
     np.testing.assert_allclose(step["updated_weights"][2], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(3, 5, 2), (33, 784, 127), (9, 20_011, 32), (300, 200, 100)])
+@pytest.mark.parametrize("blocked", [False, True])
+def test_a_product_is_the_same_however_it_is_cut_up(shape, blocked, monkeypatch):
+    monkeypatch.setattr(products, "_blocks_are_faster", lambda: blocked)
+    random, (rows, inner, columns) = np.random.default_rng(0), shape
+    left, right = random.normal(size=(inner, rows)).T, random.normal(size=(inner, columns))
+    np.testing.assert_allclose(Tape(left.dtype).product(left, right), left @ right, atol=1e-10)

@@ -9,9 +9,9 @@ from typing import Self
 
 from chainrule.settings import Settings, usable_cores
 
-# The multiply-adds in a step whose forward pass takes a million. Up to that, the matrix products
-# are too small to gain from a second thread.
-ONE_THREAD_WORK = 3e6
+# The multiply-adds in a step whose forward pass takes four million. Up to that, the matrix
+# products are too small to gain from a second thread.
+ONE_THREAD_WORK = 12e6
 
 
 @dataclass(frozen=True)

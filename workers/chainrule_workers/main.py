@@ -26,7 +26,7 @@ from chainrule_workers.leases import OUTAGES, claim
 from chainrule_workers.sweeper import Sweeper, tidy_forever
 
 # Training gives way to serving when both want a core.
-_NICENESS = 10
+_NICENESS = 19
 
 
 def run_worker(settings: Settings, children: int) -> None:

@@ -1,10 +1,17 @@
 """Examples to train or score on, and how a batch of them reaches the network."""
 
 import math
+from typing import Any
 
+import numba
 import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
 
 from chainrule.engine.kernels import Array, kernel
+
+# The processor fetches the rest of a longer row by itself.
+_PREFETCHED_BYTES = 256
 
 
 def _source(values: Array) -> Array:
@@ -30,9 +37,30 @@ class Rows:
         return len(self.index)
 
 
+@intrinsic
+def _prefetch(typing_context: Any, address: Any) -> Any:
+    """Ask the processor to start loading an address, and carry on without waiting."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer = builder.inttoptr(arguments[0], ir.PointerType())
+        # For reading, into the second-level cache, as data.
+        hints = [ir.IntType(32)(hint) for hint in (0, 2, 1)]
+        kind = ir.FunctionType(ir.VoidType(), [each.type for each in (pointer, *hints)])
+        builder.call(
+            builder.module.declare_intrinsic("llvm.prefetch", fnty=kind), [pointer, *hints]
+        )
+
+    return numba.void(numba.uintp), emit
+
+
 @kernel
 def gather(source: Array, order: Array, start: int, batch: Array) -> None:
-    for i in range(batch.shape[0]):
+    """Shuffled rows are never in the cache, so also start fetching those of the next batch."""
+    size, row_bytes = batch.shape[0], source.strides[0]
+    for i in range(size):
         row = order[start + i]
         for j in range(batch.shape[1]):
             batch[i, j] = source[row, j]
+    for row in order[start + size : start + 2 * size]:
+        for offset in range(0, min(row_bytes + 63, _PREFETCHED_BYTES), 64):
+            _prefetch(source.ctypes.data + np.uintp(row * row_bytes + offset))

@@ -13,10 +13,9 @@ from typing import Any
 import numpy as np
 
 from chainrule.engine.kernels import Array
+from chainrule.engine.products import product_calls
 
 _CACHE_LINE = 64
-# `dot` costs less to call, but clears its output first. `matmul` does not.
-_LARGE_PRODUCT = 16_384
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
@@ -67,10 +66,8 @@ class Tape:
     def product(self, left: Array, right: Array, out: Array | None = None) -> Array:
         if out is None:
             out = self.buffer((left.shape[0], right.shape[1]))
-        if out.size < _LARGE_PRODUCT or left.shape[1] == 1:
-            self.run(left.dot, right, out)
-        else:
-            self.run(np.matmul, left, right, out)
+        for call in product_calls(left, right, out):
+            self.run(call)
         return out
 
     def sum_into(self, values: Array, total: Array) -> Array:

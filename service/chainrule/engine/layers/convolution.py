@@ -80,14 +80,15 @@ class _Convolution(_Affine):
         pixels = covered_pixels(self._window(), x.shape[1:-1])
         patches = tape.buffer((len(x), pixels.size, x.shape[-1]))
         tape.run(_cut_patches, by_pixel(x), flat(pixels), patches)
-        z, affine_backward = self._affine(tape, weights, patches.reshape(len(x) * len(pixels), -1))
+        # The patches are large, and are spent once the kernel has its gradient. Theirs replaces them.
+        by_position = patches.reshape(len(x) * len(pixels), -1)
+        z, affine_backward = self._affine(tape, weights, by_position, spare=by_position)
 
         def backward(gradient: Array, wanted: Wanted) -> list[Array]:
-            patch_gradients = affine_backward(matrix(gradient), wanted)
-            if not wanted.inputs:
+            if not affine_backward(matrix(gradient), wanted):
                 return []
-            by_cell, result = patch_gradients[0].reshape(patches.shape), tape.buffer(x.shape)
-            tape.run(_add_patches_back, by_cell, flat(pixels), by_pixel(result))
+            result = tape.buffer(x.shape)
+            tape.run(_add_patches_back, patches, flat(pixels), by_pixel(result))
             return [result]
 
         return z.reshape(len(x), *self.output_shape(x.shape[1:])), backward

@@ -58,8 +58,10 @@ class _Affine(Layer):
         bias = [self._weight("bias", kernel_shape[-1])] if self.use_bias else []
         return [self._weight("kernel", *kernel_shape), *bias]
 
-    def _affine(self, tape: Tape, weights: Weights, x: Array) -> Forward:
-        """Both `x` and the result are matrices."""
+    def _affine(
+        self, tape: Tape, weights: Weights, x: Array, spare: Array | None = None
+    ) -> Forward:
+        """Both `x` and the result are matrices. The gradient of `x` goes in `spare`, if given."""
         kernel = matrix(weights["kernel"])
         z = tape.product(x, kernel)
         if self.use_bias:
@@ -70,7 +72,7 @@ class _Affine(Layer):
                 tape.product(x.T, gradient, out=matrix(wanted.weights["kernel"]))
             if "bias" in wanted.weights:
                 tape.run(sum_rows, gradient, wanted.weights["bias"])
-            return [tape.product(gradient, kernel.T)] if wanted.inputs else []
+            return [tape.product(gradient, kernel.T, spare)] if wanted.inputs else []
 
         return z, backward
 
