@@ -80,7 +80,7 @@ class _Convolution(_Affine):
         pixels = covered_pixels(self._window(), x.shape[1:-1])
         patches = tape.buffer((len(x), pixels.size, x.shape[-1]))
         tape.run(_cut_patches, by_pixel(x), flat(pixels), patches)
-        # The patches are large, and are spent once the kernel has its gradient. Theirs replaces them.
+        # The patches are large, so their gradient replaces them once the kernel has its own.
         by_position = patches.reshape(len(x) * len(pixels), -1)
         z, affine_backward = self._affine(tape, weights, by_position, spare=by_position)
 
