@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -139,3 +141,11 @@ def test_a_product_is_the_same_however_it_is_cut_up(shape, blocked, monkeypatch)
     random, (rows, inner, columns) = np.random.default_rng(0), shape
     left, right = random.normal(size=(inner, rows)).T, random.normal(size=(inner, columns))
     np.testing.assert_allclose(Tape(left.dtype).product(left, right), left @ right, atol=1e-10)
+
+
+def test_threads_that_share_a_network_each_get_their_own_rows_prediction():
+    network = sequential((30,), L.Dense(units=64, activation="tanh"), L.Dense(units=2))
+    x = np.random.default_rng(0).normal(size=(4000, 30))
+    with ThreadPoolExecutor(16) as pool:
+        singly = np.concatenate([*pool.map(network.predict, x[:, None])])
+    np.testing.assert_allclose(singly, network.predict(x), atol=1e-5)

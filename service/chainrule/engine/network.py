@@ -1,6 +1,7 @@
 """An architecture with its weights."""
 
 import math
+from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -11,7 +12,7 @@ from chainrule.engine.kernels import Array
 from chainrule.engine.layers import WeightSpec
 from chainrule.engine.layers.base import Backward
 from chainrule.engine.randomness import derive_key
-from chainrule.engine.tape import Tape, aligned_zeros
+from chainrule.engine.tape import Recording, Tape, aligned_zeros
 from chainrule.errors import InvalidInput
 
 # Each weight starts on a cache line of the flat buffer.
@@ -19,6 +20,7 @@ _ALIGNMENT = 16
 # Predictions go through in chunks that make about this many values.
 _CHUNK_VALUES = 2_000_000
 _CHUNK_ROWS = 1024
+_RECORDED_VALUES = 10_000
 
 
 class LayerPass(NamedTuple):
@@ -34,7 +36,7 @@ def chunk_rows(graph: Graph) -> int:
 
 
 class Network:
-    """Holds nothing about any one call, so threads can share it.
+    """Threads can share it: each prediction has its buffers to itself.
 
     All weights are views of one flat buffer, the trainable ones first. An optimizer then updates
     them in a single loop, and a checkpoint copies one array.
@@ -49,6 +51,7 @@ class Network:
         self.trainable_values = self.values[:trainable_end]
         self.weights = self.views(self.values)
         self._activations = [node.layer.activation_function() for node in graph.nodes[1:]]
+        self._idle_recordings: deque[tuple[Recording, Array, Array]] = deque(maxlen=4)
         self._assign(weights)
 
     @classmethod
@@ -116,6 +119,11 @@ class Network:
     @np.errstate(all="ignore")
     def predict(self, x: Array) -> Array:
         x = self.graph.shaped(x)
+        if (
+            x.shape == (1, *self.graph.input_shape)
+            and self.graph.values_per_row <= _RECORDED_VALUES
+        ):
+            return self._predict_one(x)
         sized = self.graph.sized_for(x.shape[1:])
         result = np.empty((len(x), *sized.output_shape), self.dtype)
         tape, last, rows = Tape(self.dtype), sized.nodes[-1].layer.name, chunk_rows(sized)
@@ -123,6 +131,20 @@ class Network:
             # Always a copy: kernels are compiled for contiguous arrays that can be written.
             chunk = np.array(x[start : start + rows], self.dtype, order="C")
             result[start : start + rows] = self.forward(tape, chunk)[last].output
+        return result
+
+    def _predict_one(self, x: Array) -> Array:
+        """For one row, walking the graph costs more than the arithmetic, so replay a recording."""
+        try:
+            tape, row, output = self._idle_recordings.pop()
+        except IndexError:
+            tape = Recording(self.dtype)
+            row = tape.buffer(x.shape)
+            output = self.forward(tape, row)[self.graph.nodes[-1].layer.name].output
+        row[...] = x
+        tape.replay()
+        result = output.copy()
+        self._idle_recordings.append((tape, row, output))
         return result
 
 

@@ -1,0 +1,48 @@
+"""The share of the engine's time that goes to diagnostics, over five epochs of each workload."""
+
+from time import perf_counter
+from unittest.mock import patch
+
+from threadpoolctl import threadpool_limits
+
+from benchmarks import training_cases as cases
+from chainrule.engine.diagnostics import Probe
+from chainrule.engine.graph import Graph
+from chainrule.engine.layers import InputLayer, Layer
+from chainrule.engine.network import Network
+from chainrule.engine.rows import Rows
+from chainrule.engine.training import Recipe, Trainer
+from chainrule.engine.warm_up import warm_up
+from chainrule.settings import Settings
+from chainrule_workers.cores import Machine
+
+
+def timed(method, times):
+    def run(*arguments):
+        started = perf_counter()
+        method(*arguments)
+        times.append(perf_counter() - started)
+
+    return run
+
+
+def share(case):
+    layers = map(Layer.from_keras, case.settings["layers"])
+    graph = Graph.sequential([InputLayer(shape=case.x.shape[1:]), *layers])
+    recipe = Recipe(loss=case.settings["loss"], batch_size=case.settings["batch_size"], epochs=5)
+    threads = Machine.detect(Settings()).threads_for(3 * graph.multiply_adds * recipe.batch_size)
+    network, times = Network.initial(graph, 0), []
+    methods = {name: timed(getattr(Probe, name), times) for name in ("__init__", "look")}
+    with threadpool_limits(threads), patch.multiple(Probe, **methods):
+        started = perf_counter()
+        trainer = Trainer(network, recipe, Rows(case.x, case.y))
+        list(trainer.run())
+        trainer.finish()
+        return len(trainer.snapshots), sum(times) / (perf_counter() - started)
+
+
+if __name__ == "__main__":
+    warm_up()
+    print("| Workload | Snapshots | Share of the time |\n|---|---|---|")
+    for case in cases.workloads():
+        print("| {} | {} | {:.1%} |".format(case.name, *share(case)))
