@@ -37,8 +37,7 @@ class Rows:
         return len(self.index)
 
 
-@intrinsic
-def _prefetch(typing_context: Any, address: Any) -> Any:
+def _compile_prefetch(typing_context: Any, address: Any) -> Any:
     """Ask the processor to start loading an address, and carry on without waiting."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -51,6 +50,9 @@ def _prefetch(typing_context: Any, address: Any) -> Any:
         )
 
     return numba.void(numba.uintp), emit
+
+
+_prefetch: Any = intrinsic(_compile_prefetch)
 
 
 @kernel
