@@ -160,3 +160,12 @@ def test_a_refusal_names_the_field_and_leaves_nothing_behind(api, name, change, 
     refusal = checked(api.post("jobs", {**xor_job(api, name), **change}), status)
     assert refusal["error"]["details"][0]["field"] == field
     checked(api.get(f"models/{name}"), 404)
+
+
+def test_settings_sent_with_a_resume_are_refused_and_not_ignored(api, name):
+    path = f"jobs/{checked(api.post('jobs', xor_job(api, name)))['id']}"
+    checked(api.post(f"{path}/cancel", {}))
+    assert (
+        "no effect" in checked(api.post(f"{path}/resume", {"epochs": 9}), 422)["error"]["message"]
+    )
+    assert checked(api.get(path))["status"] == "cancelled"

@@ -1,5 +1,6 @@
 """Jobs: submitting, watching and controlling them."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -11,6 +12,7 @@ from chainrule import jobs
 from chainrule.datasets import find_dataset
 from chainrule.errors import InvalidInput, Overloaded, Schema, Unavailable, quoted
 from chainrule.jobs.streams import event_stream, log_stream
+from chainrule.store import Store
 from chainrule.store.usage import LIVE
 from chainrule.training.request import JobRequest
 from chainrule.web import (
@@ -87,18 +89,19 @@ def accepted(job: Row, wait: float) -> Reply:
     """The reply for a job that is queued. An error here would have the client submit it again."""
     try:
         with suppress(Overloaded):
-            job = _after_waiting(job, wait)
+            job = after_waiting(job, wait, jobs.wait_for_job)
         described = _describe(job)
     except Unavailable:
         described = jobs.describe_row(job)
     return json_reply(described, 202, [("Location", f"{blueprint.url_prefix}/jobs/{job.id}")])
 
 
-def _after_waiting(job: Row, wait: float) -> Row:
-    if not wait or job.status not in LIVE:
-        return job
+def after_waiting(row: Row, seconds: float, wait_for: Callable[[Store, str, float], Row]) -> Row:
+    """A job or a sweep, once it has ended or the time is up."""
+    if not seconds or row.status not in LIVE:
+        return row
     with waiting_slot():
-        return jobs.wait_for_job(current_store(), job.id, wait)
+        return wait_for(current_store(), row.id, seconds)
 
 
 def _find(job_id: str) -> Row:
@@ -146,7 +149,7 @@ def list_jobs(query: JobsQuery) -> Json:
 @route(blueprint, "GET /jobs/<job_id>", query=WaitQuery, reply=Job)
 def get_job(job_id: str, query: WaitQuery) -> Json:
     """Get a job, at once or when it has ended."""
-    return _describe(_after_waiting(_find(job_id), query.wait))
+    return _describe(after_waiting(_find(job_id), query.wait, jobs.wait_for_job))
 
 
 @route(blueprint, "DELETE /jobs/<job_id>", status=204)

@@ -10,7 +10,7 @@ import numpy as np
 import orjson
 
 from chainrule import limits
-from chainrule.errors import BadRequest
+from chainrule.errors import BadRequest, InvalidInput
 from chainrule.limits import check_limit
 from chainrule.web.call import current_call
 
@@ -68,6 +68,15 @@ def _decompress(body: bytes, limit: int) -> bytes:
 
 def read_json(limit: int = limits.JSON_BYTES) -> Any:
     return parse_json(read_body(limit))
+
+
+def refuse_body() -> None:
+    """For an action without settings. Many clients send `{}` or `null` with every POST."""
+    if b"".join(read_body(limits.MB).split()) not in (b"", b"{}", b"null"):
+        raise InvalidInput(
+            "This route takes no settings, so the body would have no effect. Leave it out.",
+            code="unknown_field",
+        )
 
 
 def parse_json(body: bytes) -> Any:

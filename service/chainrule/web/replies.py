@@ -73,7 +73,7 @@ def _routing_error(failure: HTTPException) -> ChainruleError:
 
 
 def _take_slot() -> Callable[[], None]:
-    """Each waiting reply holds a thread, so they are capped below the number of threads."""
+    """Each waiting reply holds a thread and polls the database, so they are capped."""
     call = current_call()
     if not call.stream_slots.acquire(blocking=False):
         raise Overloaded(

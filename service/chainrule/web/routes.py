@@ -11,6 +11,7 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from chainrule.errors import InvalidInput, Schema, quoted
+from chainrule.web.bodies import refuse_body
 from chainrule.web.call import current_call
 from chainrule.web.replies import json_reply
 
@@ -53,13 +54,14 @@ def route(
 
     scope: what a key needs. The default is "read" for GET and "write" for the rest.
     query: parsed and passed as the argument `query`. Other parameters are refused.
-    body, reply, headers: documentation only. A type stands for JSON; a dict maps each media type
-        to a type or a JSON Schema.
+    body, reply, headers: for the documentation. A type stands for JSON; a dict maps each media
+        type to a type or a JSON Schema. A POST that declares a reply and no body refuses one.
     status: of a reply that the handler gives as a dict (JSON) or as None (no body). It may also
         return a `Reply`, or anything else that Flask takes.
     direct: skip Flask's request context, which costs more than a prediction. The handler then
         cannot use `flask.request`, and must return a dict or a `Reply`.
     """
+    is_bare_action = rules[0].startswith("POST") and reply is not None and body is None
 
     def register(handler: Handler) -> Handler:
         @wraps(handler)
@@ -69,6 +71,8 @@ def route(
                 arguments["query"] = _parse_query(query, query_string)
             elif query_string:
                 _parse_query(Schema, query_string)
+            if is_bare_action:
+                refuse_body()
             result = handler(**arguments)
             if result is None:
                 return b"", status, []
