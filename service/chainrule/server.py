@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+import resource
 import shutil
 import socket
 import sys
@@ -20,8 +21,8 @@ from threadpoolctl import threadpool_limits
 from chainrule.errors import ChainruleError
 from chainrule.processes import when_orphaned
 
-# Streams and long polls each hold a thread. These are for everything else.
-_FREE_THREADS = 64
+# Requests in progress, besides streams and long polls.
+_OTHER_REQUESTS = 4096
 _METRICS_PREFIX = "chainrule-metrics-"
 _PORT_WAIT_SECONDS = 2
 
@@ -71,7 +72,10 @@ def _locked(folder: Path) -> Iterator[None]:
 def run_server(
     make_app: Callable[[], Any], host: str, port: int, processes: int, open_streams: int
 ) -> None:
-    master = os.getpid()
+    master, most_requests = os.getpid(), open_streams + _OTHER_REQUESTS
+    # An upload keeps three files open, and the usual soft limit is 1,024.
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
     def load() -> Any:
         # granian's own workers would outlive a killed master, and keep the port.
@@ -93,8 +97,10 @@ def run_server(
         websockets=False,
         workers=processes,
         runtime_mode=RuntimeModes.st,
-        blocking_threads=open_streams + _FREE_THREADS,
-        backpressure=open_streams + 4096,
+        # Reading a body has no time-out, so no request may have to wait for another's thread.
+        # Threads start on demand, and end when idle.
+        blocking_threads=most_requests,
+        backpressure=most_requests,
         respawn_failed_workers=True,
         # Without this, one open event stream would hold up a stop for ever.
         workers_kill_timeout=3,

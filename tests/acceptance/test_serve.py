@@ -1,7 +1,8 @@
 """`chainrule serve` as a process: starting, stopping, being killed, and losing children."""
 
+import socket
 import subprocess
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import psutil
 import pytest
@@ -61,6 +62,19 @@ def test_sigterm_ends_everything_although_a_stream_is_open():
         assert service.process.wait(30) == 0
         wait_for_the_end_of(children)
         stream.close()
+        after_the_banner = service.log.partition("curl")[2].splitlines()[1:]
+        assert [line for line in after_the_banner if not line.startswith("{")] == []
+
+
+def test_stalled_uploads_keep_no_one_else_waiting():
+    head = b"POST /api/v1/datasets?name=x HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n"
+    with Service(prefix=("prlimit", "--nofile=1024:")) as service, ExitStack() as connections:
+        for _ in range(400):
+            connection = socket.create_connection(("127.0.0.1", service.port))
+            connections.enter_context(connection).sendall(head + b"a")
+        wait_until(lambda: len(list(service.data_dir.rglob("body"))) == 400, "them all to begin")
+        service.upload("xor", XOR)
+        assert service.train(**JOB, epochs=1)["version"] == 1
 
 
 def test_children_that_die_are_replaced():

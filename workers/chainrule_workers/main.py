@@ -5,6 +5,7 @@ child is killed: an idle one dies holding its queue's lock, and a replacement ma
 """
 
 import os
+import signal
 import threading
 import warnings
 from contextlib import suppress
@@ -12,6 +13,7 @@ from functools import partial
 from typing import Any
 
 from celery import Celery, signals
+from celery.apps.worker import Worker
 from celery.exceptions import SecurityWarning
 from threadpoolctl import ThreadpoolController
 
@@ -27,6 +29,11 @@ from chainrule_workers.sweeper import Sweeper, tidy_forever
 
 # Training gives way to serving when both want a core.
 _NICENESS = 19
+
+
+class _Worker(Worker):
+    def install_platform_tweaks(self, worker: Worker) -> None:
+        """Leave signals to us. Celery's handlers print plain text among the log's JSON lines."""
 
 
 def run_worker(settings: Settings, children: int) -> None:
@@ -51,20 +58,20 @@ def _run_child(settings: Settings, machine: Machine, tidies: bool) -> None:
                 blas.limit(limits=job.threads)
                 run_attempt(store, job, stopping.is_set)
 
-    def stop(**_: Any) -> None:
+    def stop(*_: Any) -> None:
         stopping.set()
         threading.Thread(target=_exit_when_free, args=[working], daemon=True).start()
 
     threading.Thread(target=Sweeper(store).sweep_forever, name="sweeper", daemon=True).start()
     if tidies:
         threading.Thread(target=tidy_forever, args=[store], name="tidier", daemon=True).start()
-    signals.worker_shutting_down.connect(stop)
+    signal.signal(signal.SIGTERM, stop)
     # With a receiver here, Celery leaves our logging as it is.
     signals.setup_logging.connect(lambda **_: None, weak=False)
     # Its warning about root concerns pickled messages, and only JSON is accepted.
     warnings.simplefilter("ignore", SecurityWarning)
     quiet = dict.fromkeys(("quiet", "without_mingle", "without_gossip", "without_heartbeat"), True)
-    app.Worker(pool_cls="solo", concurrency=1, **quiet).start()
+    _Worker(app, pool_cls="solo", concurrency=1, **quiet).start()
 
 
 def _exit_when_free(working: threading.Lock) -> None:
