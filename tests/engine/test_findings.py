@@ -40,6 +40,12 @@ FAULTS = [
         {"optimizer": "sgd"},
     ),
     ("exploding_gradients", [relu(100, kernel_initializer=normal(1))] * 5, {}),
+    ("vanishing_gradients", [relu(kernel_initializer=normal(0.01))] * 6, {"optimizer": "sgd"}),
+    (
+        "exploding_gradients",
+        [Dense(units=64, activation="tanh", kernel_initializer=normal(2))] * 12,
+        {"optimizer": "sgd"},
+    ),
     ("dead_relus", [relu(bias_initializer=NEGATIVE)], {}),
     ("unscaled_inputs", [relu()], {"scale": 255}),
     ("learning_rate_too_high", [relu()] * 2, {"optimizer": optimizer("Adam", lr=5)}),
@@ -57,6 +63,7 @@ HEALTHY = [
     ([relu(), BatchNormalization(), Dropout(rate=0.3), relu()], {}),
     ([Dense(units=32, activation="tanh")], {"optimizer": optimizer("SGD", lr=0.1)}),
     ([relu()], {"spread": 4}),
+    ([Dense(units=8, activation="tanh")], {"spread": 2, "optimizer": optimizer("Adam", lr=0.03)}),
     (
         [relu(128)] * 2,
         {
@@ -79,6 +86,15 @@ def test_a_fault_is_named(code, hidden, settings, seed):
 @pytest.mark.parametrize(("hidden", "settings"), HEALTHY)
 def test_a_healthy_run_has_no_findings(hidden, settings, seed):
     assert diagnose(hidden, seed=seed, **settings) == []
+
+
+def test_gentle_training_of_a_trained_network_has_no_findings():
+    network = sequential((8,), relu(), Dense(units=3, activation="softmax"))
+    settings = {"loss": "sparse_categorical_crossentropy", "epochs": 10}
+    train(network, *blobs(600), **settings)
+    assert (
+        codes(train(network, *blobs(600), optimizer=optimizer("Adam", lr=1e-5), **settings)) == []
+    )
 
 
 def test_a_long_run_keeps_a_bounded_number_of_snapshots_from_first_step_to_last():

@@ -92,7 +92,7 @@ def test_the_loss_follows_from_the_output_and_the_targets(units, activation, y, 
         ({"class_weight": {7: 1}}, "no class 7"),
         ({"metrics": ["mae", "mae"]}, "share a name"),
         ({"optimizer": optimizer("Adam", clipnorm=1, clipvalue=1)}, "only one of"),
-        ({"optimizer": optimizer("Adam", lr=-1)}, "from 0 up, not -1"),
+        ({"optimizer": optimizer("Adam", lr=-1)}, "from 0 to 1e38, not -1"),
         ({"optimizer": optimizer("SGD", decay=0.1)}, "decay=0.1 is not supported"),
     ],
 )

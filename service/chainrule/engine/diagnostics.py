@@ -8,10 +8,11 @@ import numpy as np
 from chainrule.engine.batch import Batch, Objective
 from chainrule.engine.kernels import Array, kernel
 from chainrule.engine.layers import BatchNormalization, Embedding, LayerNormalization
+from chainrule.engine.losses import BinaryCrossentropy, is_crossentropy
 from chainrule.engine.network import Network, chunk_rows
 from chainrule.engine.recipe import Recipe
 from chainrule.engine.rows import Rows
-from chainrule.engine.tape import flat, matrix
+from chainrule.engine.tape import Tape, flat, matrix
 
 BINS = 30
 _SAMPLE_ROWS = 128
@@ -20,6 +21,8 @@ _SAMPLE_WEIGHTS = 256
 _MOST_SNAPSHOTS = 24
 # Between snapshots, training sees at least this many times the rows of the sample.
 _SPACING = 150
+# A job of so few multiply-adds is over in moments, and gets this many snapshots whatever they cost.
+_BRIEF_WORK, _BRIEF_SNAPSHOTS = 1e8, 6
 _BOUNDS = {"sigmoid": (0.0, 1.0), "tanh": (-1.0, 1.0), "softmax": (0.0, 1.0)}
 _SATURATION_MARGIN = 0.05
 
@@ -62,14 +65,18 @@ class Probe:
 
     def __init__(self, network: Network, rows: Rows, recipe: Recipe, gradients: Array) -> None:
         self.snapshots: list[dict[str, Any]] = []
-        self._network, self._rows = network, rows
+        self._network, self._rows, self._loss = network, rows, recipe.loss
         self._objective = Objective(network, rows, recipe.loss, (), recipe.class_weight)
         size = min(len(rows), _SAMPLE_ROWS, max(chunk_rows(self._objective.graph), 2))
         self._sample = rows.index[np.arange(size) * len(rows) // size]
         self._batch = Batch(self._objective, size, step=np.zeros(1, np.int64), seed=recipe.seed)
         self._batch.learn_into(gradients)
         self._gradients = network.views(gradients)
-        self._gap = max(_SPACING * size // min(recipe.batch_size, len(rows)), 1)
+        batch_size = min(recipe.batch_size, len(rows))
+        self._gap = max(_SPACING * size // batch_size, 1)
+        steps = recipe.epochs * math.ceil(len(rows) / batch_size)
+        if steps * batch_size * network.graph.parameter_count < _BRIEF_WORK:
+            self._gap = min(self._gap, max(steps // _BRIEF_SNAPSHOTS, 1))
         self._first_weights = self._weight_sample()
 
     def _weight_sample(self) -> Array:
@@ -123,7 +130,22 @@ class Probe:
         if not isinstance(layer, Embedding | BatchNormalization | LayerNormalization):
             values = batch.passes[inputs[0]].output if inputs[0] in batch.passes else batch.x
             scale = np.abs(values).mean(axis=0).max()
-        return {"input_scale": _finite(scale), "target_scale": float(np.abs(batch.targets).max())}
+        return {
+            "input_scale": _finite(scale),
+            "target_scale": float(np.abs(batch.targets).max()),
+            "constant_loss": _finite(self._constant_loss()),
+        }
+
+    def _constant_loss(self) -> float:
+        """The loss of always predicting the mean target."""
+        loss, targets = self._loss, self._batch.targets
+        mean, total = targets.mean(axis=0), np.zeros(1)
+        if on_logits := is_crossentropy(loss):
+            mean = mean.clip(1e-6, 1 - 1e-6)
+            mean = np.log(mean / (1 - mean) if isinstance(loss, BinaryCrossentropy) else mean)
+        outputs, ones = np.tile(mean, (len(targets), 1)), np.ones(len(targets), targets.dtype)
+        loss.measure(Tape(targets.dtype), outputs, targets, ones, 1.0, total, on_logits=on_logits)
+        return total[0] / len(targets)
 
     def saw_overflow(self, epoch: int) -> bool:
         """Whether the weights of that epoch are known to give no finite loss."""

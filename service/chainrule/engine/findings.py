@@ -25,7 +25,10 @@ class _Run(NamedTuple):
 
     @property
     def learned(self) -> bool:
-        return self.last_loss < 0.5 * self.first_loss
+        return self.last_loss < 0.5 * self.first_loss or self.beats_a_constant(self.last_loss)
+
+    def beats_a_constant(self, loss: float) -> bool:
+        return loss < 0.8 * (self.snapshots[0]["constant_loss"] or 0)
 
 
 def findings(
@@ -39,6 +42,8 @@ def findings(
         return []
     run = _Run(snapshots, history, kept_epoch or len(history.get("loss", ())), diverged)
     found = {code: finding for code, check in _CHECKS.items() if (finding := check(run))}
+    if "exploding_gradients" in found:
+        found.pop("vanishing_gradients", None)
     if found.keys() & {"vanishing_gradients", "dead_relus"}:
         # Those are why the weights stand still.
         found.pop("learning_rate_too_low", None)
@@ -58,18 +63,21 @@ def _vanishing_gradients(run: _Run) -> Finding:
         return None
     fix = "Use relu with he_normal, or tanh with glorot_uniform. Add BatchNormalization, or use "
     fix += "fewer layers."
-    layers = _learning_layers(run.snapshots[-1])
-    first, strongest = layers[0], max(layers, key=lambda layer: layer["gradient_norm"])
-    is_dead = any(layer["dead"] == 1 for layer in run.snapshots[-1]["layers"])
-    if first["gradient_norm"] < 1e-3 * strongest["gradient_norm"] and not is_dead:
-        return (
-            f"Gradients fade on the way back, from {strongest['gradient_norm']:.2g} in "
-            f"{strongest['name']} to {first['gradient_norm']:.2g} in {first['name']}, "
-            "so the first layers hardly learn.",
-            fix,
-        )
-    for layer in run.snapshots[-1]["layers"][:-1]:
-        if (layer["saturated"] or 0) > 0.5 and run.snapshots[-1]["step"]:
+    for snapshot in (run.snapshots[0], run.snapshots[-1]):
+        layers = _learning_layers(snapshot)
+        first, strongest = layers[0], max(layers, key=lambda layer: layer["gradient_norm"])
+        is_dead = any(layer["dead"] == 1 for layer in snapshot["layers"])
+        if first["gradient_norm"] < 1e-3 * strongest["gradient_norm"] and not is_dead:
+            return (
+                f"Gradients fade on the way back, from {strongest['gradient_norm']:.2g} in "
+                f"{strongest['name']} to {first['gradient_norm']:.2g} in {first['name']}, "
+                "so the first layers hardly learn.",
+                fix,
+            )
+    # Units that saturate only as they train have become sure of something, which is no fault.
+    ends = zip(run.snapshots[0]["layers"][:-1], run.snapshots[-1]["layers"], strict=False)
+    for before, layer in ends:
+        if min(before["saturated"] or 0, layer["saturated"] or 0) > 0.5:
             return (
                 f"{layer['saturated']:.0%} of the outputs of {layer['name']} are at the flat ends "
                 f"of its {layer['activation']}, where almost no gradient gets through.",
@@ -83,16 +91,20 @@ def _exploding_gradients(run: _Run) -> Finding:
     # Large inputs or targets rightly make large outputs and gradients.
     expected = max(1, _or_infinity(start["input_scale"]), start["target_scale"])
     for snapshot in run.snapshots:
-        steepest = max(_learning_layers(snapshot), key=lambda layer: layer["gradient_norm"])
+        layers = _learning_layers(snapshot)
+        steepest = max(layers, key=lambda layer: layer["gradient_norm"])
+        norm = steepest["gradient_norm"]
         reach = max(
             max(-layer["histogram"]["low"], layer["histogram"]["high"])
             for layer in snapshot["layers"]
         )
-        if steepest["gradient_norm"] > 1e3 * expected and reach > 1e2 * expected:
+        grows_forwards = norm > 1e3 * expected and reach > 1e2 * expected
+        grows_backwards = norm > 1e2 * expected and norm > 1e3 * layers[-1]["gradient_norm"]
+        if grows_forwards or grows_backwards:
             when = f"after epoch {snapshot['epoch']}" if snapshot["step"] else "from the start"
             return (
-                f"The gradient of {steepest['name']} has the norm "
-                f"{steepest['gradient_norm']:.2g} {when}, and outputs grow to {reach:.2g}.",
+                f"The gradient of {steepest['name']} has the norm {norm:.2g} {when}, so each "
+                "step throws its weights far off.",
                 "Start from smaller weights (he_normal or glorot_uniform), lower the learning "
                 "rate, or set the optimizer's clipnorm.",
             )
@@ -138,6 +150,9 @@ def _learning_rate_too_high(run: _Run) -> Finding:
 
 def _learning_rate_too_low(run: _Run) -> Finding:
     last = run.snapshots[-1]
+    if run.beats_a_constant(run.first_loss):
+        # A network that starts out trained is meant to move little.
+        return None
     change = _or_infinity(last["weight_change"])
     if last["step"] < 20 or change > 0.02 or not 0.9 < run.last_loss / (run.first_loss or 1) < 1.01:
         return None

@@ -55,8 +55,8 @@ class Optimizer(Component):
         if isinstance(given, dict | Schedule):
             with within("learning_rate"):
                 return Schedule.from_keras(given)
-        if type(given) not in (int, float) or not 0 <= given < 1e30:
-            raise ValueError(f"Give a schedule or a number from 0 up, not {quoted(given)}.")
+        if type(given) not in (int, float) or not 0 <= given <= 1e38:
+            raise ValueError(f"Give a schedule or a number from 0 to 1e38, not {quoted(given)}.")
         return float(given)
 
     @field_serializer("learning_rate")
