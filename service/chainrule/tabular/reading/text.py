@@ -1,97 +1,83 @@
 """Turning a file's bytes into UTF-8."""
 
 import codecs
-import json
 import re
-from dataclasses import dataclass, field
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
-from itertools import chain
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
+
+import chardet
 
 from chainrule.errors import InvalidInput, quoted
 from chainrule.formats.unpacking import first_bytes
 from chainrule.limits import MB
 from chainrule.tabular.reading.source import warning
 
-_CHUNK = MB // 4
-_CODE_PAGES = ("cp1252", "cp1250", "cp1251", "cp1253", "cp932", "cp949", "gb18030")
-# A few accents fit every code page about equally, and the Western one is by far the commonest.
-_CONVINCING = 0.12
+_SAMPLE_BYTES = 16 * MB
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+# Without cp1250, which chardet often prefers for French or Spanish text in cp1252.
+_CODE_PAGES = ("cp1252", "cp1251", "cp1253", "cp932", "cp949", "gb18030")
 
 
 @dataclass
 class Text:
     path: Path
     encoding: str
-    warnings: list[dict[str, Any]] = field(default_factory=list)
+    warnings: list[dict[str, Any]]
 
 
-class _Undecodable(InvalidInput):
-    def __init__(self, encoding: str, line: int, chunk: bytes) -> None:
-        super().__init__(
-            f"Line {line} is not valid {encoding} text. Name the file's encoding with the option "
-            "`encoding`, as in encoding=cp1252, or save it as UTF-8.",
-            code="bad_encoding",
-            field="encoding",
-        )
-        self.chunk = chunk
-
-
-def read_text(source: Path, scratch: Path, encoding: str | None) -> Text:
+def read_text(source: Path, scratch: Path, named: str | None) -> Text:
     """`source` itself if it is plain UTF-8, or else a copy that is."""
-    marked = json.detect_encoding(first_bytes(source, 4))
-    if encoding in (None, "utf-8") and marked == "utf-8":
-        try:
-            _decode(source, "utf-8", None)
-            return Text(source, "utf-8")
-        except _Undecodable as error:
-            if encoding:
-                raise
-            return _read_code_page(source, scratch, error.chunk)
-    return _transcode(source, scratch, encoding or marked)
-
-
-def _read_code_page(source: Path, scratch: Path, chunk: bytes) -> Text:
-    import chardet  # Slow to import, and rarely needed.
-
-    # Only words with bytes beyond ASCII tell code pages apart.
-    words = [word for word in dict.fromkeys(re.split(rb'[\s,;"]+', chunk)) if not word.isascii()]
-    found = chardet.detect(
-        b" ".join(words[:2000]), include_encodings=_CODE_PAGES, compat_names=False
-    )
-    encoding = (found["confidence"] >= _CONVINCING and found["encoding"]) or "cp1252"
-    text = _transcode(source, scratch, encoding)
-    message = (
-        f"The file is not Unicode, and was read as {encoding}, which gives "
-        f"{quoted(words[0].decode(encoding, 'replace'))}. If that is wrong, upload it again with "
-        "the option `encoding`."
-    )
-    text.warnings.append(warning("guessed_encoding", message))
-    return text
-
-
-def _transcode(source: Path, scratch: Path, encoding: str) -> Text:
+    sample = first_bytes(source, _SAMPLE_BYTES)
+    encoding = named or _encoding_of(sample)
+    pieces = _decoded(source, encoding)
+    if encoding == "utf-8" and not sample.startswith(codecs.BOM_UTF8):
+        deque(pieces, maxlen=0)  # Only to meet any bad byte.
+        return Text(source, encoding, [])
     path = scratch / "utf-8"
-    with path.open("wb") as copy:
-        _decode(source, encoding, copy)
-    return Text(path, encoding)
+    with path.open("w", encoding="utf-8", newline="") as copy:
+        copy.write(next(pieces, "").removeprefix("\ufeff"))
+        copy.writelines(pieces)
+    is_guess = not named and encoding in _CODE_PAGES
+    return Text(path, encoding, [_guessed(sample, encoding)] if is_guess else [])
 
 
-def _decode(source: Path, encoding: str, copy: IO[bytes] | None) -> None:
-    decoder = codecs.getincrementaldecoder(encoding)()
+def _encoding_of(sample: bytes) -> str:
+    found = chardet.detect(
+        sample,
+        max_bytes=len(sample) + 1,
+        include_encodings=_UNICODE + _CODE_PAGES,
+        compat_names=False,
+    )["encoding"]
+    return found if found and found != "ascii" else "utf-8"
+
+
+def _guessed(sample: bytes, encoding: str) -> dict[str, Any]:
+    words = map(re.Match.group, re.finditer(r'[^\t\r\n ,;"]+', sample.decode(encoding, "replace")))
+    example = next((word for word in words if not word.isascii()), "")
+    message = (
+        f"The file is not Unicode, and was read as {encoding}, which gives {quoted(example)}. "
+        "If that is wrong, upload it again with the option `encoding`."
+    )
+    return warning("guessed_encoding", message)
+
+
+def _decoded(source: Path, encoding: str) -> Iterator[str]:
     with source.open("rb") as file:
-        for index, chunk in enumerate(chain(iter(partial(file.read, _CHUNK), b""), [b""])):
-            if not copy and chunk.isascii() and not decoder.getstate()[0]:
-                continue
-            try:
-                text = decoder.decode(chunk, final=not chunk)
-            except UnicodeError as error:
-                position = index * _CHUNK + getattr(error, "start", 0)
-                undecoded = getattr(error, "object", chunk)
-                raise _Undecodable(encoding, _line_at(source, position), undecoded) from None
-            if copy:
-                copy.write((text if index else text.removeprefix("\ufeff")).encode())
+        try:
+            yield from codecs.iterdecode(iter(partial(file.read, MB // 4), b""), encoding)
+        except UnicodeError as error:
+            unread = len(error.object) - error.start if isinstance(error, UnicodeDecodeError) else 0
+            raise InvalidInput(
+                f"Line {_line_at(source, file.tell() - unread)} is not valid {encoding} text. Name "
+                "the file's encoding with the option `encoding`, as in encoding=cp1252, or save it "
+                "as UTF-8.",
+                code="bad_encoding",
+                field="encoding",
+            ) from None
 
 
 def _line_at(source: Path, position: int) -> int:
