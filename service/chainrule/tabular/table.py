@@ -1,6 +1,8 @@
 """A stored table: typed columns over a memory-mapped Arrow IPC file."""
 
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -83,6 +85,14 @@ class Table:
             code="unknown_column",
         )
 
+    def spelt_as(self, known: Collection[str]) -> Self:
+        """The same table, with its columns named as `respelt` says."""
+        names = respelt(self.names, known)
+        if names == self.names:
+            return self
+        columns = (replace(old, name=name) for old, name in zip(self.columns, names, strict=True))
+        return replace(self, columns=tuple(columns), arrow=self.arrow.rename_columns(names))
+
     def describe(self) -> dict[str, Any]:
         return {
             "columns": [column.describe() for column in self.columns],
@@ -94,6 +104,25 @@ class Table:
         """Rows as JSON objects."""
         rows = self.arrow.slice(start, count).to_pylist()
         return [{name: json_value(value) for name, value in row.items()} for row in rows]
+
+
+def name_key(name: str) -> str:
+    """What is left of a name without its letter case and spacing."""
+    return " ".join(name.casefold().split())
+
+
+def respelt(names: list[str], known: Collection[str]) -> list[str]:
+    """Each name as `known` spells it, where nothing else on either side could be meant."""
+    absent = set(known).difference(names)
+    if not absent:
+        return names
+    strangers = {name: name_key(name) for name in names if name not in known}
+    spellings = {name_key(name): name for name in absent}
+    given, wanted = Counter(strangers.values()), Counter(map(name_key, absent))
+    matches = {
+        name: spellings[key] for name, key in strangers.items() if given[key] == wanted[key] == 1
+    }
+    return [matches.get(name, name) for name in names]
 
 
 def json_value(value: Any) -> Any:

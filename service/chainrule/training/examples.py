@@ -63,7 +63,7 @@ def targets_of(data: Data, preprocessing: Preprocessing | None) -> np.ndarray:
         )
     if isinstance(data, Table):
         assert preprocessing
-        return preprocessing.target.read(data).astype(np.float32)
+        return preprocessing.target.read(preprocessing.aligned(data)).astype(np.float32)
     if data.y is None:
         raise InvalidInput("The dataset has no targets. Upload it with y.", code="no_targets")
     return np.asarray(data.y)

@@ -95,7 +95,8 @@ class TrainedModel:
 
     @cached_property
     def feature_types(self) -> dict[str, str]:
-        return {column.name: column.type for column in self.columns[:-1]}
+        features = self.preprocessing.features if self.preprocessing else []
+        return {feature.name: feature.column.type for feature in features}
 
     def describe(self) -> dict[str, Any]:
         graph, preprocessing = self.network.graph, self.preprocessing

@@ -42,7 +42,7 @@ def read_problem(
     inherited = start.preprocessing if start else None
     if isinstance(data, Table):
         if inherited:
-            target = _inherited_target(request, inherited)
+            target, data = _inherited_target(request, inherited), inherited.aligned(data)
         else:
             with within("target"):
                 target = _target(request, data, graph, loss)

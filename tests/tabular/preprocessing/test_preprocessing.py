@@ -1,4 +1,5 @@
 import json
+from collections import Counter
 from datetime import date, timedelta
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 from chainrule.errors import InvalidInput
 from chainrule.tabular.preprocessing import Preprocessing, Target
 from chainrule.tabular.preprocessing.fitting import fit_preprocessing
-from tests.training.runs import birds, codes, planned, table_of
+from tests.training.runs import birds, codes, planned, table_of, trained
 
 BIRD = {"wing": 190, "mass": 3800.0, "shore": "east", "ringed": True}
 
@@ -99,6 +100,55 @@ def test_useless_columns_and_rows_are_left_out_and_the_job_says_so(tmp_path):
     left_out = {("column_left_out", name) for name in ("row", "ring_id", "code", "note", "planet")}
     assert codes(plan.warnings) == {*left_out, ("rows_dropped", None)}
     assert planned(table, target="kind", features=["row"]).settings["features"] == ["row"]
+
+
+def test_numbers_that_look_issued_are_left_out_unless_they_tell_the_target(tmp_path):
+    random, left_out = np.random.default_rng(1), Counter()
+    for _ in range(20):
+        size = random.uniform(0, 1, 300)
+        table = table_of(
+            tmp_path,
+            kind=np.where(size > 0.5, "large", "small"),
+            account=random.integers(10**6, 10**7, 300),
+            phone=random.choice([212, 415, 917], 300) * 10**7 + random.integers(0, 10**7, 300),
+            invoice=5000 + random.integers(1, 40, 300).cumsum(),
+            price=(100_000 + 800_000 * size).astype(int),
+            budget=random.normal(500_000, 60_000, 300).astype(int),
+            income=random.integers(20_000, 150_000, 300),
+        )
+        left_out.update(list(fitted(table).left_out))
+    assert left_out.keys() == {"account", "phone", "invoice"}
+    # About one in twenty seems related to the target by chance.
+    assert min(left_out.values()) >= 17
+
+
+def test_letter_case_and_spacing_of_names_and_categories_change_nothing(tmp_path, preprocessing):
+    clean = BIRD | {"mass": 3.7}
+    typed = {" Wing ": 190, "MASS": 3.7, "Shore": "EAST", "ringed": True, "Kind": "auk"}
+    expected, warnings = preprocessing.encode([clean])
+    stored = table_of(tmp_path, **{name: [value] for name, value in typed.items()})
+    for instances in ([typed], stored):
+        x, found = preprocessing.encode(instances)
+        assert np.array_equal(x, expected)
+        assert found == warnings and "3.7" in found[0]["message"]
+
+
+def test_a_table_with_its_names_in_capitals_is_evaluated_and_trained_on(tmp_path):
+    table = table_of(tmp_path, **birds())
+    loud = table_of(tmp_path, **{name.upper(): cells for name, cells in birds().items()})
+    model = trained(table, target="kind", epochs=1).result().model
+    assert model.evaluate(loud) == model.evaluate(table)
+    assert trained(loud, start=model, epochs=1).result().model.features == model.features
+
+
+def test_names_and_categories_that_differ_only_in_case_are_not_mixed_up(tmp_path):
+    columns = birds() | {"WING": ["same"] * 240, "shore": ["east", "East"] * 120}
+    preprocessing = fitted(table_of(tmp_path, **columns))
+    assert preprocessing.encode([BIRD | {"shore": "EAST"}])[1][0]["code"] == "unseen_category"
+    rest = {name: value for name, value in BIRD.items() if name != "wing"}
+    for wings in ({"WING": 190}, {"Wing": 190}, {"WING": "same", "Wing": 190, "wIng": 1}):
+        with pytest.raises(InvalidInput, match="'wing'"):
+            preprocessing.encode([rest | wings])
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,8 @@ import gzip
 
 import pytest
 
+from chainrule.tabular.table import Column
+
 CLEAN = "city,price,count\nZürich,1234.5,12000\nRome,-2.25,3\nOslo,,45\n"
 ROWS = {"city": ["Zürich", "Rome", "Oslo"], "price": [1234.5, -2.25, None], "count": [12000, 3, 45]}
 
@@ -64,11 +66,32 @@ def test_the_table_says_how_it_was_read(read):
         ("Москва Казань Самара", "cp1251"),
         ("東京 大阪 名古屋 さいたま", "cp932"),
         ("£5 Città", "cp1252"),
+        ("José Muñoz très Hélène", "cp1252"),
     ],
 )
 def test_code_pages_are_told_apart(read, labels, encoding):
     text = "label,n\n" + "".join(f"{label},1\n" for label in labels.split())
     assert read(text.encode(encoding)).arrow["label"].to_pylist() == labels.split()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_only_accent_may_come_late(read, encoding):
+    table = read(("city,n\n" + "Oslo,1\n" * 100_000 + "Zürich,2\n").encode(encoding))
+    assert table.arrow["city"][-1].as_py() == "Zürich"
+
+
+def test_a_file_for_a_model_takes_its_names_and_types_whatever_the_letter_case(read):
+    known = read("zip code,Price\n02134,1.5\n").columns
+    table = read(" ZIP  Code ,price,Prise\n10001,2,3\n", known)
+    assert table.records(0, 1) == [{"zip code": "10001", "Price": 2, "Prise": "3"}]
+
+
+def test_a_file_without_a_header_may_lack_the_target_wherever_that_was(read, refusal):
+    target, size, colour = read("1,2.5,red\n0,3.5,red\n").columns
+    table = read("4.5,red\n", [size, colour, target])
+    assert table.records(0, 1) == [{"column_2": 4.5, "column_3": "red"}]
+    unused = Column("column_3", "text")
+    assert refusal("4.5,7\n", [size, unused, target]).code == "ambiguous_columns"
 
 
 def test_a_named_encoding_is_used_or_refused_with_the_line(read, refusal):

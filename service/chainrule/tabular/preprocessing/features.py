@@ -5,6 +5,7 @@ category's position. NaN stands for a missing value.
 """
 
 import math
+from collections import Counter
 from dataclasses import dataclass, field, fields, replace
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -16,7 +17,7 @@ import pyarrow.compute as pc
 
 from chainrule.errors import InvalidInput, quoted
 from chainrule.tabular.cells import Misfit, read_cell, read_cells
-from chainrule.tabular.table import ARROW_TYPES, TEXT_TYPES, Column
+from chainrule.tabular.table import ARROW_TYPES, TEXT_TYPES, Column, name_key
 
 UNSEEN = -1.0
 _EPOCH = datetime(1970, 1, 1)
@@ -62,9 +63,16 @@ class Feature:
         return unpadded | exact
 
     @cached_property
-    def _position_table(self) -> tuple[pa.Array, np.ndarray]:
-        names = pa.array(list(self._positions), pa.string())
-        return names, np.array([*self._positions.values(), UNSEEN])
+    def _loose_positions(self) -> dict[str, float]:
+        """For a category in another letter case, where only one can be meant."""
+        keys = list(map(name_key, self.categories + self.rare))
+        counts = Counter(keys)
+        return {key: float(position) for position, key in enumerate(keys) if counts[key] == 1}
+
+    def _position(self, category: str) -> float:
+        if category in self._positions:
+            return self._positions[category]
+        return self._loose_positions.get(name_key(category), UNSEEN)
 
     def read(self, value: Any) -> float:
         kind = type(value)
@@ -78,7 +86,7 @@ class Feature:
         if cell is None:
             return math.nan
         if self.is_category:
-            return self._positions.get(cell, UNSEEN)
+            return self._position(cell)
         return (cell - _EPOCH) / _DAY if isinstance(cell, datetime) else float(cell)
 
     def read_all(self, cells: pa.ChunkedArray) -> np.ndarray:
@@ -90,11 +98,9 @@ class Feature:
                 days = cells.cast(pa.int64()).to_numpy(zero_copy_only=False)
                 return days / (_DAY / timedelta(milliseconds=1))
             return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
-        names, positions = self._position_table
-        values = positions[pc.index_in(cells, names).fill_null(-1).to_numpy()]
-        if cells.null_count:
-            values[cells.is_null().to_numpy(zero_copy_only=False)] = math.nan
-        return values
+        names = pc.unique(cells).drop_null()
+        positions = np.array([*map(self._position, names.to_pylist()), math.nan])
+        return positions[pc.index_in(cells, names).fill_null(-1).to_numpy()]
 
     def written(self, number: float) -> Any:
         """The raw value that `read` turns into this number."""

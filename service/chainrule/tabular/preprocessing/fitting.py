@@ -1,6 +1,5 @@
 """Choosing a table's features and learning their encoding from the training rows."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +8,7 @@ import pyarrow.compute as pc
 
 from chainrule.errors import InvalidInput, quoted, within
 from chainrule.tabular.preprocessing.features import UNSEEN, Feature
+from chainrule.tabular.preprocessing.identifiers import are_identifiers
 from chainrule.tabular.preprocessing.pipeline import Preprocessing
 from chainrule.tabular.preprocessing.target import Target
 from chainrule.tabular.table import TEXT_TYPES, Column, Table
@@ -25,7 +25,6 @@ _MOST_RAMPS = 64
 _MOST_CATEGORIES = 256
 _MOST_RARE_CATEGORIES = 10_000
 _FEWEST_IDENTIFIERS = 20
-_IDENTIFIER_NAME = re.compile(r"(?i:(^|[\W_])(id|key|uuid|index)$|^id[\W_]|^unnamed)|[a-z]I[dD]$")
 _YEAR, _WEEK, _DAY = 365.2425, 7.0, 1.0
 
 
@@ -44,8 +43,9 @@ def fit_preprocessing(
     most = min(_SAMPLE_ROWS, max(1_000, _SAMPLE_CELLS // len(columns)))
     if len(rows) > most:
         rows = np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
-    sample = _take(table.arrow.select([column.name for column in columns]), rows)
-    reasons = {} if features else _reasons_to_leave_out(columns, sample, table.rows, width)
+    sample = _take(table.arrow.select([c.name for c in (*columns, target.column)]), rows)
+    y = target.read(replace(table, arrow=sample))
+    reasons = {} if features else _reasons_to_leave_out(columns, sample, y, table.rows, width)
     kept = [column for column in columns if column.name not in reasons]
     categorical = sum(column.type in TEXT_TYPES for column in kept)
     most_categories = int(np.clip(_CATEGORY_INPUTS // max(1, categorical), 16, _MOST_CATEGORIES))
@@ -99,12 +99,12 @@ def _take(arrow: pa.Table, rows: np.ndarray) -> pa.Table:
 
 
 def _reasons_to_leave_out(
-    columns: list[Column], sample: pa.Table, table_rows: int, width: int | None
+    columns: list[Column], sample: pa.Table, y: np.ndarray, table_rows: int, width: int | None
 ) -> dict[str, str]:
     reasons = {
         column.name: reason
         for column in columns
-        if (reason := _reason_to_leave_out(column, sample[column.name], table_rows))
+        if (reason := _reason_to_leave_out(column, sample[column.name], y, table_rows))
     }
     varied_numbers = [
         c.name for c in columns if c.type == "number" and reasons.get(c.name) != "constant"
@@ -125,7 +125,9 @@ def _reasons_to_leave_out(
     return without_constants if fits else reasons
 
 
-def _reason_to_leave_out(column: Column, cells: pa.ChunkedArray, table_rows: int) -> str | None:
+def _reason_to_leave_out(
+    column: Column, cells: pa.ChunkedArray, y: np.ndarray, table_rows: int
+) -> str | None:
     distinct = pc.unique(cells)
     # One value and blanks, like a ticked box, still tell rows apart.
     if len(distinct) < 2:
@@ -139,14 +141,10 @@ def _reason_to_leave_out(column: Column, cells: pa.ChunkedArray, table_rows: int
         return "identifier"
     if column.type != "number":
         return None
-    values = distinct.drop_null().to_numpy()
-    if (values != np.rint(values)).any():
-        return None
-    low, high = values.min(), values.max()
-    is_counter = len(values) == present and high - low < 1.5 * table_rows
-    are_years = low >= 1500 and high <= 2200
-    is_named_so = _IDENTIFIER_NAME.search(column.name)
-    return "identifier" if is_named_so or (is_counter and not are_years) else None
+    values = cells.to_numpy()
+    given = ~np.isnan(values)
+    found = are_identifiers(column.name, values[given], y[given], table_rows)
+    return "identifier" if found else None
 
 
 def _fit_category(column: Column, cells: pa.ChunkedArray, most: int) -> Feature:

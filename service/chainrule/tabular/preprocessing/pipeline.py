@@ -12,7 +12,7 @@ from chainrule.tabular.cells import Misfit, clean_text
 from chainrule.tabular.preprocessing.encoding import Encoder
 from chainrule.tabular.preprocessing.features import Feature
 from chainrule.tabular.preprocessing.target import Target
-from chainrule.tabular.table import ARROW_TYPES, Column, Table
+from chainrule.tabular.table import ARROW_TYPES, Column, Table, respelt
 
 FORMAT = 1
 MOST_WARNINGS = 1_000
@@ -44,7 +44,9 @@ class Preprocessing:
 
     @property
     def columns(self) -> list[Column]:
-        return [*(feature.column for feature in self.features), self.target.column]
+        """Every column of the training table. Any cell will do in those that were left out."""
+        unused = (Column(name, "text") for name in self.left_out)
+        return [*(feature.column for feature in self.features), *unused, self.target.column]
 
     @cached_property
     def _known_names(self) -> frozenset[str]:
@@ -60,9 +62,14 @@ class Preprocessing:
             reaches.append(last / 2 if feature.is_category else feature.high - feature.low)
         return np.array(middles), np.array(reaches)
 
+    def aligned(self, table: Table) -> Table:
+        """With its columns spelt as in the training table."""
+        return table.spelt_as(self._known_names)
+
     def encode(self, instances: Instances, first_row: int = 0) -> tuple[np.ndarray, Warnings]:
         warnings: Warnings = []
         if isinstance(instances, Table):
+            instances = self.aligned(instances)
             numbers = self.read_table(instances, first_row)
         else:
             numbers = self._read_instances(instances, first_row, warnings)
@@ -73,14 +80,27 @@ class Preprocessing:
         self._refuse_overflow(numbers, first_row)
         for row, position in np.argwhere(~usual)[: MOST_WARNINGS - len(warnings)].tolist():
             feature = self.features[position]
-            code, message = _explain(
-                feature, float(numbers[row, position]), instances, row, position
-            )
+            value = self._raw_value(instances, row, position)
+            code, message = _explain(feature, float(numbers[row, position]), value)
             warnings.append(_warning(first_row + row, feature.name, code, message))
         return self.encoder(numbers), warnings
 
+    def _raw_value(self, instances: Instances, row: int, position: int) -> Any:
+        name = self.names[position]
+        if isinstance(instances, Table):
+            return instances.arrow[name][row].as_py()
+        if isinstance(instance := instances[row], dict):
+            return (instance if name in instance else self._respelt(instance))[name]
+        value = instance[position] if isinstance(instance, list | np.ndarray) else instance
+        return value.item() if isinstance(value, np.generic) else value
+
+    def _respelt(self, instance: dict[str, Any]) -> dict[str, Any]:
+        names = respelt(list(map(clean_text, instance)), self._known_names)
+        return dict(zip(names, instance.values(), strict=True))
+
     def read_table(self, table: Table, first_row: int = 0) -> np.ndarray:
         """One number per row and feature."""
+        table = self.aligned(table)
         self._require_features(table.arrow.schema.names, "The table", None)
         numbers = np.empty((table.rows, len(self.features)))
         for position, feature in enumerate(self.features):
@@ -90,6 +110,7 @@ class Preprocessing:
 
     def check(self, table: Table) -> np.ndarray:
         """Refuse a table that could not be encoded, and encode its first rows."""
+        table = self.aligned(table)
         x = self.encoder(self.read_table(replace(table, arrow=table.arrow.slice(0, 100))))
         for feature in self.features:
             # Cells that are stored in the feature's own type always fit it.
@@ -134,7 +155,7 @@ class Preprocessing:
                     return [instance[name] for name in self.names]
                 except KeyError:
                     pass
-            instance = {clean_text(name): value for name, value in instance.items()}
+            instance = self._respelt(instance)
             self._require_features(list(instance), f"Row {row}", f"instances.{row}")
             for name in instance:
                 if name not in self._known_names and len(warnings) < MOST_WARNINGS:
@@ -199,21 +220,12 @@ def _warning(row: int, column: str, code: str, message: str) -> dict[str, Any]:
     return {"row": row, "column": column, "code": code, "message": message}
 
 
-def _explain(
-    feature: Feature, number: float, instances: Instances, row: int, position: int
-) -> tuple[str, str]:
-    name = quoted(feature.name)
+def _explain(feature: Feature, number: float, raw: Any) -> tuple[str, str]:
+    name, value = quoted(feature.name), quoted(raw)
     if number != number:
         fill = feature.written(feature.fill)
         action = "treated as its own category" if fill is None else f"imputed as {quoted(fill)}"
         return "imputed", f"{name} is missing, and was {action}."
-    if isinstance(instances, Table):
-        value = instances.arrow[feature.name][row].as_py()
-    elif isinstance(instance := instances[row], dict):
-        value = instance.get(feature.name)
-    else:
-        value = instance[position] if isinstance(instance, list | np.ndarray) else instance
-    value = quoted(value.item() if isinstance(value, np.generic) else value)
     if feature.is_category:
         known = quoted(feature.categories[:10])
         return "unseen_category", f"{name} is {value}, which no training row had. Known: {known}."

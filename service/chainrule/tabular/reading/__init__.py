@@ -15,7 +15,7 @@ from chainrule.tabular.reading.sheets import open_sheet
 from chainrule.tabular.reading.source import Source
 from chainrule.tabular.reading.text import read_text
 from chainrule.tabular.reading.writing import write_table
-from chainrule.tabular.table import Column, Table, open_table
+from chainrule.tabular.table import Column, Table, name_key, open_table
 
 __all__ = ["ReadOptions", "read_table"]
 
@@ -33,12 +33,13 @@ def read_table(
 ) -> Table:
     """Store the table in `source` at `destination`.
 
-    With `known`, a model's columns, those keep their types and all others are read as text.
+    `known` are a model's columns, its target last. They keep their names and types, and all
+    others are read as text.
     """
     options = options or ReadOptions()
     with tempfile.TemporaryDirectory(dir=destination.parent) as scratch:
         plain = gunzipped(source, Path(scratch))
-        opened = _open(plain, Path(scratch), options, {column.name for column in known})
+        opened = _open(plain, Path(scratch), options, {name_key(column.name) for column in known})
         write_table(opened, destination, options, known)
     return open_table(destination)
 

@@ -11,6 +11,7 @@ from chainrule.tabular.cells import BLANKS, parse_number
 from chainrule.tabular.dates import parse_date
 from chainrule.tabular.reading.options import ReadOptions
 from chainrule.tabular.reading.source import check_width, no_rows, warning
+from chainrule.tabular.table import name_key
 
 HEAD_ROWS = 1_600
 _LONGEST_PREAMBLE = 50
@@ -64,6 +65,7 @@ def ragged(row: Row, width: int) -> InvalidInput:
 
 
 def find_layout(head: list[Row], options: ReadOptions, known: Collection[str]) -> Layout:
+    """`known` holds the `name_key` of each column that a model expects."""
     rows = [row for row in head if row.filled]
     if not rows:
         raise no_rows()
@@ -110,7 +112,7 @@ def _find_top(
         raise InvalidInput(message, field="header")
     typed = _typed_columns(rows, width)
     top = _table_top(rows[:_LONGEST_PREAMBLE], typed)
-    if options.header or any(cell in known for cell in rows[top].cells):
+    if options.header or any(name_key(cell) in known for cell in rows[top].cells):
         return top, True
     expects_none = bool(known) and all(name.startswith("column_") for name in known)
     if not expects_none and _is_header(rows[top], rows[top + 1 :], typed):

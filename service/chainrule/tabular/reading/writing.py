@@ -10,12 +10,13 @@ from typing import Any, Self
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from chainrule.errors import InvalidInput, quoted
 from chainrule.tabular.cells import Cells, as_text, read_cells
 from chainrule.tabular.reading.options import ReadOptions
 from chainrule.tabular.reading.profiles import Profile
 from chainrule.tabular.reading.source import Source, column_names, is_total, no_rows, totals_row
 from chainrule.tabular.reading.typer import Typer
-from chainrule.tabular.table import ARROW_TYPES, Column, finish_table
+from chainrule.tabular.table import ARROW_TYPES, Column, finish_table, respelt
 
 # Dashes alone rule off one part of a sheet from another.
 _FILLING = Column("", "text", markers=("", "-", "--", "–", "—"))
@@ -24,7 +25,9 @@ _FILLING = Column("", "text", markers=("", "-", "--", "–", "—"))
 def write_table(
     source: Source, destination: Path, options: ReadOptions, known: Sequence[Column]
 ) -> None:
-    names = column_names(source)
+    names = respelt(column_names(source), {column.name for column in known})
+    if source.reading.get("header") is False and len(names) == len(known) - 1:
+        names = _without_target(names, known)
     # While one block is converted, the next is split and the one before is profiled and written.
     with ThreadPoolExecutor(2) as pool:
         blocks = _read_ahead(source, pool)
@@ -36,6 +39,22 @@ def write_table(
         blocks = chain([first], blocks)
         while not _write_pass(source, blocks, typer, destination, pool):
             blocks = _read_ahead(source, pool)
+
+
+def _without_target(names: list[str], known: Sequence[Column]) -> list[str]:
+    """Where columns are known only by position, those after an absent target keep their names."""
+    every = [*names, f"column_{len(known)}"]
+    types, target = {column.name: column.type for column in known}, known[-1].name
+    if types.keys() != set(every):
+        return names
+    if every[-1] != target and types[every[-1]] == "text":
+        raise InvalidInput(
+            f"The file has one column fewer than the training table, which could be the target "
+            f"{quoted(target)} or the unused {quoted(every[-1])}. Keep every column, even if "
+            "empty, or add a header line with their names.",
+            code="ambiguous_columns",
+        )
+    return [name for name in every if name != target]
 
 
 def _read_ahead(source: Source, pool: Executor) -> Iterator[list[Cells]]:
