@@ -84,10 +84,10 @@ def quoted(value: object) -> str:
     return text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "…"
 
 
-def suggest(name: object, choices: Iterable[str]) -> str:
+def suggest(name: object, choices: Iterable[str], likeness: float = 0.6) -> str:
     """A sentence that offers the nearest valid name, or else lists the valid ones."""
     by_lowercase = {choice.lower(): choice for choice in choices}
-    nearest = difflib.get_close_matches(str(name)[:200].lower(), by_lowercase, n=1)
+    nearest = difflib.get_close_matches(str(name)[:200].lower(), by_lowercase, 1, likeness)
     if nearest:
         return f"Did you mean {quoted(by_lowercase[nearest[0]])}?"
     names = list(by_lowercase.values())

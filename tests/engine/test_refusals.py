@@ -70,6 +70,12 @@ def test_targets_that_do_not_suit_the_loss_are_refused(units, activation, loss, 
         check_targets(graph, Loss.from_keras(loss), np.array(y))
 
 
+def test_a_missing_flatten_is_named():
+    graph = sequential((6, 6), L.Dense(units=3, activation="softmax")).graph
+    with pytest.raises(ChainruleError, match=r"single numbers\. Put a Flatten"):
+        check_targets(graph, Loss.from_keras("sparse_categorical_crossentropy"), np.array([0, 2]))
+
+
 @pytest.mark.parametrize(
     ("units", "activation", "y", "expected"),
     [

@@ -59,8 +59,9 @@ class Component(Schema):
             if wanted in map(_spelling, (class_name, *member.short_names)):
                 return member
         known = [*cls.members, *(n for member in cls.members.values() for n in member.short_names)]
+        # The name may be a real one that we lack, so only a close match is worth offering.
         raise InvalidInput(
-            f"The {cls.family} {quoted(name)} is not supported. {suggest(name, known)}",
+            f"The {cls.family} {quoted(name)} is not supported. {suggest(name, known, 0.72)}",
             code=f"unknown_{cls.family}",
         )
 

@@ -63,16 +63,11 @@ def check_targets(graph: Graph, loss: Loss, y: Array) -> None:
     if isinstance(loss, SparseCategoricalCrossentropy):
         _check_labels(graph, y)
         return
-    output = list(graph.output_shape)
     if not _same_shape(graph.output_shape, y.shape[1:]):
         fix = "Change the last layer's units, or the targets."
         if _are_labels(graph, y) and _are_whole(y):
             fix = "For class numbers use sparse_categorical_crossentropy, or change the last layer."
-        raise _unsuited(
-            f"The network gives rows shaped {output}, but the targets are shaped "
-            f"{list(y.shape[1:])}. {fix}",
-            "shape_mismatch",
-        )
+        raise _misfit(graph, y, fix)
     if is_crossentropy(loss) and y.size and (y.min() < 0 or y.max() > 1):
         raise _unsuited(
             f"{type(loss).__name__} needs targets from 0 to 1, but they run from {y.min():g} to "
@@ -80,6 +75,15 @@ def check_targets(graph: Graph, loss: Loss, y: Array) -> None:
             "sparse_categorical_crossentropy. For quantities, use mse.",
             "label_out_of_range",
         )
+
+
+def _misfit(graph: Graph, y: Array, fix: str) -> InvalidInput:
+    output = list(graph.output_shape)
+    targets = f"shaped {list(y.shape[1:])}" if y.ndim > 1 else "single numbers"
+    if len(output) > y.ndim:
+        fix = "Put a Flatten or global pooling layer before the last Dense layer."
+    message = f"The network gives rows shaped {output}, but the targets are {targets}. {fix}"
+    return _unsuited(message, "shape_mismatch")
 
 
 def _unsuited(message: str, code: str = "unsuitable_loss") -> InvalidInput:
@@ -112,12 +116,8 @@ def _check_output(graph: Graph, loss: Loss) -> None:
 def _check_labels(graph: Graph, y: Array) -> None:
     classes = graph.output_shape[-1]
     if not _are_labels(graph, y):
-        raise _unsuited(
-            "sparse_categorical_crossentropy needs one class number for each prediction, but the "
-            f"targets are shaped {list(y.shape[1:])}. For one-hot rows use "
-            "categorical_crossentropy.",
-            "shape_mismatch",
-        )
+        fix = "This loss needs class numbers. For one-hot rows use categorical_crossentropy."
+        raise _misfit(graph, y, fix)
     if not _are_whole(y):
         raise _unsuited(
             "sparse_categorical_crossentropy needs whole class numbers, but the targets have "
