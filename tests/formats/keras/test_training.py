@@ -54,7 +54,7 @@ def targets_for(kind, width, rows, seed):
 
 
 def assert_trains_like_keras(keras, model, kind="numbers", **settings):
-    settings = {"loss": "mse", "optimizer": spec("SGD", learning_rate=0.01), **settings}
+    settings = {"loss": "mse", "optimizer": spec("SGD", learning_rate=0.05), **settings}
     network = Network(read_architecture(model.to_json()), model.get_weights())
     shape, width = model.input_shape[1:], model.output_shape[-1]
     training = inputs_for(shape, ROWS, 1), targets_for(kind, width, ROWS, 2)
@@ -109,7 +109,11 @@ def without_noise(case):
 
 @pytest.mark.parametrize("case", [*map(without_noise, LAYERS + KERAS_3_LAYERS)], ids=case_name)
 def test_a_layer_trains_like_keras(keras_3, case):
-    assert_trains_like_keras(keras_3, randomize(around_layer(keras_3, case)), metrics=["mae"])
+    # At 0.05 this case diverges, and Keras differs from itself by up to 1e-3 when its starting
+    # weights change in their last bit.
+    rate = 0.01 if case == ((8, 7, 2), "BatchNormalization", {"axis": 3}) else 0.05
+    model, optimizer = randomize(around_layer(keras_3, case)), spec("SGD", learning_rate=rate)
+    assert_trains_like_keras(keras_3, model, optimizer=optimizer, metrics=["mae"])
 
 
 @pytest.mark.parametrize("seed", range(4))
