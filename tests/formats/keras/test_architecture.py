@@ -34,6 +34,12 @@ def test_the_first_layer_may_give_the_input_shape_in_any_way(shape):
     assert graph.nodes == read_architecture(LINE).nodes
 
 
+def test_the_batch_normalization_of_tensorflow_1_13_is_read_under_its_old_name():
+    config = {"axis": [1], "batch_input_shape": [None, 3]}
+    old = read_architecture(sequential(("BatchNormalizationV1", config)))
+    assert old.nodes == read_architecture(sequential(("BatchNormalization", config))).nodes
+
+
 def test_an_embedding_takes_its_input_shape_from_input_length_alone():
     config = {"input_dim": 9, "output_dim": 2}
     assert not read_architecture(sequential(("Embedding", config))).has_input_shape

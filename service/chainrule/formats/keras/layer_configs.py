@@ -76,6 +76,8 @@ def translate_layer(class_name: str, config: dict[str, Any], is_keras_2: bool) -
         config["activation"] = "hard_sigmoid_keras2"
     elif activation == "softmax_v2":  # The name under which tf.nn.softmax is saved.
         config["activation"] = "softmax"
+    if class_name in ("BatchNormalizationV1", "BatchNormalizationV2"):  # TensorFlow 1.13's names.
+        class_name = "BatchNormalization"
     return [Layer.from_keras({"class_name": class_name, "config": config}), *following]
 
 
