@@ -3,9 +3,15 @@ import pytest
 
 from chainrule.errors import InvalidInput
 from chainrule.formats.arrays import ArrayData
-from tests.training.runs import birds, blobs, codes, dense, planned, table_of, trained
+from chainrule.formats.keras import read_architecture
+from tests.training.runs import birds, blobs, codes, dense, layers, planned, table_of, trained
 
 XOR = ArrayData(np.array([[0, 0], [0, 1], [1, 0], [1, 1]], np.uint8), np.int32([0, 1, 1, 0]))
+COSINE = {"class_name": "CosineDecay", "config": {"initial_learning_rate": 1, "decay_steps": 9}}
+
+
+def sgd(**config):
+    return {"class_name": "SGD", "config": config}
 
 
 def refusal(*arguments, **fields):
@@ -42,6 +48,36 @@ def test_a_dataset_too_small_to_split_trains_on_all_rows_and_says_so():
     assert codes(plan.warnings) == {("too_small_to_split", None)}
 
 
+@pytest.mark.parametrize(("config", "rate"), [({"lr": 0.1}, 0.1), ({"clipnorm": None}, 0.01)])
+def test_the_decay_of_keras_2_becomes_its_schedule(config, rate):
+    plan = planned(XOR, dense(1, "sigmoid"), optimizer=sgd(decay=1e-6, **config))
+    schedule = plan.settings["optimizer"]["config"]["learning_rate"]
+    assert schedule["class_name"] == "InverseTimeDecay"
+    expected = {"initial_learning_rate": rate, "decay_steps": 1, "decay_rate": 1e-6}
+    assert expected.items() <= schedule["config"].items()
+
+
+def test_a_convolution_with_no_input_shape_takes_grey_images_as_one_channel():
+    images = ArrayData(np.arange(100, dtype=np.uint8).reshape(4, 5, 5), XOR.y)
+    rest = ("Flatten", {}), ("Dense", {"units": 1, "activation": "sigmoid"})
+    graph = layers(("Conv2D", {"filters": 2, "kernel_size": 3}), *rest)
+    plan = planned(images, graph, epochs=1)
+    assert read_architecture(plan.architecture).input_shape == (5, 5, 1)
+    assert "rows shaped [2]" in refusal(XOR, graph)[1]
+
+
+def test_a_version_goes_on_with_its_labels_in_the_other_form():
+    numbers = blobs(classes=3)
+    forms = numbers, ArrayData(numbers.x, np.eye(3, dtype=np.int32)[numbers.y])
+    for first in forms:
+        start = trained(first, dense(3, "softmax"), epochs=1).result().model
+        scores = [start.evaluate(data)["metrics"] for data in forms]
+        assert scores[0] == pytest.approx(scores[1])
+        losses = [trained(data, start=start, epochs=1).history["loss"][0] for data in forms]
+        assert losses[0] == pytest.approx(losses[1])
+        assert losses[0] < scores[0]["loss"]
+
+
 def test_a_seed_is_chosen_and_reported():
     assert len({planned(XOR, seed=None).settings["seed"] for _ in range(3)}) > 1
 
@@ -64,8 +100,17 @@ def test_a_seed_is_chosen_and_reported():
         (None, {"target": "y"}, "target", "arrays"),
         (None, {"promote": "live", "validation_split": 0}, "promote.dataset", "every row"),
         (None, {"promote": {"alias": "a", "metric": "rmse"}}, "promote.metric", "accuracy"),
-        (None, {"validation_split": 0.1, "folds": 3}, "", "exclude each other"),
-        (None, {"folds": 3, "fold": 3}, "", "below folds"),
+        (None, {"validation_split": 0.1, "folds": 3}, "validation_split", "exclude each other"),
+        (None, {"folds": 3, "fold": 3}, "fold", "below folds"),
+        (None, {"learning_rate": 0.1}, "learning_rate", "in the optimizer"),
+        (None, {"validation_split": 0.999}, "validation_split", "none of the 300 rows"),
+        (None, {"callbacks": []}, "callbacks", "early_stopping"),
+        (None, {"class_weight": [1, 2, 3]}, "class_weight", "keyed by label"),
+        (None, {"architecture": []}, "architecture", "Sequential"),
+        (None, {"optimizer": sgd(decay=-1)}, "optimizer.config.decay.decay_rate", "0"),
+        (None, {"optimizer": sgd(lr=COSINE, decay=1)}, "optimizer.config.decay", "schedule"),
+        (None, {"optimizer": {"class_name": "SGD", "lr": 1}}, "optimizer.lr", "inside `config`"),
+        (dense(3, "softmax"), {"task": "regression"}, "task", "is classification"),
     ],
 )
 def test_a_bad_job_is_refused_with_its_field_and_cause(graph, fields, field, words):
@@ -77,6 +122,8 @@ def test_a_bad_job_is_refused_with_its_field_and_cause(graph, fields, field, wor
 def test_the_validation_dataset_and_the_test_part_are_checked_too():
     data, more = blobs(), blobs(classes=3)
     assert refusal(data, validation=more)[0] == "validation_dataset"
+    one_hot = ArrayData(data.x, np.eye(2, dtype=np.float32)[data.y])
+    assert refusal(data, dense(2, "softmax"), validation=one_hot)[0] == "validation_dataset"
     assert "The test part" in refusal(ArrayData(data.x, data.y, more.x, more.y))[1]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from chainrule.engine.evaluation import Evaluator
 from chainrule.engine.graph import Graph
-from chainrule.engine.losses import Loss, SparseCategoricalCrossentropy
+from chainrule.engine.losses import CategoricalCrossentropy, Loss, SparseCategoricalCrossentropy
 from chainrule.engine.network import Network, chunk_rows
 from chainrule.engine.recipe import Recipe
 from chainrule.engine.rows import Rows
@@ -16,6 +16,7 @@ from chainrule.errors import InvalidInput, within
 from chainrule.training.examples import Data, Examples, part_of, read_examples
 from chainrule.training.request import KerasObject
 from chainrule.training.scores import Scores
+from chainrule.training.splits import is_one_hot
 
 if TYPE_CHECKING:
     from chainrule.training.model import TrainedModel
@@ -28,6 +29,17 @@ def as_loss_takes(y: np.ndarray, graph: Graph, loss: Loss, are_labels: bool) -> 
     if not are_labels or takes_labels or y.size != len(y):
         return y
     return (y.reshape(-1, 1) == np.arange(units)).view(np.uint8)
+
+
+def stored_loss(compiled: dict[str, Any], graph: Graph, y: np.ndarray | None) -> Loss | None:
+    """A version's loss. A sparse one takes its other form for one-hot targets."""
+    if compiled.get("loss") is None:
+        return None
+    loss = Loss.from_keras(compiled["loss"])
+    has_rows = y is not None and y.shape[1:] == graph.output_shape and is_one_hot(y)
+    if has_rows and isinstance(loss, SparseCategoricalCrossentropy):
+        return CategoricalCrossentropy(from_logits=loss.from_logits)
+    return loss
 
 
 def keras_scores(
@@ -101,7 +113,7 @@ def _recipe(
     y = examples.y if len(examples.rows) == len(examples.y) else examples.y[examples.rows]
     recipe = Recipe.parse(
         {
-            "loss": loss or compiled.get("loss") or infer_loss(graph, y),
+            "loss": loss or stored_loss(compiled, graph, y) or infer_loss(graph, y),
             "metrics": compiled.get("metrics", []) if metrics is None else metrics,
         }
     )

@@ -34,6 +34,12 @@ def choose_split(
         changes = {"folds": request.folds, "used_folds": used}
     elif request.validation_split is not None:
         leaves_rows = rows * (1 - request.validation_split) >= 1
+        if not leaves_rows and rows >= _FEWEST_ROWS_TO_SPLIT:
+            raise InvalidInput(
+                f"validation_split is the share to hold out, and {request.validation_split} leaves "
+                f"none of the {rows} rows to train on. Use a smaller one, such as 0.2.",
+                field="validation_split",
+            )
         changes = {"fraction": request.validation_split * leaves_rows}
     elif request.validation_dataset is None and rows >= _FEWEST_ROWS_TO_SPLIT:
         # A promotion takes the holder's split_seed, which alone is no reason to hold rows out.

@@ -1,14 +1,20 @@
 """Checking a job against its data and resolving every setting, before anything is queued."""
 
 import secrets
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from chainrule.engine.graph import Graph
-from chainrule.engine.losses import Loss, is_crossentropy
+from chainrule.engine.losses import (
+    CategoricalCrossentropy,
+    Loss,
+    SparseCategoricalCrossentropy,
+    is_crossentropy,
+)
 from chainrule.engine.recipe import Recipe
-from chainrule.errors import Schema, quoted, within
+from chainrule.errors import InvalidInput, Schema, quoted, within
 from chainrule.formats.arrays import ArrayData
 from chainrule.formats.keras import write_architecture
 from chainrule.tabular.preprocessing import Preprocessing
@@ -16,6 +22,7 @@ from chainrule.tabular.preprocessing.fitting import fit_preprocessing
 from chainrule.tabular.table import Table
 from chainrule.training import design, networks, recipes
 from chainrule.training.checks import DataCheck, check_promotion, estimate_costs
+from chainrule.training.evaluation import stored_loss
 from chainrule.training.examples import Data, part_of
 from chainrule.training.holdout import choose_split, wants_validation
 from chainrule.training.model import TrainedModel
@@ -85,8 +92,10 @@ class _Planner:
         self.seed = secrets.randbelow(2**31) if request.seed is None else request.seed
         self.has_test = isinstance(data, ArrayData) and data.y_test is not None
         with within("loss", "loss"):
-            asked = self.inherited.get("loss") if request.loss is None else request.loss
-            self.asked_loss = None if asked is None else Loss.from_keras(asked)
+            self.asked_loss = None if request.loss is None else Loss.from_keras(request.loss)
+        if start and request.loss is None:
+            y = data.y if isinstance(data, ArrayData) else None
+            self.asked_loss = stored_loss(self.inherited, start.network.graph, y)
         if graph and isinstance(data, ArrayData) and not (start and start.preprocessing):
             graph = _fitted_to_arrays(graph, data.x)
         self.problem = read_problem(request, data, graph, self.asked_loss, start)
@@ -104,7 +113,11 @@ class _Planner:
         self.regularised = self.designed and bool(self.split.folds) and request.folds is None
         training_rows = training_rows_of(self.parts)
         self.preprocessing = self._preprocessing(graph, training_rows)
-        self.has_labels = bool(self.problem.classes and (self.designed or self.preprocessing))
+        # A version that was compiled for one-hot rows may go on with class numbers.
+        widens = request.loss is None and isinstance(self.asked_loss, CategoricalCrossentropy)
+        self.has_labels = bool(
+            self.problem.classes and (self.designed or self.preprocessing or widens)
+        )
         self.graph = self._graph(graph, training_rows)
 
     def _preprocessing(self, graph: Graph | None, rows: np.ndarray) -> Preprocessing | None:
@@ -145,6 +158,12 @@ class _Planner:
         request, problem, graph = self.request, self.problem, self.graph
         loss = self.asked_loss or recipes.default_loss(graph, problem)
         self._check_data(loss)
+        if request.task == "regression" and isinstance(loss, SparseCategoricalCrossentropy):
+            raise InvalidInput(
+                "The network has a unit for each class and the targets are class numbers, so this "
+                "is classification. Leave out task, or end the network in one linear unit.",
+                field="task",
+            )
         smooths = self.regularised and not (self.asked_loss or request.class_weight)
         given = recipes.Circumstances(
             problem,
@@ -198,8 +217,11 @@ class _Planner:
             with within("", "The test part"):
                 check.passed(part_of(data, "test")[0])
         if self.validation is not None:
-            with within("validation_dataset", "validation_dataset"):
+            try:
                 check.passed(self.validation)
+            except InvalidInput as error:  # The job's settings suit its own data, so this is off.
+                message = f"validation_dataset: {error.message}"
+                raise InvalidInput(message, code=error.code, field="validation_dataset") from None
 
     def _metric_names(self, recipe: Recipe) -> list[str]:
         prefixes = ["", *["val_"] * self.has_validation, *["test_"] * self.has_test]
@@ -249,6 +271,16 @@ class _Planner:
 
 def _fitted_to_arrays(graph: Graph, x: np.ndarray) -> Graph:
     with within("architecture"):
-        graph = graph if graph.has_input_shape else graph.with_input_shape(x.shape[1:])
+        graph = graph if graph.has_input_shape else _with_row_shape(graph, x.shape[1:])
         graph.check_input(x)
     return graph
+
+
+def _with_row_shape(graph: Graph, shape: tuple[int, ...]) -> Graph:
+    """Grey images and plain series come without the channel axis that a convolution needs."""
+    try:
+        return graph.with_input_shape(shape)
+    except InvalidInput:
+        with suppress(InvalidInput):
+            return graph.with_input_shape((*shape, 1))
+        raise

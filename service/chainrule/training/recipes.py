@@ -10,7 +10,8 @@ from chainrule.engine.graph import Graph, snake_case
 from chainrule.engine.losses import BinaryCrossentropy, CategoricalCrossentropy, Loss
 from chainrule.engine.recipe import Recipe
 from chainrule.engine.targets import infer_loss, probability_source
-from chainrule.errors import InvalidInput, quoted
+from chainrule.errors import InvalidInput, quoted, within
+from chainrule.formats.keras import read_optimizer
 from chainrule.training import design
 from chainrule.training.problem import Problem
 from chainrule.training.request import JobRequest, KerasObject
@@ -72,10 +73,13 @@ def fit_settings(request: JobRequest, loss: Loss, given: Circumstances) -> dict[
     else:
         epochs = request.epochs or min(2_000, max(100, 20_000 // steps))
         optimizer = given.inherited.get("optimizer", "adam")
+    if request.optimizer is not None:
+        with within("optimizer", "optimizer"):
+            optimizer = read_optimizer(request.optimizer)
     metrics = request.metrics if request.metrics is not None else given.inherited.get("metrics")
     return {
         "loss": written_loss(loss),
-        "optimizer": optimizer if request.optimizer is None else request.optimizer,
+        "optimizer": optimizer,
         "metrics": _default_metrics(loss, given) if metrics is None else metrics,
         "epochs": epochs,
         "batch_size": batch_size,

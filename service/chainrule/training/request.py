@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, StrictBool, StrictFloat, StrictInt, model_validator
 
 from chainrule import limits
-from chainrule.errors import Schema
+from chainrule.errors import InvalidInput, Schema, UnknownField
 
 MOST_FOLDS = 20
 
@@ -13,6 +13,15 @@ MOST_FOLDS = 20
 KerasObject = str | dict[str, Any]
 Seed = Annotated[StrictInt, Field(ge=0, lt=2**63)]
 Task = Literal["classification", "regression"]
+
+# What people bring from Keras, where the nearest field name is no help.
+_RATE = 'Set it in the optimizer: {"class_name": "Adam", "config": {"learning_rate": 0.01}}.'
+_GIVEN_ELSEWHERE = {
+    "learning_rate": _RATE,
+    "lr": _RATE,
+    "callbacks": "Give their arguments as early_stopping and reduce_lr_on_plateau.",
+    "verbose": "Leave it out, and follow the job at /jobs/{id}/log.",
+}
 
 
 class Promotion(Schema):
@@ -62,6 +71,24 @@ class JobRequest(Schema):
 
     promote: Promotion | None = None
 
+    @classmethod
+    def standardize(cls, given: dict[str, Any]) -> dict[str, Any]:
+        for name, fix in _GIVEN_ELSEWHERE.items():
+            if name in given:
+                raise UnknownField(name, f"Unknown field {name!r}. {fix}")
+        if not isinstance(given.get("class_weight"), dict | str | None):
+            raise InvalidInput(
+                'class_weight is keyed by label, as in {"0": 1, "1": 5}, or is "balanced".',
+                field="class_weight",
+            )
+        if isinstance(given.get("architecture"), list):
+            raise InvalidInput(
+                "architecture is a bare list. Put the layers in "
+                '{"class_name": "Sequential", "config": {"layers": […]}}.',
+                field="architecture",
+            )
+        return given
+
     @model_validator(mode="after")
     def _refuse_contradictions(self) -> Self:
         for exclusive in (
@@ -70,7 +97,9 @@ class JobRequest(Schema):
         ):
             given = [name for name in exclusive if getattr(self, name) is not None]
             if len(given) > 1:
-                raise ValueError(f"{' and '.join(given)} exclude each other. Give one of them.")
+                message = f"{' and '.join(given)} exclude each other. Give one of them."
+                raise InvalidInput(message, field=given[0])
         if self.fold is not None and self.fold >= (self.folds or 0):
-            raise ValueError("fold counts from 0 and must be below folds. Give both, or neither.")
+            message = "fold counts from 0 and must be below folds. Give both, or neither."
+            raise InvalidInput(message, field="fold")
         return self

@@ -1,6 +1,7 @@
 """Keras's formats, in and out: architecture JSON, HDF5 weights and `.keras` archives."""
 
 from chainrule.formats.keras.architecture import read_architecture
+from chainrule.formats.keras.compile_configs import read_optimizer
 from chainrule.formats.keras.dialects import compatibility
 from chainrule.formats.keras.exporting import (
     read_own_weights,
@@ -16,6 +17,7 @@ __all__ = [
     "import_model",
     "import_weights",
     "read_architecture",
+    "read_optimizer",
     "read_own_weights",
     "write_architecture",
     "write_keras_zip",

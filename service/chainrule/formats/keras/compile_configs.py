@@ -8,7 +8,8 @@ import numpy as np
 from chainrule.engine.losses import Loss
 from chainrule.engine.metrics import Metric
 from chainrule.engine.optimizers import Optimizer
-from chainrule.errors import InvalidInput, quoted
+from chainrule.engine.schedules import InverseTimeDecay, Schedule
+from chainrule.errors import InvalidInput, quoted, within
 from chainrule.formats.keras.documents import class_and_config
 
 _MOST_METRICS = 32
@@ -47,7 +48,7 @@ def read_compile_config(given: object) -> tuple[dict[str, Any] | None, list[str]
     optimizer = given.get("optimizer", given.get("optimizer_config"))
     found = {
         "loss": next(iter(usable("loss", _loss, given.get("loss"))), None),
-        "optimizer": next(iter(usable("optimizer", _optimizer, optimizer)), None),
+        "optimizer": next(iter(usable("optimizer", read_optimizer, optimizer)), None),
         "metrics": usable("metric", _metric, given.get("metrics")),
     }
     return {key: value for key, value in found.items() if value} or None, warnings
@@ -74,28 +75,37 @@ def _metric(given: Any) -> Any:
     return Metric.from_keras(given).to_keras()
 
 
-def _optimizer(given: Any) -> Any:
-    if isinstance(given, dict):
+def read_optimizer(given: Any) -> dict[str, Any]:
+    """An optimizer in the terms of any Keras, rewritten in those of Keras 3."""
+    decay = None
+    if isinstance(given, dict) and isinstance(given.get("class_name"), str):
         class_name, config = class_and_config(given, "optimizer")
         config = {key: _as_typed(value) for key, value in config.items() if value is not None}
+        is_nadam = class_name.lower() == "nadam"
         # Before 2.11, Nadam's fixed momentum schedule was a setting, under either name.
         for key in ("decay", "schedule_decay"):
-            if class_name == "Nadam" and config.get(key) == 0.004:
+            if is_nadam and config.get(key) == 0.004:
                 del config[key]
-        if config.get("decay") and class_name != "Nadam":
-            config["learning_rate"] = _take_decaying_rate(config)
         if not config.get("use_ema"):
             config.pop("ema_overwrite_frequency", None)
+        decay = None if is_nadam else config.pop("decay", None)
         # From 2.11, Keras 2 registered its own optimizers as custom ones.
-        given = {"class_name": class_name.removeprefix("Custom>"), "config": config}
-    return Optimizer.from_keras(given).to_keras()
+        given = given | {"class_name": class_name.removeprefix("Custom>"), "config": config}
+    optimizer = Optimizer.from_keras(given)
+    if decay:
+        optimizer = optimizer.model_copy(update={"learning_rate": _decaying(optimizer, decay)})
+    return optimizer.to_keras()
 
 
-def _take_decaying_rate(config: dict[str, Any]) -> dict[str, Any]:
+def _decaying(optimizer: Optimizer, decay: object) -> Schedule:
     """Before 2.11, `decay` divided the rate by 1 + decay × steps."""
-    rate = config.pop("lr", config.get("learning_rate"))
-    settings = {"initial_learning_rate": rate, "decay_steps": 1, "decay_rate": config.pop("decay")}
-    return {"class_name": "InverseTimeDecay", "config": settings}
+    rate = optimizer.learning_rate
+    with within("config.decay", "decay"):
+        if isinstance(rate, Schedule):
+            raise InvalidInput("The learning rate already follows a schedule. Use one of the two.")
+        return InverseTimeDecay.parse(
+            {"initial_learning_rate": rate, "decay_steps": 1, "decay_rate": decay}
+        )
 
 
 def _as_typed(value: object) -> object:
