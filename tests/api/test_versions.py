@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tests.support.service import Service, checked, dense_architecture
@@ -48,7 +50,8 @@ def test_given_weights_predict_and_download_as_they_were_given(service, model):
     ],
 )
 def test_weights_that_do_not_fit_make_no_version(service, model, body):
-    checked(service.post(f"{model}/versions", body), 422)
+    error = checked(service.post(f"{model}/versions", body), 422)["error"]
+    assert not error["details"][0]["field"].startswith("weights.weights")
     assert checked(service.get(f"{model}/versions"))["items"] == []
 
 
@@ -81,6 +84,12 @@ def test_a_deleted_number_is_not_used_again_and_its_files_go(service, model):
 def test_a_version_that_does_not_exist_is_a_404(service, model, reference):
     add(service, model, 1)
     checked(service.get(f"{model}/versions/{reference}"), 404)
+
+
+def test_an_architecture_file_alone_makes_a_model_with_no_version(service, name):
+    files = {"architecture": json.dumps(LINE).encode()}
+    created = checked(service.post("models", data={"name": name}, files=files), 201)
+    assert (created["parameters"], created["version_count"]) == (2, 0)
 
 
 def test_every_download_can_be_imported_again(service, model, name):

@@ -7,7 +7,7 @@ from flask import Blueprint, url_for
 from pydantic import Field
 
 from chainrule import limits, registry
-from chainrule.api.versions import IMPORT_FORM, IMPORT_PARTS, import_upload
+from chainrule.api.versions import IMPORT_FORM, IMPORT_PARTS, import_upload, uploaded_architecture
 from chainrule.errors import InvalidInput, Schema, within
 from chainrule.formats.keras import read_architecture
 from chainrule.web import (
@@ -60,7 +60,8 @@ def create_model() -> Reply:
     """Create a model from an architecture, or import a trained one.
 
     A multipart request imports Keras's files as version 1: `name` with `file` (a whole `.h5` or
-    `.keras`), or `name` with `architecture` and `weights`.
+    `.keras`), or `name` with `architecture` and `weights`. With `architecture` alone, the model has
+    no version yet.
     """
     created = _import_model() if is_multipart() else _define_model()
     location = url_for(".get_model", name=created["name"])
@@ -70,10 +71,14 @@ def create_model() -> Reply:
 def _define_model() -> dict[str, Any]:
     # An architecture sent as a string has every quote escaped.
     request = NewModel.parse(read_json(2 * limits.ARCHITECTURE_BYTES))
+    return _untrained_model(request.name, request.architecture)
+
+
+def _untrained_model(name: str, architecture: bytes | str | dict[str, Any]) -> dict[str, Any]:
     with within("architecture"):
-        graph = read_architecture(request.architecture)
+        graph = read_architecture(architecture)
     with current_store().write() as tx:
-        return registry.describe_model(tx, registry.create_model(tx, request.name, graph))
+        return registry.describe_model(tx, registry.create_model(tx, name, graph))
 
 
 def _import_model() -> dict[str, Any]:
@@ -82,6 +87,8 @@ def _import_model() -> dict[str, Any]:
         if name is None:
             raise InvalidInput("The part 'name' is required, as in -F name=NAME.", field="name")
         registry.check_model_name(name)
+        if upload.parts.keys() - {"name"} == {"architecture"}:
+            return _untrained_model(name, uploaded_architecture(upload))
         version = import_upload(upload, name)
     with current_store().read() as tx:
         model = registry.describe_model(tx, registry.find_model(tx, name))

@@ -114,9 +114,14 @@ def _version_from_json(request: NewVersion, model: Row) -> dict[str, Any]:
     arrays = [
         to_array(values, f"weights.{index}") for index, values in enumerate(request.weights or ())
     ]
-    with within("weights"):
-        trained = untrained.from_weights(pattern, arrays)
-    return untrained.publish(store, model, trained, "weights")
+    return untrained.publish(store, model, untrained.from_weights(pattern, arrays), "weights")
+
+
+def uploaded_architecture(upload: Upload) -> bytes:
+    path, limit = upload.parts["architecture"], limits.ARCHITECTURE_BYTES
+    fix = "Send what to_json() gives."
+    limits.check_limit(path.stat().st_size, limit, "The architecture's size", fix)
+    return path.read_bytes()
 
 
 def import_upload(upload: Upload, model: Row | str) -> dict[str, Any]:
@@ -127,9 +132,7 @@ def import_upload(upload: Upload, model: Row | str) -> dict[str, Any]:
         with within("file"):
             trained, warnings = untrained.from_model_file(parts["file"])
     elif given == ["architecture", "weights"]:
-        size, limit = parts["architecture"].stat().st_size, limits.ARCHITECTURE_BYTES
-        limits.check_limit(size, limit, "The architecture's size", "Send what to_json() gives.")
-        architecture = parts["architecture"].read_bytes()
+        architecture = uploaded_architecture(upload)
         trained, warnings = untrained.from_weights_file(architecture, parts["weights"])
     elif given == ["weights"] and not isinstance(model, str):
         pattern = untrained.pattern_for(store, model, None)
