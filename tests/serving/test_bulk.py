@@ -59,6 +59,8 @@ def test_a_large_prediction_is_a_job_with_a_download(service, name, large):
     )
     assert (job["kind"], job["status"], job["progress"]) == ("predict", "succeeded", 1)
     np.testing.assert_array_equal(array_of(service.get(job["result"]["download"])), 2 * large)
+    as_csv = service.get(job["result"]["download"], headers={"Accept": "text/csv"})
+    assert "wrote npy" in checked(as_csv, 409)["error"]["message"]
     assert checked(service.get(f"models/{name}"))["version_count"] == 1
     checked(service.delete(f"jobs/{job['id']}"))
     checked(service.get(job["result"]["download"]), 404)

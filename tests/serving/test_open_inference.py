@@ -99,6 +99,7 @@ def test_nested_json_gives_flat_json(service, softmax):
     ("array", "words"),
     [
         (np.zeros((1, 3), "f4"), "shaped"),
+        (np.zeros(4, "f4"), "single row"),
         (np.full((1, 4), np.nan, "f2"), "finite"),
         (np.full((1, 4), 1e300), "finite"),
         (np.full((1, 4), "1", object), "text"),

@@ -179,3 +179,8 @@ def test_deep_nesting_is_refused_on_every_protocol(service, softmax, classifier,
             service.post(f"/v2/models/{model}/infer", data=f'{{"inputs": [{tensor}]}}'),
         ):
             assert reply.status_code in (400, 413, 422), reply.text
+
+
+def test_one_json_line_is_a_record_whatever_the_case_of_its_keys(service, classifier):
+    path, record = f"models/{classifier}/predict", {"MASS": 10.5, "Coat": "short"}
+    assert checked(service.post(path, record))["classes"] == ["cat"]

@@ -57,6 +57,7 @@ def test_a_table_model_answers_as_on_our_own_route(service, classifier):
     in_base64 = {"b64": base64.b64encode(b"long").decode()}
     for request in (
         {"instances": ROWS},
+        {"instances": [{column: [cell] for column, cell in row.items()} for row in ROWS]},
         {"instances": [[10.5, "short"], [20.5, in_base64]]},
         {"inputs": {"coat": ["short", in_base64], "mass": [[10.5], [20.5]]}},
     ):
@@ -104,3 +105,20 @@ def test_warnings_are_added_only_when_there_are_some(service, classifier):
 def test_an_error_is_one_string(service, softmax, suffix, body, status):
     reply = checked(service.post(f"/v1/models/{softmax.name}{suffix}", data=body), status)
     assert list(reply) == ["error"] and isinstance(reply["error"], str)
+
+
+def test_a_bare_nan_is_a_missing_cell_of_a_table(service, classifier):
+    path = f"/v1/models/{classifier}:predict"
+    expected = checked(service.post(path, {"instances": [[None, 'a " NaN'], [10, None]]}))
+    body = r'{"instances": [[NaN, "a \" NaN"], [10, NaN]]}'
+    assert checked(service.post(path, data=body)) == expected
+    assert (
+        "finite" in checked(service.post(path, data=body.replace("10", "Infinity")), 400)["error"]
+    )
+
+
+@pytest.mark.parametrize("constant", ["NaN", "Infinity", "-Infinity"])
+def test_a_bare_constant_in_a_tensor_is_refused_by_its_position(service, softmax, constant):
+    body = f'{{"instances": [[1, 2, {constant}, 4]]}}'
+    error = checked(service.post(f"/v1/models/{softmax.name}:predict", data=body), 400)["error"]
+    assert f"instances[0][2] is '{constant}'" in error

@@ -18,7 +18,7 @@ from chainrule.serving.inputs import from_rows
 from chainrule.serving.tensors import check_finite
 from chainrule.tabular.preprocessing import Instances
 from chainrule.tabular.reading import ReadOptions, read_table
-from chainrule.tabular.table import Table
+from chainrule.tabular.table import Table, name_key
 from chainrule.training.model import TrainedModel
 from chainrule.web import (
     Reply,
@@ -89,7 +89,8 @@ def _not_in_an_object() -> InvalidInput:
 
 
 def _is_record(model: TrainedModel, request: dict[str, Any]) -> bool:
-    return not request.keys().isdisjoint(set(model.features or ()) - _DATASET_FIELDS)
+    features = set(map(name_key, model.features or ()))
+    return not features.isdisjoint(map(name_key, request.keys() - _DATASET_FIELDS))
 
 
 def _read_table(model: TrainedModel, body: bytes, query: RowsQuery, folder: Path) -> Table:

@@ -131,7 +131,14 @@ def download_result(job_id: str) -> Response | dict[str, Any]:
         raise Conflict(message, code="no_result")
     if job.kind == "evaluate":
         return job.result
-    form = job.request["format"]
+    form, wanted = job.request["format"], _wanted_form()
+    # Download tools ask for an octet stream, whatever the file.
+    if wanted not in ("json", form) and "octet-stream" not in current_call().environ["HTTP_ACCEPT"]:
+        raise Conflict(
+            f"This job wrote {form}, not {wanted}. Download it without Accept, or predict again "
+            "with this Accept, which chooses the form of a job's result.",
+            code="other_format",
+        )
     path = store.files.path(bulk.result_key(job))
     media = MEDIA_TYPES[form].partition(";")[0]
     return send_file(path, media, as_attachment=True, download_name=f"predictions.{form}")

@@ -49,6 +49,15 @@ def _find(name: str, version: int | None = None, label: str | None = None) -> Se
         raise (BadRequest(error.message) if error.code == "alias_not_found" else error) from None
 
 
+def _parse(body: bytes) -> Any:
+    try:
+        return parse_rows(body)
+    except BadRequest:
+        if b"NaN" not in body and b"Infinity" not in body:
+            raise
+    return parse_rows(messages.quote_constants(body))
+
+
 def _reply(key: str, value: Any, prediction: Prediction) -> Reply:
     warnings = {"warnings": prediction.warnings} if prediction.warnings else {}
     return json_reply({key: value, **warnings})
@@ -60,7 +69,7 @@ def predict_tensors(query: StrictQuery, **path: Any) -> Reply:
     """Predict for `instances` (rows) or `inputs` (columns)."""
 
     def answer(body: bytes) -> Reply:
-        model, request = _find(**path).model, parse_rows(body)
+        model, request = _find(**path).model, _parse(body)
         prediction = predict(model, messages.read_predict(model, request), query.strict)
         key = "predictions" if "instances" in request else "outputs"
         return _reply(key, prediction.predictions, prediction)
@@ -71,7 +80,7 @@ def predict_tensors(query: StrictQuery, **path: Any) -> Reply:
 def _answer_examples(results: Callable[[Prediction], Any], strict: bool, path: Json) -> Reply:
     def answer(body: bytes) -> Reply:
         model = _find(**path).model
-        prediction = predict(model, messages.read_examples(model, parse_rows(body)), strict)
+        prediction = predict(model, messages.read_examples(model, _parse(body)), strict)
         return _reply("results", results(prediction), prediction)
 
     return with_body(answer)

@@ -48,7 +48,7 @@ def from_rows(model: TrainedModel, rows: Any, field: str) -> Instances:
         message = f"{field} must be a list of one or more rows, such as {example}."
         raise InvalidInput(message, field=field)
     if is_array:
-        return rows
+        return rows if model.features is not None else _several_rows(model, rows, field)
     _check_row_count(len(rows))
     if model.features is not None:
         return rows
@@ -58,9 +58,15 @@ def from_rows(model: TrainedModel, rows: Any, field: str) -> Instances:
             f"numbers shaped {list(model.network.graph.input_shape)}.",
             field=field,
         )
-    x = to_array(rows, field)
+    return _several_rows(model, to_array(rows, field), field)
+
+
+def _several_rows(model: TrainedModel, x: np.ndarray, field: str) -> np.ndarray:
     if x.shape == model.network.graph.input_shape and x.size > 1:
-        message = f"{field} is a single row. Put it in a list of rows, as in [[0.5, 1.5]]."
+        message = (
+            f"{field} is a single row. Put it in a list of rows, as in [[0.5, 1.5]], so that its "
+            f"shape is {[1, *x.shape]}."
+        )
         raise InvalidInput(message, code="shape_mismatch", field=field)
     return x
 

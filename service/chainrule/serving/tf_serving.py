@@ -1,6 +1,7 @@
 """The messages of TensorFlow Serving's REST API."""
 
 import base64
+import re
 from typing import Any
 
 from chainrule.errors import InvalidInput, quoted, suggest
@@ -17,6 +18,17 @@ from chainrule.tabular.preprocessing import Instances
 from chainrule.training.model import Prediction, TrainedModel
 
 SIGNATURE = "serving_default"
+
+# Strings match too, even unclosed, so that their contents are passed over in one go.
+_STRING_OR_CONSTANT = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(NaN|-?Infinity)')
+
+
+def quote_constants(body: bytes) -> bytes:
+    """Turn the protocol's bare NaN and Infinity into JSON text.
+
+    A table then reads NaN as a missing value, and a tensor's refusal says where it is.
+    """
+    return _STRING_OR_CONSTANT.sub(lambda m: b'"%b"' % m[1] if m[1] else m[0], body)
 
 
 def read_predict(model: TrainedModel, request: Any) -> Instances:
@@ -38,9 +50,14 @@ def read_examples(model: TrainedModel, request: Any) -> Instances:
     rows = [context | example for example in examples]
     if any(len(row) < len(context) + len(one) for row, one in zip(rows, examples, strict=True)):
         raise InvalidInput("A feature is in both context and examples. Give it in one of them.")
-    if model.features is not None:
-        rows = [{name: only_value(value) for name, value in row.items()} for row in rows]
-    return _read_rows(model, rows, "examples")
+    return _read_rows(model, rows if model.features is None else _unwrapped(rows), "examples")
+
+
+def _unwrapped(rows: list) -> list:
+    return [
+        {name: only_value(cell) for name, cell in row.items()} if type(row) is dict else row
+        for row in rows
+    ]
 
 
 def _check_fields(request: Any, fields: tuple[str, str]) -> None:
@@ -61,6 +78,8 @@ def _read_rows(model: TrainedModel, rows: Any, field: str) -> Instances:
             raise InvalidInput(f"Every one of {field} must be an object with the same one key.")
         (name,) = rows[0]
         rows = [row[name] for row in rows]
+    elif type(rows) is list and rows and model.features and _wraps_its_cells(rows[0]):
+        rows = _unwrapped(rows)
     return from_rows(model, rows if model.features is None else _decode_text(rows), field)
 
 
@@ -68,6 +87,10 @@ def _names_a_whole_row(model: TrainedModel, row: Any) -> bool:
     if type(row) is not dict or len(row) != 1:
         return False
     return model.features is None or type(next(iter(row.values()))) is list
+
+
+def _wraps_its_cells(row: Any) -> bool:
+    return type(row) is dict and list in map(type, row.values())
 
 
 def _decode_text(value: Any) -> Any:
