@@ -68,6 +68,30 @@ def test_a_metric_that_should_be_high_ranks_the_highest_first(service, job):
     assert (sweep["direction"], sweep["score"]) == ("maximize", first["score"])
 
 
+def test_ranking_by_another_metric_keeps_the_default_ones(service, name):
+    service.upload(name, XOR)
+    architecture = dense_architecture(2, (1, "sigmoid"))
+    job = {"model": name, "dataset": name, "architecture": architecture, "epochs": 2}
+    (trial,) = sweep_of(service, job, grid={"seed": [1]}, metric="auc")["trials"]
+    assert set(trial["metrics"]) == {"loss", "accuracy", "auc"}
+
+
+@pytest.mark.parametrize(
+    "sizes", [[8, 0, 16], [1, 1.5], [*range(1, 30), 0, 30], [*range(1, 30), "x"]]
+)
+def test_a_bad_value_beyond_the_first_round_is_refused_at_once(service, job, sizes):
+    request = {"job": job, "grid": {"batch_size": sizes, "seed": [1, 2]}, "trials_per_round": 1}
+    assert "batch_size" in checked(service.post("sweeps", request), 422)["error"]["message"]
+
+
+def test_a_later_trial_whose_values_do_not_go_together_fails_alone(service, job):
+    layers = "architecture.config.layers"
+    grid = {f"{layers}.0.config.units": [1, 2], f"{layers}.1.config.target_shape": [[-1], [1]]}
+    job["architecture"]["config"]["layers"].insert(1, {"class_name": "Reshape", "config": {}})
+    sweep = sweep_of(service, job, grid=grid, trials_per_round=1)
+    assert [trial["status"] for trial in sweep["trials"]] == ["succeeded"] * 3 + ["failed"]
+
+
 def test_a_path_reaches_into_the_architecture(service, job):
     sweep = sweep_of(service, job, grid={UNITS: [3, 9]})
     units = sweep["trials"][0]["settings"][UNITS]

@@ -8,10 +8,16 @@ from pydantic import Field
 from sqlalchemy import Row
 
 from chainrule import limits, sweeps
-from chainrule.api.jobs import IDEMPOTENCY_HEADER, Json, Status, WaitQuery, idempotency_key
-from chainrule.errors import Overloaded
+from chainrule.api.jobs import (
+    IDEMPOTENCY_HEADER,
+    Json,
+    Status,
+    WaitQuery,
+    after_waiting,
+    idempotency_key,
+)
+from chainrule.errors import Overloaded, Unavailable
 from chainrule.registry import hold_until_fresh
-from chainrule.store.usage import LIVE
 from chainrule.web import (
     PageQuery,
     Reply,
@@ -21,7 +27,6 @@ from chainrule.web import (
     read_json,
     route,
     shape,
-    waiting_slot,
 )
 
 blueprint = Blueprint("sweeps", __name__, url_prefix="/api/v1")
@@ -60,13 +65,6 @@ class SweepsQuery(PageQuery):
     model: str | None = Field(None, description="A model's name.")
 
 
-def _after_waiting(sweep: Row, wait: float) -> Row:
-    if not wait or sweep.status not in LIVE:
-        return sweep
-    with waiting_slot():
-        return sweeps.wait_for_sweep(current_store(), sweep.id, wait)
-
-
 def _describe(sweep: Row) -> Json:
     if sweep.version:
         hold_until_fresh()
@@ -92,11 +90,13 @@ def submit_sweep(query: WaitQuery) -> Reply:
     """
     request = sweeps.SweepRequest.parse(read_json(4 * limits.ARCHITECTURE_BYTES))
     sweep = sweeps.submit_sweep(current_store(), request, idempotency_key())
-    # The sweep is queued by now, and a refusal would have the client submit it again.
-    with suppress(Overloaded):
-        sweep = _after_waiting(sweep, query.wait)
+    described = _describe(sweep)
+    if query.wait:
+        # The sweep is queued by now, and a refusal would have the client submit it again.
+        with suppress(Overloaded, Unavailable):
+            described = _describe(after_waiting(sweep, query.wait, sweeps.wait_for_sweep))
     location = ("Location", f"{blueprint.url_prefix}/sweeps/{sweep.id}")
-    return json_reply(_describe(sweep), 202, [location])
+    return json_reply(described, 202, [location])
 
 
 @route(
@@ -118,7 +118,7 @@ def get_sweep(sweep_id: str, query: WaitQuery) -> Json:
     """Get a sweep with its trials, best first, at once or when it has ended."""
     with current_store().read() as tx:
         sweep = sweeps.find_sweep(tx, sweep_id)
-    return _describe(_after_waiting(sweep, query.wait))
+    return _describe(after_waiting(sweep, query.wait, sweeps.wait_for_sweep))
 
 
 @route(blueprint, "POST /sweeps/<sweep_id>/cancel", reply=SWEEP)

@@ -20,8 +20,11 @@ from chainrule.store.tables import sweeps
 from chainrule.sweeps.paths import job_with
 from chainrule.sweeps.records import FORMAT, Trial, find_sweep
 from chainrule.sweeps.request import Range, SweepRequest
-from chainrule.sweeps.search import Settings, grid_settings, next_round
+from chainrule.sweeps.search import Settings, next_round
 from chainrule.training.request import JobRequest
+
+# A longer list of numbers is checked at its ends, like a range.
+_LONG_LIST = 20
 
 
 def submit_sweep(store: Store, request: SweepRequest, idempotency_key: str | None = None) -> Row:
@@ -117,20 +120,33 @@ def _pinned(tx: Connection, request: SweepRequest) -> SweepRequest:
 
 
 def _still_to_check(request: SweepRequest, first_round: list[Trial]) -> list[Settings]:
-    """The rest of a grid, or each choice and range end of a space, so that mistakes show now."""
-    if not request.space:
-        return grid_settings(request.grid)[len(first_round) :]
+    """Each value that the first round leaves untried, once, so that mistakes show now.
+
+    Checking a trial reads its dataset, which is too slow to do for every combination.
+    """
+    tried = [trial["settings"] for trial in first_round]
     return [
-        {**first_round[0]["settings"], path: value}
-        for path, values in request.space.items()
-        for value in ((values.low, values.high) if isinstance(values, Range) else values)
+        {**tried[0], path: value}
+        for path, values in (request.grid or request.space).items()
+        for value in _telling_values(values)
+        # To Python, 1, 1.0 and true are equal.
+        if repr(value) not in (repr(settings[path]) for settings in tried)
     ]
+
+
+def _telling_values(values: Range | list[Any]) -> list[Any]:
+    if isinstance(values, Range):
+        return [values.low, values.high]
+    if len(values) > _LONG_LIST and {type(value) for value in values} in ({int}, {float}):
+        return [min(values), max(values)]
+    return values
 
 
 def _with_metric(store: Store, request: SweepRequest, settings: Settings) -> SweepRequest:
     """Choose the metric to rank by, or have the trials report the one that was chosen."""
     unranked = request.model_copy(update={"metric": None})
-    reported = prepare_trial(store, unranked, settings).plan.metric_names
+    plan = prepare_trial(store, unranked, settings).plan
+    reported = plan.metric_names
     if request.metric is None:
         if any(path.partition(".")[0] == "loss" for path in request.paths):
             raise InvalidInput(
@@ -146,6 +162,7 @@ def _with_metric(store: Store, request: SweepRequest, settings: Settings) -> Swe
         # An unknown name is refused later, with the names that would do.
         with suppress(InvalidInput):
             Metric.from_keras(name)
-            job = {**request.job, "metrics": [*request.job.get("metrics", []), name]}
+            metrics = request.job.get("metrics", plan.compile_config["metrics"])
+            job = {**request.job, "metrics": [*metrics, name]}
             return request.model_copy(update={"job": job})
     return request
