@@ -83,6 +83,16 @@ def test_an_unknown_job_gets_a_page_that_says_so(keyed):
     assert "There is no job" in reply.text
 
 
+def test_model_pages_point_to_the_version_that_answers_by_default(service, name):
+    service.train(**xor_job(service, name))
+    checked(service.post(f"models/{name}/versions", {"seed": 1}))
+    assert f'href="/models/{name}/versions/1">v1<' in service.get("/models").text
+    page = service.get(f"/models/{name}").text
+    assert "Try version 1" in page and "trained on" in page and "made without training" in page
+    checked(service.put(f"models/{name}/aliases/production", {"version": 2}))
+    assert "Try version 2" in service.get(f"/models/{name}").text
+
+
 def test_a_failed_job_shows_its_error_and_its_findings(service, name):
     request = xor_job(service, name, architecture=dense_architecture(2, (1, "linear")), loss="mse")
     request["optimizer"] = {"class_name": "SGD", "config": {"learning_rate": 1e6}}

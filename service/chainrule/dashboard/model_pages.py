@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import orjson
 from flask import Blueprint, render_template
+from sqlalchemy import Connection
 
 from chainrule import datasets, registry
 from chainrule.charts.network import network_chart
 from chainrule.charts.versions import boundary_chart
 from chainrule.dashboard.formatting import PAGE_SIZE
 from chainrule.dashboard.work_pages import ListQuery, dataset_name
-from chainrule.errors import InvalidInput, TooLarge
+from chainrule.errors import InvalidInput, NotFound, TooLarge
 from chainrule.serving.cache import model_cache
 from chainrule.tabular.table import Table
 from chainrule.web import current_store, route
@@ -47,17 +48,31 @@ def dataset_page(reference: str) -> str:
 def model_list(query: ListQuery) -> str:
     with current_store().read() as tx:
         rows, cursor = registry.list_models(tx, PAGE_SIZE, query.cursor)
-        listed = [registry.describe_model(tx, row) for row in rows]
+        listed = [_with_default_version(tx, registry.describe_model(tx, row)) for row in rows]
     return render_template("dashboard/models.html", models=listed, next=cursor)
 
 
 @route(blueprint, "GET /models/<name>", query=ListQuery)
 def model_page(name: str, query: ListQuery) -> str:
     with current_store().read() as tx:
-        model = registry.describe_model(tx, registry.find_model(tx, name))
+        model = _with_default_version(
+            tx, registry.describe_model(tx, registry.find_model(tx, name))
+        )
         rows, cursor = registry.list_versions(tx, name, PAGE_SIZE, query.cursor)
         versions = [registry.describe_version(tx, row) for row in rows]
-    return render_template("dashboard/model.html", model=model, versions=versions, next=cursor)
+        names = {row.dataset_id: dataset_name(tx, row.dataset_id) for row in rows}
+    return render_template(
+        "dashboard/model.html", model=model, versions=versions, datasets=names, next=cursor
+    )
+
+
+def _with_default_version(tx: Connection, model: dict[str, Any]) -> dict[str, Any]:
+    """`default` is the version that answers a request that names none."""
+    try:
+        default = registry.describe_version(tx, registry.resolve_version(tx, model["name"]))
+    except NotFound:
+        default = None
+    return {**model, "default": default}
 
 
 @route(blueprint, "GET /models/<name>/versions/<reference>")

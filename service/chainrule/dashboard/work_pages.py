@@ -87,7 +87,7 @@ def job_page(job_id: str) -> str:
 def sweep_list(query: ListQuery) -> str:
     with current_store().read() as tx:
         rows, cursor = sweeps.list_sweeps(tx, PAGE_SIZE, query.cursor)
-        listed = [sweeps.summarize_sweep(tx, row) for row in rows]
+        listed = [{**sweeps.summarize_sweep(tx, row), "request": row.request} for row in rows]
     return render_template(
         "dashboard/sweeps.html", sweeps=listed, next=cursor, live=_any_live(listed)
     )
