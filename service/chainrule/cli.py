@@ -21,6 +21,7 @@ from chainrule.processes import supervise
 from chainrule.server import claim_address, run_server, shared_metrics
 from chainrule.settings import Settings, is_loopback, usable_cores
 from chainrule.store import Store
+from chainrule.store.broker import check_broker_url
 
 _COUNT = click.IntRange(min=1)
 _START_SECONDS = 30
@@ -164,6 +165,9 @@ def _configure(data_dir: Path | None) -> Settings:
         ]
         raise click.ClickException(" ".join(problems)) from None
     configure_logging(settings.log_level)
+    # A bad URL stops the command here. In a child process, it would be restarted for ever.
+    with _store(settings):
+        check_broker_url(settings)
     return settings
 
 

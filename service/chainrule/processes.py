@@ -4,6 +4,7 @@ import logging
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -63,7 +64,11 @@ def _start(name: str, part: Callable[[], object]) -> BaseProcess:
         for number in _STOP_SIGNALS:
             signal.signal(number, signal.SIG_DFL)
         when_orphaned(supervisor, _stop_own_group)
-        part()
+        try:
+            part()
+        except Exception:
+            _log.exception("The %s failed.", name)
+            sys.exit(1)
 
     # Forked children inherit the imports and the compiled kernels, so they are ready at once.
     child = multiprocessing.get_context("fork").Process(target=run, name=name)

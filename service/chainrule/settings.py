@@ -23,7 +23,9 @@ def is_loopback(host: str) -> bool:
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="CHAINRULE_", env_ignore_empty=True, frozen=True)
+    model_config = SettingsConfigDict(
+        env_prefix="CHAINRULE_", env_ignore_empty=True, frozen=True, allow_inf_nan=False
+    )
 
     data_dir: Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())] = Path(
         "chainrule-data"

@@ -124,14 +124,18 @@ def test_open_streams_are_capped_and_a_closed_one_frees_its_place():
     ("variable", "value"),
     [
         ("CHAINRULE_LEASE_SECONDS", "soon"),
+        ("CHAINRULE_LEASE_SECONDS", "inf"),
         ("CHAINRULE_API_KEY", "a secret"),
+        ("CHAINRULE_BROKER_URL", "reddis://:secret@127.0.0.1"),
+        ("CHAINRULE_BROKER_URL", "redis://:secret/1@127.0.0.1"),
+        ("CHAINRULE_DATABASE_URL", "postgresql://127.0.0.1:secret/db"),
         ("CHAINRULE_DATABASE_URL", "mysql://127.0.0.1/secret"),
         ("CHAINRULE_DATABASE_URL", "secret"),
         ("CHAINRULE_STORAGE_URL", "secret"),
     ],
 )
 def test_a_bad_setting_is_named_without_showing_its_value(variable, value):
-    done = Process(env={variable: value}).cli("migrate", check=False)
+    done = Process(env={variable: value}).cli("worker", check=False)
     assert done.returncode == 1
     assert done.stderr.startswith(f"Error: {variable}")
     assert "secret" not in done.stderr

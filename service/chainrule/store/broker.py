@@ -4,6 +4,7 @@ import logging
 import threading
 from typing import TYPE_CHECKING, Any
 
+from chainrule.errors import InvalidInput
 from chainrule.settings import Settings
 from chainrule.store.database import new_id
 
@@ -30,6 +31,20 @@ def broker_options(settings: Settings) -> dict[str, Any]:
         "transport": "chainrule.store.folder_transport:Transport",
         "transport_options": {**folders, "polling_interval": 0.01},
     }
+
+
+def check_broker_url(settings: Settings) -> None:
+    """It connects to nothing. With an unusable URL, jobs would be accepted and never start."""
+    if settings.broker_url:
+        from kombu import Connection
+
+        try:
+            Connection(**broker_options(settings)).get_transport_cls()
+        except (KeyError, ValueError, ImportError):
+            raise InvalidInput(
+                "CHAINRULE_BROKER_URL is not of the form redis://:password@host:6379/0. "
+                "Percent-encode any punctuation in the password."
+            ) from None
 
 
 class Waker:

@@ -62,7 +62,13 @@ def to_json(value: Any) -> str:
 
 def connect(settings: Settings) -> Engine:
     embedded = URL.create("sqlite", database=str(settings.data_dir / "chainrule.db"))
-    url = make_url(settings.database_url or embedded)
+    try:
+        url = make_url(settings.database_url or embedded)
+    except ValueError:
+        raise InvalidInput(
+            "CHAINRULE_DATABASE_URL is not of the form postgresql://user:password@host:5432/name. "
+            "Percent-encode any punctuation in the password."
+        ) from None
     options: dict[str, Any] = {
         # The drivers begin nothing by themselves: see `exclusive_transaction`.
         "isolation_level": "AUTOCOMMIT",
