@@ -127,8 +127,8 @@ class _Attempt:
     def _error(self, failure: Exception) -> dict[str, Any]:
         if isinstance(failure, ChainruleError):
             return failure.as_json()
+        logger.error("A job failed", exc_info=failure, extra={"job_id": self._lease.job.id})
         if isinstance(failure, MemoryError):
             message = "The worker ran out of memory. Use a smaller network or batch_size."
             return ChainruleError(message, code="out_of_memory").as_json()
-        logger.error("A job failed", exc_info=failure, extra={"job_id": self._lease.job.id})
         return ChainruleError("The worker failed. Its log has the cause, under this id.").as_json()
