@@ -219,6 +219,14 @@ def disturb(deployment, job_count, fault_count):
         return [future.result() for future in submitted], Counter(faults)
 
 
+def explain_loss(deployment, job):
+    print({key: job[key] for key in ("id", "status", "attempt", "error")}, file=sys.stderr)
+    lines = [line for worker in deployment.workers for line in worker.log_lines()]
+    for line in sorted(lines, key=lambda line: line["time"]):
+        if line.get("job_id") == job["id"]:
+            print(line, file=sys.stderr)
+
+
 def run(job_count, fault_count, seed, servers=None):
     """Counts of what happened. With `servers` it runs a cluster, and else `chainrule serve`."""
     chance = random.Random(seed)
@@ -230,6 +238,9 @@ def run(job_count, fault_count, seed, servers=None):
         ids, faults = disturb(deployment, job_count, fault_count)
         ended = [insist(service, "GET", f"jobs/{id_}?wait=240") for id_ in ids]
         good = {n: job for n, job in enumerate(ended) if job["status"] == "succeeded"}
+        for job in ended:
+            if job["status"] != "succeeded":
+                explain_loss(deployment, job)
         versions = [checked(service.get(f"models/{job['model']}/versions")) for job in ended]
         stored = checked(service.get("jobs?limit=1000"))["items"]
         return {
