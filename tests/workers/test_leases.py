@@ -75,16 +75,16 @@ def test_a_lease_that_is_renewed_just_after_an_outage_is_kept(store):
     assert stored(store, job_id).status == "running"
 
 
-def test_progress_forgives_crashes_and_a_checkpoint_without_progress_does_not(store):
+def test_a_job_fails_after_three_crashes_in_a_row_that_made_no_progress(store):
     job_id = queue(store)
     statuses = []
-    for fraction in (0.1, 0.2, 0.3, 0.3, 0.3):
+    for fraction in (0.1, 0.1, 0.1, 0.3, 0.3, 0.3, 0.3):
         checkpoints = Checkpoints(next_lease(store))
         checkpoints.load()
         checkpoints.save({"step": np.array(1)}, fraction)
         crash(store)
         statuses.append(stored(store, job_id).status)
-    assert statuses == ["queued"] * 4 + ["failed"]
+    assert statuses == ["queued"] * 6 + ["failed"]
     assert stored(store, job_id).error["code"] == "worker_crashed"
     assert len(store.files.names(f"jobs/{job_id}/checkpoints")) == 1
 

@@ -4,6 +4,7 @@ import itertools
 import logging
 
 import numpy as np
+from sqlalchemy import Row
 
 from chainrule.errors import Conflict, NotFound
 from chainrule.store import Store
@@ -44,16 +45,17 @@ class Checkpoints:
 
     def save(self, state: State, fraction: float) -> None:
         """Publish the file, then point the row at it, then remove the files before it."""
+        # Only progress forgives crashes, or a job that always dies at one point would never end.
+        if fraction <= self._fraction:
+            return
         name = f"{self._lease.job.attempt}-{next(self._numbers)}.npz"
         self.may_exist = True
         arrays: dict = {f"state/{key}": array for key, array in state.items()}
         with self._files.scratch() as scratch:
             np.savez(scratch / name, format=_FORMAT, fraction=fraction, **arrays)
             self._files.move_in(f"{self._folder}/{name}", scratch / name)
-        # Only progress forgives crashes, or a job that always dies at one point would never end.
-        forgiven = {"crashes": 0} if fraction > self._fraction else {}
         try:
-            self._lease.update(checkpoint=name, **forgiven)
+            self._lease.update(checkpoint=name, crashes=0)
         except LeaseLost:
             self._files.delete(f"{self._folder}/{name}")
             raise
@@ -62,6 +64,11 @@ class Checkpoints:
             attempt = other.partition("-")[0]
             if other != name and attempt.isdigit() and int(attempt) <= self._lease.job.attempt:
                 self._files.delete(f"{self._folder}/{other}")
+
+
+def made_progress(job: Row) -> bool:
+    """Whether the job's latest attempt saved a checkpoint."""
+    return (job.checkpoint or "").startswith(f"{job.attempt}-")
 
 
 def drop_checkpoints(store: Store, job_id: str) -> None:

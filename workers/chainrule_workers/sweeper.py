@@ -9,7 +9,7 @@ from sqlalchemy import Row, select
 from chainrule.store import NOW, Store
 from chainrule.store.tables import datasets, jobs, versions
 from chainrule.sweeps import advance_sweeps
-from chainrule_workers.checkpoints import drop_checkpoints
+from chainrule_workers.checkpoints import drop_checkpoints, made_progress
 from chainrule_workers.leases import OUTAGES, has_queued_jobs, heartbeat_seconds
 
 logger = logging.getLogger(__name__)
@@ -41,9 +41,13 @@ class Sweeper:
     def _expire_leases(self) -> None:
         """A lease must be found expired twice running: no heartbeat gets through an outage."""
         suspects, self._suspects = self._suspects, set()
+        query = select(jobs.c.id, jobs.c.attempt).where(_EXPIRED)
         with self._store.read() as tx:
-            found = tx.execute(select(jobs.c.id, jobs.c.attempt).where(_EXPIRED))
-            expired = {(job.id, job.attempt) for job in found}
+            if not tx.execute(query).first():
+                return
+        # A frozen writer holds up heartbeats too, so a round counts only once writes get through.
+        with self._store.write() as tx:
+            expired = {(job.id, job.attempt) for job in tx.execute(query)}
         for job_id, attempt in expired & suspects:
             self._take_back(job_id, attempt)
         self._suspects = expired
@@ -66,6 +70,8 @@ class Sweeper:
 def _after_crash(job: Row) -> dict:
     if job.cancel_requested:
         return {"status": "cancelled", "finished_at": NOW}
+    if made_progress(job):
+        return {"status": "queued"}
     if job.crashes + 1 < MOST_CRASHES:
         return {"status": "queued", "crashes": job.crashes + 1}
     message = (
