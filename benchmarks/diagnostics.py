@@ -11,6 +11,7 @@ from chainrule.engine.graph import Graph
 from chainrule.engine.layers import InputLayer, Layer
 from chainrule.engine.network import Network
 from chainrule.engine.rows import Rows
+from chainrule.engine.threads import using_threads
 from chainrule.engine.training import Recipe, Trainer
 from chainrule.engine.warm_up import warm_up
 from chainrule.settings import Settings
@@ -33,7 +34,7 @@ def share(case):
     threads = Machine.detect(Settings()).threads_for(3 * graph.multiply_adds * recipe.batch_size)
     network, times = Network.initial(graph, 0), []
     methods = {name: timed(getattr(Probe, name), times) for name in ("__init__", "look")}
-    with threadpool_limits(threads), patch.multiple(Probe, **methods):
+    with threadpool_limits(1), using_threads(threads), patch.multiple(Probe, **methods):
         started = perf_counter()
         trainer = Trainer(network, recipe, Rows(case.x, case.y))
         list(trainer.run())

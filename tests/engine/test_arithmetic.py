@@ -14,6 +14,7 @@ from chainrule.engine.network import Network
 from chainrule.engine.optimizers import SGD
 from chainrule.engine.rows import Rows
 from chainrule.engine.tape import Tape
+from chainrule.engine.threads import using_threads
 from chainrule.engine.trace import trace
 from tests.engine.networks import sequential
 
@@ -134,13 +135,18 @@ def test_the_textbook_step_gives_the_textbook_numbers():
     np.testing.assert_allclose(step["updated_weights"][2], expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("shape", [(3, 5, 2), (33, 784, 127), (9, 20_011, 32), (300, 200, 100)])
+@pytest.mark.parametrize(
+    "shape", [(3, 5, 2), (33, 784, 127), (9, 20_011, 32), (301, 200, 299), (101, 500, 701)]
+)
 @pytest.mark.parametrize("blocked", [False, True])
 def test_a_product_is_the_same_however_it_is_cut_up(shape, blocked, monkeypatch):
     monkeypatch.setattr(products, "_blocks_are_faster", lambda: blocked)
     random, (rows, inner, columns) = np.random.default_rng(0), shape
     left, right = random.normal(size=(inner, rows)).T, random.normal(size=(inner, columns))
-    np.testing.assert_allclose(Tape(left.dtype).product(left, right), left @ right, atol=1e-10)
+    for threads in (1, 3):
+        with using_threads(threads):
+            product = Tape(left.dtype).product(left, right)
+        np.testing.assert_allclose(product, left @ right, atol=1e-10)
 
 
 def test_threads_that_share_a_network_each_get_their_own_rows_prediction():

@@ -1,4 +1,4 @@
-"""How many BLAS threads a job gets, and whether they fit beside the jobs already running."""
+"""How many threads a job gets, and whether they fit beside the jobs already running."""
 
 import math
 import os
@@ -35,7 +35,7 @@ class Machine:
         return max(1, min(self.cores, math.ceil(math.sqrt(work_per_step / ONE_THREAD_WORK))))
 
     def has_room(self, threads: int, running: list[int]) -> bool:
-        """Lone threads share cores well. A team of BLAS threads that lacks a core collapses."""
+        """Lone threads share cores well. A team gains nothing unless each thread has a core."""
         wanted = [*running, threads]
         return not running or sum(wanted) <= self.cores or max(wanted) == 1
 

@@ -15,8 +15,9 @@ from typing import Any
 from celery import Celery, signals
 from celery.apps.worker import Worker
 from celery.exceptions import SecurityWarning
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import threadpool_limits
 
+from chainrule.engine.threads import using_threads
 from chainrule.engine.warm_up import warm_up
 from chainrule.processes import supervise
 from chainrule.settings import Settings
@@ -48,15 +49,16 @@ def _run_child(settings: Settings, machine: Machine, tidies: bool) -> None:
     os.nice(_NICENESS)
     store, app = Store(settings), _celery_app(settings)
     working, stopping = threading.Lock(), threading.Event()
-    blas = ThreadpoolController().select(user_api="blas")
+    # The engine shares large products among threads of its own.
+    threadpool_limits(1, "blas")
 
     @app.task(name=TASK)
     def run_queued_jobs() -> None:
         # After an outage, the sweeper calls again.
         with working, suppress(*OUTAGES):
             while not stopping.is_set() and (job := claim(store, machine)):
-                blas.limit(limits=job.threads)
-                run_attempt(store, job, stopping.is_set)
+                with using_threads(job.threads):
+                    run_attempt(store, job, stopping.is_set)
 
     def stop(*_: Any) -> None:
         stopping.set()
