@@ -25,12 +25,13 @@ class ActivationFunction(NamedTuple):
 
     def forward(self, tape: Tape, x: Array) -> Array:
         y = tape.buffer(x.shape)
-        tape.run(self.forward_loop, self.view(x), self.view(y), *tape.numbers(*self.settings))
+        arrays = self.view(x), self.view(y)
+        tape.run_on_rows(self.forward_loop, arrays, *tape.numbers(*self.settings))
         return y
 
     def backward(self, tape: Tape, x: Array, y: Array, gradient: Array) -> None:
-        arrays = map(self.view, (x, y, gradient))
-        tape.run(self.backward_loop, *arrays, *tape.numbers(*self.settings))
+        arrays = self.view(x), self.view(y), self.view(gradient)
+        tape.run_on_rows(self.backward_loop, arrays, *tape.numbers(*self.settings))
 
 
 @cache

@@ -34,10 +34,15 @@ _INLINED_DIGEST = zlib.crc32(
 )
 
 
-def kernel(function: FunctionT) -> FunctionT:
+def kernel(function: FunctionT, nogil: bool = False) -> FunctionT:
     """Compile a loop over arrays, and keep the result on disk."""
     function.__qualname__ += f"_{_INLINED_DIGEST:08x}"
-    return numba.njit(cache=True, **_REORDERING)(function)
+    return numba.njit(cache=True, nogil=nogil, **_REORDERING)(function)
+
+
+def shared_kernel(function: FunctionT) -> FunctionT:
+    """A kernel that several threads can run at once, each on rows of its own."""
+    return kernel(function, nogil=True)
 
 
 def kernel_for(formula: Callable[..., Any]) -> Callable[[FunctionT], FunctionT]:
@@ -45,7 +50,7 @@ def kernel_for(formula: Callable[..., Any]) -> Callable[[FunctionT], FunctionT]:
 
     def compile_loop(loop: FunctionT) -> FunctionT:
         loop.__qualname__ = f"{formula.__name__}_{loop.__name__}"
-        return kernel(loop)
+        return shared_kernel(loop)
 
     return compile_loop
 
@@ -124,7 +129,7 @@ def normal_cdf(x: Real) -> Real:
     return tail if x < ZERO else ONE - tail
 
 
-@kernel
+@shared_kernel
 def add_to_rows(values: Array, row: Array) -> None:
     for i in range(values.shape[0]):
         for j in range(values.shape[1]):

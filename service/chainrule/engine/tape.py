@@ -14,8 +14,10 @@ import numpy as np
 
 from chainrule.engine.kernels import Array
 from chainrule.engine.products import product_calls
+from chainrule.engine.threads import current_team
 
 _CACHE_LINE = 64
+_LARGE_BATCH = 500_000
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
@@ -48,6 +50,16 @@ class Tape:
 
     def run(self, operation: Callable[..., Any], *arguments: Any) -> None:
         operation(*arguments)
+
+    def run_on_rows(self, loop: Callable[..., Any], batches: tuple, *rest: Any) -> None:
+        """`loop(*batches, *rest)`, with the rows of large batches shared among threads."""
+        team = current_team.get()
+        if not team or max(batch.size for batch in batches) < _LARGE_BATCH:
+            self.run(loop, *batches, *rest)
+            return
+        count = min(team.size, len(batches[0]))
+        parts = zip(*(np.array_split(batch, count) for batch in batches), strict=True)
+        self.run(team.run, [partial(loop, *part, *rest) for part in parts])
 
     def numbers(self, *values: float) -> tuple[Any, ...]:
         return tuple(map(self.dtype.type, values))

@@ -1,4 +1,4 @@
-"""The threads that share a large matrix product.
+"""The threads that share a large matrix product, or a loop over a large batch.
 
 BLAS's own threads spin while they wait for each other, so one busy program on the machine makes
 them a hundred times slower. These sleep, and a part that none has started is done by the caller.
@@ -20,7 +20,7 @@ class Team:
     def __init__(self, size: int) -> None:
         self.size = size
         quiet = partial(np.seterr, all="ignore")
-        self.helpers = ThreadPoolExecutor(max(size - 1, 1), "product", quiet)
+        self.helpers = ThreadPoolExecutor(max(size - 1, 1), "engine", quiet)
 
     def run(self, calls: Sequence[Call]) -> None:
         offered = [(self.helpers.submit(call), call) for call in calls[1:]]
@@ -37,7 +37,7 @@ current_team: ContextVar[Team | None] = ContextVar("current_team", default=None)
 
 @contextmanager
 def using_threads(count: int) -> Iterator[None]:
-    """Cut large products into `count` parts. Who computes a part does not change its result."""
+    """Cut large operations into `count` parts. Who computes a part does not change its result."""
     team = Team(count)
     token = current_team.set(team)
     try:

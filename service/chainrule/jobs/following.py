@@ -20,11 +20,11 @@ _STATUS = select(jobs.c.status).where(jobs.c.id == bindparam("id"))
 
 
 def polls(seconds: float) -> Iterator[None]:
-    """Yield at once, then until the time is up, pausing for a twentieth of the time so far."""
+    """Yield at once, then until the time is up, pausing for a fiftieth of the time so far."""
     start = time.monotonic()
     yield
     while (waited := time.monotonic() - start) < seconds:
-        time.sleep(min(max(waited / 20, _SHORTEST_PAUSE), _LONGEST_PAUSE, seconds - waited))
+        time.sleep(min(max(waited / 50, _SHORTEST_PAUSE), _LONGEST_PAUSE, seconds - waited))
         yield
 
 

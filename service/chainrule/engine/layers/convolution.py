@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar, Literal
 
-from chainrule.engine.kernels import ZERO, Array, kernel
+from chainrule.engine.kernels import ZERO, Array, shared_kernel
 from chainrule.engine.layers.base import (
     CHANNELS_LAST,
     Forward,
@@ -19,8 +19,8 @@ from chainrule.engine.tape import Tape, flat, matrix
 from chainrule.errors import InvalidInput
 
 
-@kernel
-def _cut_patches(x: Array, pixels: Array, patches: Array) -> None:
+@shared_kernel
+def _cut_patches(x: Array, patches: Array, pixels: Array) -> None:
     for row in range(x.shape[0]):
         if x.shape[2] == 1:
             # Grey images are common, and a loop over their one channel costs more than the copy.
@@ -34,8 +34,8 @@ def _cut_patches(x: Array, pixels: Array, patches: Array) -> None:
                 patches[row, cell, channel] = ZERO if pixel == PADDING else x[row, pixel, channel]
 
 
-@kernel
-def _add_patches_back(patches: Array, pixels: Array, x: Array) -> None:
+@shared_kernel
+def _add_patches_back(patches: Array, x: Array, pixels: Array) -> None:
     for row in range(x.shape[0]):
         x[row] = 0
         for cell in range(pixels.size):
@@ -79,7 +79,7 @@ class _Convolution(_Affine):
         (x,) = inputs
         pixels = covered_pixels(self._window(), x.shape[1:-1])
         patches = tape.buffer((len(x), pixels.size, x.shape[-1]))
-        tape.run(_cut_patches, by_pixel(x), flat(pixels), patches)
+        tape.run_on_rows(_cut_patches, (by_pixel(x), patches), flat(pixels))
         # The patches are large, so their gradient replaces them once the kernel has its own.
         by_position = patches.reshape(len(x) * len(pixels), -1)
         z, affine_backward = self._affine(tape, weights, by_position, spare=by_position)
@@ -88,7 +88,7 @@ class _Convolution(_Affine):
             if not affine_backward(matrix(gradient), wanted):
                 return []
             result = tape.buffer(x.shape)
-            tape.run(_add_patches_back, patches, flat(pixels), by_pixel(result))
+            tape.run_on_rows(_add_patches_back, (patches, by_pixel(result)), flat(pixels))
             return [result]
 
         return z.reshape(len(x), *self.output_shape(x.shape[1:])), backward

@@ -65,7 +65,7 @@ class _Affine(Layer):
         kernel = matrix(weights["kernel"])
         z = tape.product(x, kernel)
         if self.use_bias:
-            tape.run(add_to_rows, z, weights["bias"])
+            tape.run_on_rows(add_to_rows, (z,), weights["bias"])
 
         def backward(gradient: Array, wanted: Wanted) -> list[Array]:
             if "kernel" in wanted.weights:

@@ -1,11 +1,12 @@
 """Layers that keep the maximum or the mean of each window."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from chainrule.engine.kernels import ZERO, Array, kernel
+from chainrule.engine.kernels import ZERO, Array, shared_kernel
 from chainrule.engine.layers.base import (
     CHANNELS_LAST,
     Forward,
@@ -20,8 +21,8 @@ from chainrule.engine.layers.windows import PADDING, Window, by_pixel, covered_p
 from chainrule.engine.tape import Tape
 
 
-@kernel
-def _maximum(x: Array, pixels: Array, y: Array) -> None:
+@shared_kernel
+def _maximum(x: Array, y: Array, pixels: Array) -> None:
     for row in range(x.shape[0]):
         for position in range(pixels.shape[0]):
             for channel in range(x.shape[2]):
@@ -33,8 +34,8 @@ def _maximum(x: Array, pixels: Array, y: Array) -> None:
                         y[row, position, channel] = best if value <= best else value
 
 
-@kernel
-def _maximum_backward(x: Array, y: Array, pixels: Array, gradient: Array, result: Array) -> None:
+@shared_kernel
+def _maximum_backward(x: Array, y: Array, gradient: Array, result: Array, pixels: Array) -> None:
     """The first maximum takes the whole gradient, and leaves none for a tie."""
     for row in range(x.shape[0]):
         result[row] = 0
@@ -48,8 +49,8 @@ def _maximum_backward(x: Array, y: Array, pixels: Array, gradient: Array, result
                         gradient[row, position, channel] = ZERO if won else left
 
 
-@kernel
-def _mean(x: Array, pixels: Array, shares: Array, y: Array) -> None:
+@shared_kernel
+def _mean(x: Array, y: Array, pixels: Array, shares: Array) -> None:
     for row in range(x.shape[0]):
         y[row] = 0
         for position in range(pixels.shape[0]):
@@ -60,8 +61,8 @@ def _mean(x: Array, pixels: Array, shares: Array, y: Array) -> None:
                         y[row, position, channel] += x[row, pixel, channel] * share
 
 
-@kernel
-def _mean_backward(pixels: Array, shares: Array, gradient: Array, result: Array) -> None:
+@shared_kernel
+def _mean_backward(gradient: Array, result: Array, pixels: Array, shares: Array) -> None:
     for row in range(result.shape[0]):
         result[row] = 0
         for position in range(pixels.shape[0]):
@@ -77,8 +78,8 @@ PoolBackward = Callable[[Array, Array], None]
 
 
 def _pool_maximum(tape: Tape, x: Array, pixels: Array, y: Array) -> PoolBackward:
-    tape.run(_maximum, x, pixels, y)
-    return lambda gradient, result: tape.run(_maximum_backward, x, y, pixels, gradient, result)
+    tape.run_on_rows(_maximum, (x, y), pixels)
+    return lambda *gradients: tape.run_on_rows(_maximum_backward, (x, y, *gradients), pixels)
 
 
 def _share_among_ties(x: Array, y: Array, gradient: Array, result: Array) -> None:
@@ -88,14 +89,14 @@ def _share_among_ties(x: Array, y: Array, gradient: Array, result: Array) -> Non
 
 def _pool_global_maximum(tape: Tape, x: Array, pixels: Array, y: Array) -> PoolBackward:
     """Keras takes a plain maximum here, whose gradient is shared among ties."""
-    tape.run(_maximum, x, pixels, y)
-    return lambda gradient, result: tape.run(_share_among_ties, x, y, gradient, result)
+    tape.run_on_rows(_maximum, (x, y), pixels)
+    return partial(tape.run, _share_among_ties, x, y)
 
 
 def _pool_mean(tape: Tape, x: Array, pixels: Array, y: Array) -> PoolBackward:
     shares = (1 / (pixels != PADDING).sum(axis=1)).astype(tape.dtype)
-    tape.run(_mean, x, pixels, shares, y)
-    return lambda gradient, result: tape.run(_mean_backward, pixels, shares, gradient, result)
+    tape.run_on_rows(_mean, (x, y), pixels, shares)
+    return lambda *gradients: tape.run_on_rows(_mean_backward, gradients, pixels, shares)
 
 
 class _Pooling(Layer):
