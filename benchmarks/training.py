@@ -8,13 +8,13 @@ The peers run in `.venv-peers`, one at a time, taking turns with the service.
 
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
 from itertools import pairwise
 from pathlib import Path
+from statistics import median, median_low
 from time import perf_counter, sleep
 
 import numpy as np
@@ -86,16 +86,17 @@ class Bench:
     def epoch_times(self, case, names, rounds):
         """Seconds per epoch and the last loss. Ours is the difference between two jobs."""
         self.load(case)
-        short = min(self.job(1)[0] for _ in range(2))
         runs = {name: [] for name in ("chainrule", *self.build_peers(case, 1, names))}
         total = 1 + rounds * case.epochs
         for _ in range(rounds):
+            # Both jobs of a pair find the dataset in memory, as the peers do.
+            short = min(self.job(1)[0] for _ in range(2))
             seconds, loss = self.job(total)
             runs["chainrule"].append(((seconds - short) / (total - 1), loss))
             for name in list(runs)[1:]:
                 reply = self.peers[name].ask(epochs=case.epochs)
                 runs[name].append((reply["fit"] / case.epochs, reply["loss"]))
-        return {name: (min(each)[0], each[-1][1]) for name, each in runs.items()}
+        return {name: (median_low(each)[0], each[-1][1]) for name, each in runs.items()}
 
     def whole_job(self, case):
         seconds, _ = self.job(case.epochs)
@@ -157,7 +158,7 @@ def report_jobs(bench, names):
     header("Seconds to a first prediction", "chainrule", *names, "Best library ÷ ours")
     for case in cases.whole_jobs():
         bench.load(case)
-        ours = statistics.median(bench.whole_job(case) for _ in range(5))
+        ours = median(bench.whole_job(case) for _ in range(5))
         # Keras spends minutes on thousands of one-step epochs, so it is never the one to beat.
         able = [name for name in names if case.epochs < 1000 or "Keras" not in name]
         times = {n: r["whole"] for n, r in bench.build_peers(case, case.epochs, able).items()}
