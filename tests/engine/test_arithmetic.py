@@ -1,10 +1,10 @@
 from concurrent.futures import ThreadPoolExecutor
+from statistics import NormalDist
 
 import numpy as np
 import pytest
 
 from chainrule.engine import layers as L  # noqa: N812
-from chainrule.engine import products
 from chainrule.engine.activations import ACTIVATIONS
 from chainrule.engine.adaptation import adapt
 from chainrule.engine.evaluation import evaluate
@@ -12,9 +12,8 @@ from chainrule.engine.losses import Loss
 from chainrule.engine.metrics import Metric
 from chainrule.engine.network import Network
 from chainrule.engine.optimizers import SGD
+from chainrule.engine.randomness import draw_normal
 from chainrule.engine.rows import Rows
-from chainrule.engine.tape import Tape
-from chainrule.engine.threads import using_threads
 from chainrule.engine.trace import trace
 from tests.engine.networks import sequential
 
@@ -114,6 +113,27 @@ def test_noise_layers_have_the_stated_statistics():
     assert disturbed(L.GaussianNoise(stddev=2)).std() == pytest.approx(2, rel=0.05)
 
 
+def test_gaussian_noise_has_the_normal_distribution():
+    noise = np.empty(2_000_000, np.float32)
+    draw_normal(noise, 1.0, 7, np.array([1]))
+    levels = [0.0005, 0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99, 0.9995]
+    observed = [(noise < NormalDist().inv_cdf(level)).mean() for level in levels]
+    errors = np.sqrt([level * (1 - level) / noise.size for level in levels])
+    assert np.isfinite(noise).all()
+    assert (np.abs(np.subtract(observed, levels)) < 4 * errors).all()
+    assert abs(np.corrcoef(noise[1:], noise[:-1])[0, 1]) < 0.003
+
+
+@pytest.mark.parametrize("classes", [2, 7, 64, 1001])
+def test_accuracy_breaks_ties_as_argmax_does(classes):
+    random = np.random.default_rng(classes)
+    x, labels = random.integers(-2, 1, (500, classes)), random.integers(0, 2, 500)
+    network = sequential((classes,), L.Softmax())
+    loss, metrics = Loss.from_keras("sparse_categorical_crossentropy"), [Metric.named("accuracy")]
+    scores = evaluate(network, Rows(x, labels), loss, metrics)
+    assert scores["accuracy"] == (x.argmax(axis=1) == labels).mean()
+
+
 def test_adapting_standardises_the_training_rows():
     x = np.random.default_rng(0).normal([1000, -5], [2, 0.1], (3000, 2)).astype(np.float32)
     network = sequential((2,), L.Rescaling(scale=2), L.Normalization())
@@ -133,20 +153,6 @@ def test_the_textbook_step_gives_the_textbook_numbers():
     assert step["layers"][0]["pre_activation"][0][0] == pytest.approx(0.3775)
     expected = [[0.3589165, 0.5113013], [0.40866616, 0.56137013]]
     np.testing.assert_allclose(step["updated_weights"][2], expected, atol=1e-6)
-
-
-@pytest.mark.parametrize(
-    "shape", [(3, 5, 2), (33, 784, 127), (9, 20_011, 32), (301, 200, 299), (101, 500, 701)]
-)
-@pytest.mark.parametrize("blocked", [False, True])
-def test_a_product_is_the_same_however_it_is_cut_up(shape, blocked, monkeypatch):
-    monkeypatch.setattr(products, "_blocks_are_faster", lambda: blocked)
-    random, (rows, inner, columns) = np.random.default_rng(0), shape
-    left, right = random.normal(size=(inner, rows)).T, random.normal(size=(inner, columns))
-    for threads in (1, 3):
-        with using_threads(threads):
-            product = Tape(left.dtype).product(left, right)
-        np.testing.assert_allclose(product, left @ right, atol=1e-10)
 
 
 def test_threads_that_share_a_network_each_get_their_own_rows_prediction():

@@ -8,7 +8,6 @@ from chainrule.engine import training
 from chainrule.engine.evaluation import evaluate
 from chainrule.engine.optimizers import Optimizer
 from chainrule.engine.rows import Rows
-from chainrule.engine.threads import using_threads
 from tests.engine.networks import blobs, optimizer, sequential, train, trainer_for
 
 LOSS = "sparse_categorical_crossentropy"
@@ -136,18 +135,3 @@ def test_leaving_within_an_epoch_still_scores_the_weights_that_are_kept(monkeypa
     assert (
         kept["val_loss"] == evaluate(trainer.network, Rows(*held_out), trainer.recipe.loss)["loss"]
     )
-
-
-def test_a_convnet_on_several_threads_repeats_itself_and_agrees_with_one_thread():
-    x = np.random.default_rng(0).normal(size=(50, 32, 32, 3)).astype(np.float32)
-
-    def weights(threads):
-        features = [L.Conv2D(filters=16, kernel_size=3), L.MaxPooling2D()]
-        features += [L.Conv2D(filters=64, kernel_size=3), L.AveragePooling2D(), L.Flatten()]
-        network = sequential((32, 32, 3), *features, L.Dense(units=3, activation="softmax"))
-        with using_threads(threads):
-            train(network, x, blobs(50)[1], loss=LOSS, optimizer="sgd", batch_size=50)
-        return network.values
-
-    assert np.array_equal(weights(3), weights(3))
-    np.testing.assert_allclose(weights(3), weights(1), atol=1e-6)

@@ -9,7 +9,8 @@ import numpy as np
 from pydantic import BeforeValidator
 
 from chainrule.engine import formulas
-from chainrule.engine.kernels import ONE, ZERO, Array, exp, inlined, kernel, kernel_for
+from chainrule.engine.instructions import larger
+from chainrule.engine.kernels import ONE, ZERO, Array, exp, inlined, kernel_for, shared_kernel
 from chainrule.engine.tape import Tape, flat, matrix
 from chainrule.errors import InvalidInput, quoted, suggest
 
@@ -55,9 +56,10 @@ def elementwise(name: str, formula: Callable[..., Any], *settings: float) -> Act
 
 @inlined
 def row_maximum(x: Array, row: int) -> Any:
+    """A NaN may be passed over here. It still spoils whatever is computed from its own cell."""
     highest = x[row, 0]
-    for j in range(1, x.shape[1]):
-        highest = x[row, j] if x[row, j] > highest else highest
+    for j in range(x.shape[1]):
+        highest = larger(highest, x[row, j])
     return highest
 
 
@@ -74,7 +76,7 @@ def shifted_exponentials(x: Array, out: Array) -> None:
         cells[i] = exp(cells[i])
 
 
-@kernel
+@shared_kernel
 def _softmax(x: Array, y: Array) -> None:
     shifted_exponentials(x, y)
     for i in range(y.shape[0]):
@@ -86,7 +88,7 @@ def _softmax(x: Array, y: Array) -> None:
             y[i, j] *= share
 
 
-@kernel
+@shared_kernel
 def _softmax_backward(x: Array, y: Array, gradient: Array) -> None:
     for i in range(y.shape[0]):
         expected = ZERO

@@ -11,7 +11,7 @@ from chainrule.engine.kernels import Array, kernel
 from chainrule.engine.losses import Loss, SparseCategoricalCrossentropy, is_crossentropy
 from chainrule.engine.metrics import Metric, Scored
 from chainrule.engine.network import Network
-from chainrule.engine.rows import Rows, gather
+from chainrule.engine.rows import Rows, blocks_of, gather
 from chainrule.engine.tape import Recording, flat
 from chainrule.errors import InvalidInput
 
@@ -19,8 +19,9 @@ from chainrule.errors import InvalidInput
 @kernel
 def _one_hot(labels: Array, targets: Array) -> None:
     for i in range(targets.shape[0]):
+        label = int(labels[i])
         for j in range(targets.shape[1]):
-            targets[i, j] = labels[i] == j
+            targets[i, j] = label == j
 
 
 @kernel
@@ -88,6 +89,9 @@ class Batch:
         self.tape = tape = Recording(network.dtype, step=step, seed=seed)
         self.x = tape.buffer((size, objective.x_size))
         self.y = tape.buffer((size, objective.y_size))
+        # A thread gathers the part that it will multiply.
+        self._x_blocks = blocks_of(self.x, by_columns=objective.x_size > size)
+        self._y_blocks = blocks_of(self.y, by_columns=False)
         self.passes = network.forward(tape, self.x.reshape(size, *objective.graph.input_shape))
         self._loss_gradient = self._record_scores(size)
         add_penalties(tape, network, self.passes, objective.totals)
@@ -135,6 +139,6 @@ class Batch:
 
     def run(self, rows: Rows, order: Array, start: int) -> None:
         """Work through the rows that `order` lists from `start` on."""
-        gather(rows.x_source, order, start, self.x)
-        gather(rows.y_source, order, start, self.y)
+        gather(rows.x_source, order, start, self.x, self._x_blocks)
+        gather(rows.y_source, order, start, self.y, self._y_blocks)
         self.tape.replay()

@@ -28,7 +28,7 @@ _REORDERING: Any = {"error_model": "numpy", "fastmath": {"contract", "reassoc", 
 _AS_WRITTEN: Any = {"error_model": "numpy", "fastmath": {"contract"}, "forceinline": True}
 
 # Numba's cache notices changes to a kernel's own file, but not to the files that it inlines from.
-_INLINED_FROM = ("kernels.py", "formulas.py", "activations.py")
+_INLINED_FROM = ("kernels.py", "formulas.py", "activations.py", "instructions.py")
 _INLINED_DIGEST = zlib.crc32(
     b"".join(Path(__file__).with_name(n).read_bytes() for n in _INLINED_FROM)
 )

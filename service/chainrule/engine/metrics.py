@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, NonNegativeInt
 
 from chainrule.engine import losses
-from chainrule.engine.activations import ACTIVATIONS
+from chainrule.engine.activations import ACTIVATIONS, row_maximum
 from chainrule.engine.component import Component
 from chainrule.engine.graph import snake_case
 from chainrule.engine.kernels import Array, inlined, kernel
@@ -80,11 +80,11 @@ def _count_same_side(outputs: Array, targets: Array, threshold: float, totals: A
 
 @inlined
 def _first_maximum(values: Array, row: int) -> int:
-    best, highest = 0, values[row, 0]
-    for j in range(1, values.shape[1]):
-        if values[row, j] > highest:
-            best, highest = j, values[row, j]
-    return best
+    """Written without a branch, so that it vectorises."""
+    highest, columns, from_the_end = row_maximum(values, row), values.shape[1], 0
+    for j in range(columns):
+        from_the_end = max(from_the_end, (columns - j) * (values[row, j] == highest))
+    return columns - from_the_end
 
 
 @kernel

@@ -16,7 +16,7 @@ from chainrule.engine.tape import Recording, Tape, aligned_zeros
 from chainrule.errors import InvalidInput
 
 # Each weight starts on a cache line of the flat buffer.
-_ALIGNMENT = 16
+ALIGNMENT = 16
 # Predictions go through in chunks that make about this many values.
 _CHUNK_VALUES = 2_000_000
 _CHUNK_ROWS = 1024
@@ -45,7 +45,7 @@ class Network:
     def __init__(self, graph: Graph, weights: Sequence[Any], dtype: Any = np.float32) -> None:
         self.graph = graph
         self.dtype = np.dtype(dtype)
-        self._starts: dict[tuple[str, str], int] = {}
+        self.starts: dict[tuple[str, str], int] = {}
         trainable_end = self._lay_out(0, trainable=True)
         self.values = aligned_zeros((self._lay_out(trainable_end, trainable=False),), dtype)
         self.trainable_values = self.values[:trainable_end]
@@ -70,15 +70,15 @@ class Network:
     def _lay_out(self, start: int, *, trainable: bool) -> int:
         for name, spec in self.specs():
             if spec.trainable == trainable:
-                self._starts[name, spec.name] = start
-                start += math.ceil(math.prod(spec.shape) / _ALIGNMENT) * _ALIGNMENT
+                self.starts[name, spec.name] = start
+                start += math.ceil(math.prod(spec.shape) / ALIGNMENT) * ALIGNMENT
         return start
 
     def views(self, buffer: Array) -> dict[str, dict[str, Array]]:
         """Cut up a buffer that is laid out like `values` or `trainable_values`."""
         views: dict[str, dict[str, Array]] = {name: {} for name in self.graph.weight_specs}
         for name, spec in self.specs():
-            if (start := self._starts[name, spec.name]) < buffer.size:
+            if (start := self.starts[name, spec.name]) < buffer.size:
                 part = buffer[start : start + math.prod(spec.shape)]
                 views[name][spec.name] = part.reshape(spec.shape)
         return views

@@ -1,9 +1,12 @@
 """Optimizers' settings, and the state that carries one through a run."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import pairwise
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
+import numpy as np
 from pydantic import (
     Field,
     NonNegativeFloat,
@@ -16,9 +19,11 @@ from pydantic import (
 from chainrule.engine import updates
 from chainrule.engine.component import Component
 from chainrule.engine.kernels import Array
-from chainrule.engine.network import Network
+from chainrule.engine.network import ALIGNMENT, Network
 from chainrule.engine.schedules import Schedule
 from chainrule.engine.tape import aligned_zeros, flat
+from chainrule.engine.threads import PART_SIZE, Call, spans, together
+from chainrule.engine.updates import DECAY, RATE, STEP
 from chainrule.errors import quoted, within
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
@@ -144,10 +149,13 @@ class Updater:
         self._schedule = rate if isinstance(rate, Schedule) else None
         self.rate = rate.rate(0) if isinstance(rate, Schedule) else rate
         self._decay = optimizer.weight_decay or 0.0
-        self._loop = partial(rule.loop, weights, self.gradients, self.slots)
-        self._settings = rule.settings
-        self._clippings = _clippings(optimizer, network, self.gradients)
-        self._constraints = [
+        self._now = np.zeros(3)
+        self._calls = _clippings(optimizer, network, self.gradients)
+        for cuts in _stretches(network):
+            arrays = [(weights[c], self.gradients[c], tuple(self.slots[:, c])) for c in cuts]
+            parts = [partial(rule.loop, *each, self._now, *rule.settings) for each in arrays]
+            self._calls.append(together(parts))
+        self._calls += [
             partial(spec.constraint.enforce, network.weights[name][spec.name])
             for name, spec in network.specs()
             if spec.constraint and spec.trainable
@@ -157,14 +165,25 @@ class Updater:
         """`step` counts from 1."""
         if self._schedule is not None:
             self.rate = self._schedule.rate(step - 1)
-        for clip in self._clippings:
-            clip()
-        self._loop(step, self.rate, self.rate * self._decay, *self._settings)
-        for enforce in self._constraints:
-            enforce()
+        now = self._now
+        now[STEP], now[RATE], now[DECAY] = step, self.rate, self.rate * self._decay
+        for call in self._calls:
+            call()
 
 
-def _clippings(optimizer: Optimizer, network: Network, gradients: Array) -> list[Callable[[], Any]]:
+def _stretches(network: Network) -> Iterator[list[slice]]:
+    """Cut each large weight on its own, so that a thread updates the rows that it multiplies."""
+    large = [
+        network.starts[name, spec.name]
+        for name, spec in network.specs()
+        if spec.trainable and math.prod(spec.shape) >= 2 * PART_SIZE
+    ]
+    for start, stop in pairwise([0, *large[1:], network.trainable_values.size]):
+        cuts = spans((stop - start) // ALIGNMENT, (stop - start) // PART_SIZE)
+        yield [slice(start + c.start * ALIGNMENT, start + c.stop * ALIGNMENT) for c in cuts]
+
+
+def _clippings(optimizer: Optimizer, network: Network, gradients: Array) -> list[Call]:
     if limit := optimizer.clipnorm:
         tensors = (
             tensor for layer in network.views(gradients).values() for tensor in layer.values()

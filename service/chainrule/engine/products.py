@@ -1,4 +1,4 @@
-"""The quickest call into BLAS for a matrix product of a given shape."""
+"""The quickest calls into BLAS for a matrix product of a given shape."""
 
 from functools import cache, partial
 
@@ -6,18 +6,21 @@ import numpy as np
 from threadpoolctl import threadpool_info
 
 from chainrule.engine.kernels import Array
-from chainrule.engine.threads import Call, current_team
+from chainrule.engine.threads import PART_SIZE, Call, in_turn, spans, together
 
 # With AVX-512, OpenBLAS multiplies up to this many multiply-adds without first repacking the
-# matrices. A product of a few times that size is a third faster when cut into such blocks.
+# matrices, six rows at a time. A larger product is a fifth faster when cut into such blocks.
 _BLOCK_WORK = 1_000_000
-_MOST_BLOCKS = 4
+_BLOCK_ROWS = 6
+# Only matrices that are not transposed go unpacked. With this many rows, a copy pays for itself.
+_ROWS_FOR_A_COPY = 200
 # Repacking is most of the work of a long sum into so few cells, as for a first convolution.
 _THIN_OUTPUT = 1_024
 # `dot` costs less to call, but clears its output first. `matmul` does not.
 _LARGE_OUTPUT = 16_384
-# A thread takes some microseconds to wake, so it needs at least this much to do.
-_THREAD_WORK = 5_000_000
+# Handing a part to a thread takes some microseconds, so it needs at least this much to do.
+_PART_WORK = 900_000
+_MOST_TERM_VALUES = 500_000
 
 
 @cache
@@ -26,38 +29,69 @@ def _blocks_are_faster() -> bool:
     return not kernels.isdisjoint({"SkylakeX", "Cooperlake", "SapphireRapids"})
 
 
-def product_calls(left: Array, right: Array, out: Array) -> list[Call]:
-    """Calls that together put `left @ right` in `out`."""
+def _is_transposed(values: Array) -> bool:
+    return values.strides[1] > values.strides[0]
+
+
+def product_call(left: Array, right: Array, out: Array) -> Call:
+    """A call that puts `left @ right` in `out`.
+
+    A layer's three products are all cut along the batch, or all along the layer's inputs,
+    whichever is longer. Each thread then finds its share of the data in its own cache.
+    """
     (rows, inner), columns = left.shape, right.shape[1]
-    blocks = -(-rows * inner * columns // _BLOCK_WORK)
-    if blocks > 1 and right.flags.c_contiguous and _blocks_are_faster():
-        if blocks <= min(_MOST_BLOCKS, rows // 4):
-            return _by_rows(left, right, out, blocks)
-        if out.size <= _THIN_OUTPUT:
-            return _summed_blocks(left, right, out, blocks)
-    team = current_team.get()
-    if team and (parts := min(team.size, out.size * inner // _THREAD_WORK)) > 1:
-        return [partial(team.run, _parts(left, right, out, parts))]
-    if out.size < _LARGE_OUTPUT or inner == 1:
-        return [partial(left.dot, right, out)]
-    return [partial(np.matmul, left, right, out)]
+    most = rows * inner * columns // _PART_WORK
+    if len(cuts := spans(inner, most)) == 1 and len(spans(max(rows, columns), most)) == 1:
+        return _on_one_thread(left, right, out)
+    if not _is_transposed(right) and inner > rows and len(cuts) * out.size <= _MOST_TERM_VALUES:
+        terms = np.empty((len(cuts), *out.shape), out.dtype)
+        parts = [(left[:, cut], right[cut], term) for cut, term in zip(cuts, terms, strict=True)]
+        return in_turn([together([_on_one_thread(*part) for part in parts]), _sum(terms, out)])
+    if rows >= (columns if _is_transposed(right) else min(inner, columns)):
+        parts = [(left[cut], right, out[cut]) for cut in spans(rows, most)]
+    else:
+        parts = [(left, right[:, cut], out[:, cut]) for cut in spans(columns, most)]
+    return together([_on_one_thread(*part) for part in parts])
 
 
-def _by_rows(left: Array, right: Array, out: Array, count: int) -> list[Call]:
-    parts = zip(np.array_split(left, count), np.array_split(out, count), strict=True)
-    return [partial(np.matmul, part, right, target) for part, target in parts]
+def _sum(terms: Array, out: Array) -> Call:
+    cuts = spans(len(out), out.size // PART_SIZE)
+    if len(terms) == 2:
+        return together([partial(np.add, *terms[:, cut], out[cut]) for cut in cuts])
+    return together([partial(np.add.reduce, terms[:, cut], 0, None, out[cut]) for cut in cuts])
 
 
-def _parts(left: Array, right: Array, out: Array, count: int) -> list[Call]:
-    """Every part repacks the matrix that is not cut, so cut the larger one."""
-    if left.size >= right.size:
-        return _by_rows(left, right, out, count)
-    parts = zip(np.array_split(right, count, 1), np.array_split(out, count, 1), strict=True)
-    return [partial(np.matmul, left, part, target) for part, target in parts]
+def _on_one_thread(left: Array, right: Array, out: Array) -> Call:
+    (rows, inner), work = left.shape, len(left) * right.size
+    if work > _BLOCK_WORK and inner > 1 and _blocks_are_faster():
+        height = _BLOCK_WORK // right.size // _BLOCK_ROWS * _BLOCK_ROWS
+        if not _is_transposed(right):
+            if out.size <= _THIN_OUTPUT and not height:
+                return _summed_blocks(left, right, out, work // _BLOCK_WORK + 2)
+            if height:
+                return _by_blocks(left, right, out, height)
+        elif height and rows >= _ROWS_FOR_A_COPY:
+            copy = np.empty(right.shape, right.dtype)
+            return in_turn([partial(np.copyto, copy, right), _by_blocks(left, copy, out, height)])
+    is_whole = left.flags.forc and right.flags.forc and out.flags.c_contiguous
+    if is_whole and (out.size < _LARGE_OUTPUT or inner == 1):
+        return partial(left.dot, right, out)
+    return partial(np.matmul, left, right, out)
 
 
-def _summed_blocks(left: Array, right: Array, out: Array, blocks: int) -> list[Call]:
-    terms = np.empty((blocks + 1, *out.shape), out.dtype)
-    lefts, rights = np.array_split(left, len(terms), axis=1), np.array_split(right, len(terms))
+def _by_blocks(left: Array, right: Array, out: Array, height: int) -> Call:
+    # Blocks that leave no rows over need one call less.
+    even = (size for size in range(height, max(height // 2, 12) - 1, -1) if len(left) % size == 0)
+    height = next(even, height)
+    count, rest = divmod(len(left), height)
+    end = count * height
+    stacks = [each[:end].reshape(count, height, -1, copy=False) for each in (left, out)]
+    last = [partial(np.matmul, left[end:], right, out[end:])] if rest else []
+    return in_turn([partial(np.matmul, stacks[0], right, stacks[1]), *last])
+
+
+def _summed_blocks(left: Array, right: Array, out: Array, count: int) -> Call:
+    terms = np.empty((count, *out.shape), out.dtype)
+    lefts, rights = np.array_split(left, count, axis=1), np.array_split(right, count)
     products = [partial(np.matmul, *each) for each in zip(lefts, rights, terms, strict=True)]
-    return [*products, partial(np.add.reduce, terms, 0, None, out)]
+    return in_turn([*products, partial(np.add.reduce, terms, 0, None, out)])

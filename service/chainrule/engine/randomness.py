@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from chainrule.engine.kernels import ZERO, Array, Real, inlined, kernel
+from chainrule.engine.kernels import ONE, TWO, ZERO, Array, Real, inlined, kernel, log1p
 
 
 def derive_key(*parts: object) -> int:
@@ -43,15 +43,28 @@ def draw_dropout_mask(mask: Array, rate: float, key: int, step: Array) -> None:
         mask[i] = ZERO if _draw64(stream, i) < threshold else factor
 
 
+@inlined
+def _log(x: Real) -> Real:
+    """For a positive float32, from its binary exponent and its mantissa."""
+    bits = np.float32(x).view(np.int32)
+    mantissa = np.int32(bits & 0x7FFFFF) * np.float32(2.0**-23)
+    return np.float32((bits >> 23) - 127) * np.float32(math.log(2)) + log1p(np.float32(mantissa))
+
+
+@inlined
+def _sine(x: Real) -> Real:
+    """For x from −π/2 to π/2."""
+    q = x * x
+    series = np.float32(1 / 120) + q * (np.float32(-1 / 5040) + q * np.float32(1 / 362880))
+    return x * (ONE + q * (np.float32(-1 / 6) + q * series))
+
+
 @kernel
 def draw_normal(noise: Array, deviation: float, key: int, step: Array) -> None:
-    """The Box–Muller transform, which makes two values from each draw."""
-    stream = _draw64(key, step[0])
-    for i in range(0, noise.size, 2):
+    """The Box–Muller transform, with series that vectorise."""
+    stream, scale = _draw64(key, step[0]), noise.dtype.type(deviation)
+    for i in range(noise.size):
         bits = _draw64(stream, i)
-        uniform = np.float32(((bits >> np.uint64(40)) + 1) / 2.0**24)
-        angle = np.float32((bits & np.uint64(0xFFFFFF)) * (2 * math.pi / 2.0**24))
-        radius = deviation * math.sqrt(-2 * math.log(uniform))
-        noise[i] = radius * math.cos(angle)
-        if i + 1 < noise.size:
-            noise[i + 1] = radius * math.sin(angle)
+        uniform = (np.float32(np.int32(bits >> np.uint64(40))) + ONE) * np.float32(2.0**-24)
+        angle = np.float32(np.int32(bits)) * np.float32(math.pi / 2.0**32)
+        noise[i] = scale * np.sqrt(abs(TWO * _log(uniform))) * _sine(angle)

@@ -1,14 +1,13 @@
 """Examples to train or score on, and how a batch of them reaches the network."""
 
 import math
-from typing import Any
+from functools import partial
 
-import numba
 import numpy as np
-from llvmlite import ir
-from numba.extending import intrinsic
 
-from chainrule.engine.kernels import Array, kernel
+from chainrule.engine.instructions import prefetch
+from chainrule.engine.kernels import Array, shared_kernel
+from chainrule.engine.threads import PART_SIZE, spans, together
 
 # The processor fetches the rest of a longer row by itself.
 _PREFETCHED_BYTES = 256
@@ -37,32 +36,32 @@ class Rows:
         return len(self.index)
 
 
-def _compile_prefetch(typing_context: Any, address: Any) -> Any:
-    """Ask the processor to start loading an address, and carry on without waiting."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer = builder.inttoptr(arguments[0], ir.PointerType())
-        # For reading, into the second-level cache, as data.
-        hints = [ir.IntType(32)(hint) for hint in (0, 2, 1)]
-        kind = ir.FunctionType(ir.VoidType(), [each.type for each in (pointer, *hints)])
-        builder.call(
-            builder.module.declare_intrinsic("llvm.prefetch", fnty=kind), [pointer, *hints]
-        )
-
-    return numba.void(numba.uintp), emit
-
-
-_prefetch: Any = intrinsic(_compile_prefetch)
-
-
-@kernel
-def gather(source: Array, order: Array, start: int, batch: Array) -> None:
+@shared_kernel
+def _gather(
+    source: Array, order: Array, start: int, batch: Array, top: int, end: int, left: int, right: int
+) -> None:
     """Shuffled rows are never in the cache, so also start fetching those of the next batch."""
-    size, row_bytes = batch.shape[0], source.strides[0]
-    for i in range(size):
-        row = order[start + i]
-        for j in range(batch.shape[1]):
-            batch[i, j] = source[row, j]
-    for row in order[start + size : start + 2 * size]:
-        for offset in range(0, min(row_bytes + 63, _PREFETCHED_BYTES), 64):
-            _prefetch(source.ctypes.data + np.uintp(row * row_bytes + offset))
+    for i in range(top, end):
+        row, target = source[order[start + i]][left:right], batch[i][left:right]
+        for j in range(row.size):
+            target[j] = row[j]
+    first, length = source.ctypes.data + left * source.itemsize, (right - left) * source.itemsize
+    following = start + batch.shape[0]
+    for number in order[following + top : following + end]:
+        for offset in range(0, min(length + 63, _PREFETCHED_BYTES), 64):
+            prefetch(np.uintp(first) + np.uintp(number * source.strides[0] + offset))
+
+
+def blocks_of(batch: Array, by_columns: bool) -> list[tuple[int, int, int, int]]:
+    """The rows and columns that each thread gathers."""
+    (rows, columns), most = batch.shape, 2 * batch.size // PART_SIZE
+    if by_columns:
+        return [(0, rows, cut.start, cut.stop) for cut in spans(columns, most)]
+    return [(cut.start, cut.stop, 0, columns) for cut in spans(rows, most)]
+
+
+def gather(source: Array, order: Array, start: int, batch: Array, blocks: list[tuple]) -> None:
+    if len(blocks) == 1:
+        _gather(source, order, start, batch, *blocks[0])
+    else:
+        together([partial(_gather, source, order, start, batch, *block) for block in blocks])()

@@ -13,11 +13,10 @@ from typing import Any
 import numpy as np
 
 from chainrule.engine.kernels import Array
-from chainrule.engine.products import product_calls
-from chainrule.engine.threads import current_team
+from chainrule.engine.products import product_call
+from chainrule.engine.threads import PART_SIZE, spans, together
 
 _CACHE_LINE = 64
-_LARGE_BATCH = 500_000
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
@@ -53,13 +52,9 @@ class Tape:
 
     def run_on_rows(self, loop: Callable[..., Any], batches: tuple, *rest: Any) -> None:
         """`loop(*batches, *rest)`, with the rows of large batches shared among threads."""
-        team = current_team.get()
-        if not team or max(batch.size for batch in batches) < _LARGE_BATCH:
-            self.run(loop, *batches, *rest)
-            return
-        count = min(team.size, len(batches[0]))
-        parts = zip(*(np.array_split(batch, count) for batch in batches), strict=True)
-        self.run(team.run, [partial(loop, *part, *rest) for part in parts])
+        cuts = spans(len(batches[0]), max(batch.size for batch in batches) // PART_SIZE)
+        parts = [partial(loop, *[batch[cut] for batch in batches], *rest) for cut in cuts]
+        self.run(together(parts))
 
     def numbers(self, *values: float) -> tuple[Any, ...]:
         return tuple(map(self.dtype.type, values))
@@ -78,8 +73,7 @@ class Tape:
     def product(self, left: Array, right: Array, out: Array | None = None) -> Array:
         if out is None:
             out = self.buffer((left.shape[0], right.shape[1]))
-        for call in product_calls(left, right, out):
-            self.run(call)
+        self.run(product_call(left, right, out))
         return out
 
     def sum_into(self, values: Array, total: Array) -> Array:
@@ -99,7 +93,7 @@ class Recording(Tape):
         return aligned_zeros(shape, dtype or self.dtype)
 
     def run(self, operation: Callable[..., Any], *arguments: Any) -> None:
-        self._operations.append(partial(operation, *arguments))
+        self._operations.append(partial(operation, *arguments) if arguments else operation)
 
     def replay(self) -> None:
         for operation in self._operations:

@@ -18,6 +18,7 @@ from chainrule.engine.optimizers import Updater
 from chainrule.engine.randomness import derive_key, shuffle
 from chainrule.engine.recipe import Recipe
 from chainrule.engine.rows import Rows
+from chainrule.engine.threads import note_pace
 from chainrule.errors import InvalidInput
 
 __all__ = ["Diverged", "Recipe", "Trainer"]
@@ -98,6 +99,7 @@ class Trainer:
     def _take_steps(self) -> None:
         """Step until the epoch ends or it is time to pause."""
         rows, order, update = self._rows, self._order, self._updater.update
+        started, steps_before = perf_counter(), self._steps
         while (left := len(order) - self._position) > 0:
             size = self._size if left > self._size else left
             self._steps += 1
@@ -107,6 +109,7 @@ class Trainer:
             self._position += size
             if perf_counter() >= self._pause_at:
                 break
+        note_pace(perf_counter() - started, self._steps - steps_before)
         if not math.isfinite(self._objective.totals[0]):
             raise self._diverged(self._epoch + 1)
 

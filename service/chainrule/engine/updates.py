@@ -1,13 +1,17 @@
-"""Each optimizer's update rule, as one loop over all trainable weights.
+"""Each optimizer's update rule, as one loop over a stretch of the trainable weights.
 
-`slots` has a row for each thing that the rule remembers about a weight. `t` counts steps from 1.
+`slots` has an array for each thing that the rule remembers about a weight. `now` holds what changes
+from step to step: the step's number, counted from 1, the learning rate and the weight decay.
 """
 
 import math
 
 import numpy as np
 
-from chainrule.engine.kernels import ZERO, Array, Real, inlined, kernel
+from chainrule.engine.kernels import ZERO, Array, Real, inlined, kernel, shared_kernel
+
+Slots = tuple[Array, ...]
+STEP, RATE, DECAY = range(3)
 
 
 @inlined
@@ -26,17 +30,19 @@ def _moved(weight: Real, decay: Real, change: Real) -> Real:
     return _flushed(weight - weight * decay - change)
 
 
-@kernel
-def sgd(w: Array, g: Array, slots: Array, t: int, rate: float, decay: float) -> None:
+@shared_kernel
+def sgd(w: Array, g: Array, slots: Slots, now: Array) -> None:
+    rate, decay = now[RATE], now[DECAY]
     real = w.dtype.type
     for i in range(w.size):
         w[i] = _moved(w[i], real(decay), real(rate) * g[i])
 
 
-@kernel
+@shared_kernel
 def sgd_with_momentum(
-    w: Array, g: Array, slots: Array, t: int, rate: float, decay: float, mu: float, nesterov: bool
+    w: Array, g: Array, slots: Slots, now: Array, mu: float, nesterov: bool
 ) -> None:
+    rate, decay = now[RATE], now[DECAY]
     real, velocity = w.dtype.type, slots[0]
     for i in range(w.size):
         push = real(rate) * g[i]
@@ -44,29 +50,27 @@ def sgd_with_momentum(
         w[i] = _moved(w[i], real(decay), push - real(mu) * v if nesterov else -v)
 
 
-@kernel
-def adagrad(
-    w: Array, g: Array, slots: Array, t: int, rate: float, decay: float, epsilon: float
-) -> None:
+@shared_kernel
+def adagrad(w: Array, g: Array, slots: Slots, now: Array, epsilon: float) -> None:
+    rate, decay = now[RATE], now[DECAY]
     real, squares = w.dtype.type, slots[0]
     for i in range(w.size):
         squares[i] += g[i] * g[i]
         w[i] = _moved(w[i], real(decay), real(rate) * g[i] / np.sqrt(squares[i] + real(epsilon)))
 
 
-@kernel
+@shared_kernel
 def rmsprop(
     w: Array,
     g: Array,
-    slots: Array,
-    t: int,
-    rate: float,
-    decay: float,
+    slots: Slots,
+    now: Array,
     rho: float,
     mu: float,
     epsilon: float,
     centered: bool,
 ) -> None:
+    rate, decay = now[RATE], now[DECAY]
     real, squares, means, velocity = w.dtype.type, slots[0], slots[1], slots[2]
     if not (centered or mu):
         for i in range(w.size):
@@ -81,10 +85,9 @@ def rmsprop(
         w[i] = _moved(w[i], real(decay), v)
 
 
-@kernel
-def adadelta(
-    w: Array, g: Array, slots: Array, t: int, rate: float, decay: float, rho: float, epsilon: float
-) -> None:
+@shared_kernel
+def adadelta(w: Array, g: Array, slots: Slots, now: Array, rho: float, epsilon: float) -> None:
+    rate, decay = now[RATE], now[DECAY]
     real, squares, changes = w.dtype.type, slots[0], slots[1]
     for i in range(w.size):
         square = squares[i] = _towards(squares[i], g[i] * g[i], real(1 - rho))
@@ -93,22 +96,21 @@ def adadelta(
         w[i] = _moved(w[i], real(decay), real(rate) * change)
 
 
-@kernel
+@shared_kernel
 def adam(
     w: Array,
     g: Array,
-    slots: Array,
-    t: int,
-    rate: float,
-    decay: float,
+    slots: Slots,
+    now: Array,
     beta_1: float,
     beta_2: float,
     epsilon: float,
 ) -> None:
     """With a third slot, this is AMSGrad: it divides by the largest second moment so far."""
+    t, rate, decay = now[STEP], now[RATE], now[DECAY]
     real, first, second, peak = w.dtype.type, slots[0], slots[1], slots[-1]
-    corrected = real(rate * math.sqrt(1 - beta_2 ** float(t)) / (1 - beta_1 ** float(t)))
-    amsgrad = slots.shape[0] == 3
+    corrected = real(rate * math.sqrt(1 - beta_2**t) / (1 - beta_1**t))
+    amsgrad = len(slots) == 3
     for i in range(w.size):
         m = first[i] = _towards(first[i], g[i], real(1 - beta_1))
         v = second[i] = _towards(second[i], g[i] * g[i], real(1 - beta_2))
@@ -117,31 +119,30 @@ def adam(
         w[i] = _moved(w[i], real(decay), corrected * m / (np.sqrt(v) + real(epsilon)))
 
 
-@kernel
+@shared_kernel
 def nadam(
     w: Array,
     g: Array,
-    slots: Array,
-    t: int,
-    rate: float,
-    decay: float,
+    slots: Slots,
+    now: Array,
     beta_1: float,
     beta_2: float,
     epsilon: float,
 ) -> None:
+    t, rate, decay = now[STEP], now[RATE], now[DECAY]
     real, first, second = w.dtype.type, slots[0], slots[1]
-    now = beta_1 * (1 - 0.5 * 0.96 ** float(t))
-    following = beta_1 * (1 - 0.5 * 0.96 ** float(t + 1))
+    present = beta_1 * (1 - 0.5 * 0.96**t)
+    following = beta_1 * (1 - 0.5 * 0.96 ** (t + 1))
     # The product of all momentums so far, until it is too small to matter.
     product, cooling = 1.0, 1.0
-    for _ in range(t):
+    for _ in range(int(t)):
         cooling *= 0.96
         product *= beta_1 * (1 - 0.5 * cooling)
         if product < 1e-12:
             break
     of_moment = real(rate * following / (1 - product * following))
-    of_gradient = real(rate * (1 - now) / (1 - product))
-    correction = real(1 / (1 - beta_2 ** float(t)))
+    of_gradient = real(rate * (1 - present) / (1 - product))
+    correction = real(1 / (1 - beta_2**t))
     for i in range(w.size):
         m = first[i] = _towards(first[i], g[i], real(1 - beta_1))
         v = second[i] = _towards(second[i], g[i] * g[i], real(1 - beta_2))

@@ -15,7 +15,7 @@ from chainrule.engine.activations import (
 )
 from chainrule.engine.constraints import Constraint
 from chainrule.engine.initializers import Initializer, Zeros
-from chainrule.engine.kernels import Array
+from chainrule.engine.kernels import ZERO, Array, kernel
 from chainrule.engine.layers.base import (
     Forward,
     Layer,
@@ -27,7 +27,7 @@ from chainrule.engine.layers.base import (
     row_axes,
 )
 from chainrule.engine.regularizers import Regularizer
-from chainrule.engine.tape import Tape
+from chainrule.engine.tape import Tape, flat
 
 
 class Activation(Layer):
@@ -73,6 +73,23 @@ class Softmax(Layer):
         return ACTIVATIONS["softmax"]
 
 
+@kernel
+def _leak(x: Array, slopes: Array, y: Array) -> None:
+    for i in range(x.shape[0]):
+        for j in range(x.shape[1]):
+            y[i, j] = x[i, j] * slopes[j] if x[i, j] < ZERO else x[i, j]
+
+
+@kernel
+def _leak_backward(x: Array, slopes: Array, gradient: Array, slope_gradient: Array) -> None:
+    slope_gradient[:] = 0
+    for i in range(x.shape[0]):
+        for j in range(x.shape[1]):
+            value, above, slope = x[i, j], gradient[i, j], slopes[j]
+            slope_gradient[j] += above * min(value, ZERO)
+            gradient[i, j] = above * (slope if value < ZERO else np.float32(value > ZERO))
+
+
 class PReLU(Layer):
     """A leaky ReLU that learns its slopes."""
 
@@ -88,17 +105,17 @@ class PReLU(Layer):
 
     def forward(self, tape: Tape, weights: Weights, *inputs: Array) -> Forward:
         (x,) = inputs
-        slopes = tape.apply(np.less, x, 0)
-        tape.run(np.multiply, slopes, weights["alpha"], slopes)
-        tape.run(np.add, slopes, tape.apply(np.greater, x, 0), slopes)
+        rows, slopes, y = x.reshape(len(x), -1), tape.buffer(x.shape[1:]), tape.buffer(x.shape)
+        tape.run(np.copyto, slopes, weights["alpha"])
+        tape.run(_leak, rows, flat(slopes), y.reshape(rows.shape))
 
         def backward(gradient: Array, wanted: Wanted) -> list[Array]:
+            by_cell = tape.buffer(slopes.shape)
+            tape.run(
+                _leak_backward, rows, flat(slopes), gradient.reshape(rows.shape), flat(by_cell)
+            )
             if wanted.weights:
-                below_zero = tape.buffer(x.shape)
-                tape.run(lambda: np.minimum(x, 0, out=below_zero))
-                tape.sum_into(
-                    tape.apply(np.multiply, gradient, below_zero), wanted.weights["alpha"]
-                )
-            return [tape.apply(np.multiply, gradient, slopes)]
+                tape.sum_into(by_cell, wanted.weights["alpha"])
+            return [gradient]
 
-        return tape.apply(np.multiply, x, slopes), backward
+        return y, backward

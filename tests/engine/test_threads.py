@@ -1,0 +1,98 @@
+import threading
+
+import numpy as np
+import pytest
+
+from chainrule.engine import layers as L  # noqa: N812
+from chainrule.engine import products, threads
+from chainrule.engine.optimizers import Optimizer
+from chainrule.engine.tape import Tape
+from chainrule.engine.threads import note_pace, together, using_threads
+from tests.engine.networks import blobs, optimizer, sequential, train
+
+LOSS = "sparse_categorical_crossentropy"
+
+
+@pytest.mark.parametrize("blocked", [False, True])
+@pytest.mark.parametrize("orders", ["CC", "FC", "CF"])
+def test_a_product_is_the_same_however_it_is_cut_up(blocked, orders, monkeypatch):
+    monkeypatch.setattr(products, "_blocks_are_faster", lambda: blocked)
+    random = np.random.default_rng(0)
+    shapes = [(3, 5, 2), (33, 784, 127), (9, 20_011, 32), (301, 200, 299), (101, 500, 701)]
+    shapes += [(1, 3001, 2001), (3001, 1, 2001), (3001, 2001, 1), (0, 5, 5)]
+    shapes += np.exp(random.uniform(1, 7, (40, 3))).astype(int).tolist()
+    for rows, inner, columns in shapes:
+        left = np.asarray(random.normal(size=(rows, inner)), order=orders[0])
+        right = np.asarray(random.normal(size=(inner, columns)), order=orders[1])
+        for count in (1, 2, 5):
+            with using_threads(count):
+                product = Tape(left.dtype).product(left, right)
+            np.testing.assert_allclose(product, left @ right, atol=1e-10)
+
+
+def test_a_convnet_on_several_threads_repeats_itself_and_agrees_with_one_thread():
+    x = np.random.default_rng(0).normal(size=(50, 32, 32, 3)).astype(np.float32)
+
+    def weights(count):
+        features = [L.Conv2D(filters=16, kernel_size=3), L.MaxPooling2D()]
+        features += [L.Conv2D(filters=64, kernel_size=3), L.AveragePooling2D(), L.Flatten()]
+        network = sequential((32, 32, 3), *features, L.Dense(units=3, activation="softmax"))
+        with using_threads(count):
+            train(network, x, blobs(50)[1], loss=LOSS, optimizer="sgd", batch_size=50)
+        return network.values
+
+    assert np.array_equal(weights(3), weights(3))
+    np.testing.assert_allclose(weights(3), weights(1), atol=1e-6)
+
+
+def dense_weights(count, batch_size, chosen="adam", epochs=1):
+    hidden = [L.Dense(units=units, activation="tanh") for units in (211, 151)]
+    network = sequential((301,), *hidden, L.Dense(units=3, activation="softmax"))
+    settings = {"loss": LOSS, "optimizer": chosen, "batch_size": batch_size, "epochs": epochs}
+    with using_threads(count):
+        train(network, *blobs(900, columns=301, spread=8), **settings)
+    return network.values
+
+
+@pytest.mark.parametrize("name", Optimizer.members)
+@pytest.mark.parametrize("batch_size", [110, 500])
+def test_every_optimizer_on_several_threads_agrees_with_one_thread(name, batch_size):
+    # A large epsilon keeps a step from magnifying the rounding of a gradient near zero.
+    chosen = optimizer(name) if name == "SGD" else optimizer(name, epsilon=1e-3)
+    several, one = (dense_weights(count, batch_size, chosen) for count in (3, 1))
+    np.testing.assert_allclose(several, one, atol=1e-6)
+
+
+def test_the_weights_do_not_depend_on_who_computes_the_parts(monkeypatch):
+    def weights(is_alone):
+        monkeypatch.setattr(
+            threads._Team, "note_pace", lambda team, *_: setattr(team, "is_alone", is_alone)
+        )
+        return dense_weights(3, 110, epochs=4)
+
+    assert np.array_equal(weights(True), weights(False))
+
+
+def test_a_helpers_failure_reaches_the_caller_and_leaves_no_thread_behind():
+    started = threading.Event()
+
+    def fail():
+        started.set()
+        raise MemoryError
+
+    before = set(threading.enumerate())
+    with pytest.raises(MemoryError), using_threads(2):
+        together([started.wait, fail])()
+    assert set(threading.enumerate()) <= before
+
+
+@pytest.mark.parametrize(("shared_seconds", "is_mostly_alone"), [(0.01, False), (0.04, True)])
+def test_a_team_mostly_works_the_quicker_way(shared_seconds, is_mostly_alone):
+    choices = []
+    with using_threads(2):
+        team = threads._team.get()
+        for _ in range(200):
+            choices.append(team.is_alone)
+            note_pace(0.02 if team.is_alone else shared_seconds, steps=100)
+    assert choices.count(is_mostly_alone) >= 140
+    assert set(choices) == {False, True}
