@@ -101,9 +101,15 @@ def test_a_large_job_waits_for_cores_and_only_brief_jobs_pass_it(store):
     first, second = queue(store, **LARGE), queue(store, **LARGE)
     queue(store, **LONG)
     brief = queue(store, work_per_step=100, work=10_000)
-    claimed = [claim(store, TWO_CORES) for _ in range(3)]
-    assert [job and (job.id, job.threads) for job in claimed] == [(first, 2), (brief, 1), None]
-    assert claim(store, Machine("elsewhere", 2)).id == second
+    claimed = [claim(store, Machine("here", 4)) for _ in range(3)]
+    assert [job and (job.id, job.threads) for job in claimed] == [(first, 4), (brief, 1), None]
+    assert claim(store, Machine("elsewhere", 4)).id == second
+
+
+def test_jobs_of_one_or_two_threads_share_cores(store):
+    for work in (LARGE, LONG, LARGE):
+        queue(store, **work)
+    assert [claim(store, TWO_CORES).threads for _ in range(3)] == [2, 1, 2]
 
 
 def test_a_later_attempt_keeps_the_first_ones_threads(store):

@@ -9,9 +9,9 @@ from typing import Self
 
 from chainrule.settings import Settings, usable_cores
 
-# The multiply-adds in a step whose forward pass takes four million. Up to that, the matrix
-# products are too small to gain from a second thread.
-ONE_THREAD_WORK = 12e6
+# Multiply-adds in a step. Up to here, the matrix products are too small for a second thread.
+ONE_THREAD_WORK = 9e6
+_TWO_THREAD_WORK = 48e6
 
 
 @dataclass(frozen=True)
@@ -32,12 +32,15 @@ class Machine:
 
     def threads_for(self, work_per_step: float) -> int:
         """The count changes rounding, so it depends on the job and the cores, never on the load."""
-        return max(1, min(self.cores, math.ceil(math.sqrt(work_per_step / ONE_THREAD_WORK))))
+        if work_per_step <= ONE_THREAD_WORK:
+            return 1
+        wanted = math.ceil(2 * math.sqrt(work_per_step / _TWO_THREAD_WORK))
+        return min(self.cores, max(2, wanted))
 
     def has_room(self, threads: int, running: list[int]) -> bool:
-        """Lone threads share cores well. A team gains nothing unless each thread has a core."""
+        """One or two threads share cores well. A larger team gets a core for each thread."""
         wanted = [*running, threads]
-        return not running or sum(wanted) <= self.cores or max(wanted) == 1
+        return not running or sum(wanted) <= self.cores or max(wanted) <= 2
 
 
 def _container_quota() -> int | None:
