@@ -1,14 +1,14 @@
 """Predictions per second beside MLServer, LitServe and BentoML.
 
 All serve the same 30-64-32-1 network, pinned to one core, while wrk loads them from another.
-It needs Linux, wrk, and an environment for each peer:
+It needs Linux, wrk, uv, and an environment for each peer:
 
+    pins=benchmarks/requirements-serving.txt
     for peer in mlserver litserve bentoml; do
-        python -m venv .venv-serving-$peer
-        .venv-serving-$peer/bin/pip install -c benchmarks/requirements-serving.txt \\
-            $peer numpy uvloop httptools
+        uv venv .venv-serving-$peer
+        uv pip install -p .venv-serving-$peer -c $pins $peer numpy uvloop httptools
     done
-    .venv-serving-mlserver/bin/pip install -c benchmarks/requirements-serving.txt mlserver-sklearn
+    uv pip install -p .venv-serving-mlserver -c $pins mlserver-sklearn
 """
 
 import argparse
