@@ -19,7 +19,14 @@ def test_a_product_is_the_same_however_it_is_cut_up(blocked, orders, monkeypatch
     monkeypatch.setattr(products, "_blocks_are_faster", lambda: blocked)
     random = np.random.default_rng(0)
     shapes = [(3, 5, 2), (33, 784, 127), (9, 20_011, 32), (301, 200, 299), (101, 500, 701)]
-    shapes += [(1, 3001, 2001), (3001, 1, 2001), (3001, 2001, 1), (0, 5, 5)]
+    shapes += [
+        (1, 3001, 2001),
+        (3001, 1, 2001),
+        (3001, 2001, 1),
+        (0, 5, 5),
+        (3, 777, 555),
+        (33, 450, 1088),
+    ]
     shapes += np.exp(random.uniform(1, 7, (40, 3))).astype(int).tolist()
     for rows, inner, columns in shapes:
         left = np.asarray(random.normal(size=(rows, inner)), order=orders[0])

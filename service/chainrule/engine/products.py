@@ -14,12 +14,19 @@ _BLOCK_WORK = 1_000_000
 _BLOCK_ROWS = 6
 # Only matrices that are not transposed go unpacked. With this many rows, a copy pays for itself.
 _ROWS_FOR_A_COPY = 200
+# With few rows, repacking a large kernel takes longer than multiplying by it. Blocks of its columns
+# go unpacked, and a transposed kernel does so as the left side of the transposed product.
+_BLOCK_COLUMNS = 64
+_FEW_ROWS = 64
+_LARGE_KERNEL = 32_000
 # Repacking is most of the work of a long sum into so few cells, as for a first convolution.
 _THIN_OUTPUT = 1_024
 # `dot` costs less to call, but clears its output first. `matmul` does not.
 _LARGE_OUTPUT = 16_384
 # Handing a part to a thread takes some microseconds, so it needs at least this much to do.
 _PART_WORK = 900_000
+# A shorter side saves no time, which then goes to fetching the other matrix.
+_SHORTEST_SIDE = 8
 _MOST_TERM_VALUES = 500_000
 
 
@@ -40,7 +47,7 @@ def product_call(left: Array, right: Array, out: Array) -> Call:
     whichever is longer. Each thread then finds its share of the data in its own cache.
     """
     (rows, inner), columns = left.shape, right.shape[1]
-    most = rows * inner * columns // _PART_WORK
+    most = max(rows, _SHORTEST_SIDE) * max(inner, _SHORTEST_SIDE) * columns // _PART_WORK
     if len(cuts := spans(inner, most)) == 1 and len(spans(max(rows, columns), most)) == 1:
         return _on_one_thread(left, right, out)
     if not _is_transposed(right) and inner > rows and len(cuts) * out.size <= _MOST_TERM_VALUES:
@@ -62,24 +69,54 @@ def _sum(terms: Array, out: Array) -> Call:
 
 
 def _on_one_thread(left: Array, right: Array, out: Array) -> Call:
-    (rows, inner), work = left.shape, len(left) * right.size
-    if work > _BLOCK_WORK and inner > 1 and _blocks_are_faster():
-        height = _BLOCK_WORK // right.size // _BLOCK_ROWS * _BLOCK_ROWS
-        if not _is_transposed(right):
-            if out.size <= _THIN_OUTPUT and not height:
-                return _summed_blocks(left, right, out, work // _BLOCK_WORK + 2)
-            if height:
-                return _by_blocks(left, right, out, height)
-        elif height and rows >= _ROWS_FOR_A_COPY:
-            copy = np.empty(right.shape, right.dtype)
-            return in_turn([partial(np.copyto, copy, right), _by_blocks(left, copy, out, height)])
+    rows, inner = left.shape
+    if min(rows, inner) > 1 and _blocks_are_faster() and (call := _unpacked(left, right, out)):
+        return call
     is_whole = left.flags.forc and right.flags.forc and out.flags.c_contiguous
     if is_whole and (out.size < _LARGE_OUTPUT or inner == 1):
         return partial(left.dot, right, out)
     return partial(np.matmul, left, right, out)
 
 
-def _by_blocks(left: Array, right: Array, out: Array, height: int) -> Call:
+def _unpacked(left: Array, right: Array, out: Array) -> Call | None:
+    """A way to spare BLAS from repacking the matrices, where one is needed and helps."""
+    rows, work = len(left), len(left) * right.size
+    if _is_transposed(right) and rows <= _FEW_ROWS and right.size >= _LARGE_KERNEL:
+        return _by_transposing(left, right, out)
+    if work <= _BLOCK_WORK:
+        return None
+    height = _BLOCK_WORK // right.size // _BLOCK_ROWS * _BLOCK_ROWS
+    if _is_transposed(right):
+        if not height or rows < _ROWS_FOR_A_COPY:
+            return None
+        copy = np.empty(right.shape, right.dtype)
+        return in_turn([partial(np.copyto, copy, right), _by_rows(left, copy, out, height)])
+    if height:
+        return _by_rows(left, right, out, height)
+    if out.size <= _THIN_OUTPUT:
+        return _summed_blocks(left, right, out, work // _BLOCK_WORK + 2)
+    return _by_columns(left, right, out) if left.size * _BLOCK_COLUMNS <= _BLOCK_WORK else None
+
+
+def _by_transposing(left: Array, right: Array, out: Array) -> Call:
+    factor, product = np.empty(left.T.shape, out.dtype), np.empty(out.T.shape, out.dtype)
+    multiply = _on_one_thread(right.T, factor, product)
+    copies = partial(np.copyto, factor, left.T), partial(np.copyto, out, product.T)
+    return in_turn([copies[0], multiply, copies[1]])
+
+
+def _by_columns(left: Array, right: Array, out: Array) -> Call:
+    count, rest = divmod(right.shape[1], _BLOCK_COLUMNS)
+    end = count * _BLOCK_COLUMNS
+    stacks = [
+        each[:, :end].reshape(len(each), count, _BLOCK_COLUMNS, copy=False).swapaxes(0, 1)
+        for each in (right, out)
+    ]
+    last = [partial(np.matmul, left, right[:, end:], out[:, end:])] if rest else []
+    return in_turn([partial(np.matmul, left, *stacks), *last])
+
+
+def _by_rows(left: Array, right: Array, out: Array, height: int) -> Call:
     # Blocks that leave no rows over need one call less.
     even = (size for size in range(height, max(height // 2, 12) - 1, -1) if len(left) % size == 0)
     height = next(even, height)
