@@ -9,7 +9,7 @@ from chainrule.engine.activations import ACTIVATIONS
 from chainrule.engine.adaptation import adapt
 from chainrule.engine.evaluation import evaluate
 from chainrule.engine.losses import Loss
-from chainrule.engine.metrics import Metric
+from chainrule.engine.metrics import AUC, Metric
 from chainrule.engine.network import Network
 from chainrule.engine.optimizers import SGD
 from chainrule.engine.randomness import draw_normal
@@ -122,6 +122,21 @@ def test_gaussian_noise_has_the_normal_distribution():
     assert np.isfinite(noise).all()
     assert (np.abs(np.subtract(observed, levels)) < 4 * errors).all()
     assert abs(np.corrcoef(noise[1:], noise[:-1])[0, 1]) < 0.003
+
+
+@pytest.mark.parametrize("count", [2, 3, 11, 200, 1001])
+def test_a_score_must_exceed_a_threshold_to_pass_it(count):
+    thresholds = np.linspace(0, 1, count).astype(np.float32)
+    scores = np.stack([np.nextafter(thresholds, -1), thresholds, np.nextafter(thresholds, 2)], 1)
+    positive = np.random.default_rng(count).random(scores.shape) < scores * 0.8 + 0.1
+    metrics = [AUC(name="auc", num_thresholds=count), *map(Metric.named, ("precision", "recall"))]
+    network, loss = sequential((3,), L.Flatten()), Loss.from_keras("mse")
+    found = evaluate(network, Rows(scores, positive), loss, metrics)
+    ranks = np.searchsorted(thresholds[1:-1], scores)
+    leads = np.sign(np.subtract.outer(ranks[positive], ranks[~positive]))
+    assert found["auc"] == pytest.approx((leads.mean() + 1) / 2, abs=1e-12)
+    assert found["precision"] == positive[scores > 0.5].mean()
+    assert found["recall"] == (scores[positive] > 0.5).mean()
 
 
 @pytest.mark.parametrize("classes", [2, 7, 64, 1001])

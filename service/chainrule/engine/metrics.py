@@ -11,7 +11,7 @@ from chainrule.engine import losses
 from chainrule.engine.activations import ACTIVATIONS, row_maximum
 from chainrule.engine.component import Component
 from chainrule.engine.graph import snake_case
-from chainrule.engine.kernels import Array, inlined, kernel
+from chainrule.engine.kernels import ONE, ZERO, Array, Real, inlined, kernel
 from chainrule.engine.tape import Tape
 from chainrule.errors import InvalidInput
 
@@ -129,14 +129,36 @@ def _count_by_score(
     outputs: Array, targets: Array, first: int, stop: int, thresholds: Array, counts: Array
 ) -> None:
     """counts[is positive, how many thresholds lie below the score], for even thresholds."""
-    last = thresholds.size
+    last, cells = thresholds.size, counts.reshape(counts.size)
+    if last == 1:
+        _count_around(outputs, targets, first, stop, thresholds[0], cells)
+        return
+    places = np.empty(stop - first, np.uint32)
     for i in range(outputs.shape[0]):
-        for j in range(first, stop):
-            score = outputs[i, j]
-            passed = min(int(min(score, 1) * (last - 1)), last) if score > 0 else 0
-            while passed < last and score > thresholds[passed]:
-                passed += 1
-            counts[int(targets[i, j] != 0), passed] += 1
+        scores, wanted = outputs[i][first:stop], targets[i][first:stop]
+        # Finding the places vectorises, so it is kept apart from counting them.
+        for j in range(scores.size):
+            near = np.uint32((min(scores[j], ONE) if scores[j] > ZERO else ZERO) * (last - 1))
+            places[j] = near + (scores[j] > thresholds[near]) + (wanted[j] != 0) * (last + 1)
+        for place in places:
+            cells[place] += 1
+
+
+@inlined
+def _count_around(
+    outputs: Array, targets: Array, first: int, stop: int, threshold: Real, cells: Array
+) -> None:
+    alarms = positives = hits = 0
+    for i in range(outputs.shape[0]):
+        scores, wanted = outputs[i][first:stop], targets[i][first:stop]
+        for j in range(scores.size):
+            alarms += scores[j] > threshold
+            positives += wanted[j] != 0
+            hits += (scores[j] > threshold) & (wanted[j] != 0)
+    cells[0] += outputs.shape[0] * (stop - first) - alarms - positives + hits
+    cells[1] += alarms - hits
+    cells[2] += positives - hits
+    cells[3] += hits
 
 
 class _Thresholded(Metric):
