@@ -31,7 +31,7 @@ def share(case):
     layers = map(Layer.from_keras, case.settings["layers"])
     graph = Graph.sequential([InputLayer(shape=case.x.shape[1:]), *layers])
     recipe = Recipe(loss=case.settings["loss"], batch_size=case.settings["batch_size"], epochs=5)
-    threads = Machine.detect(Settings()).threads_for(3 * graph.multiply_adds * recipe.batch_size)
+    threads = Machine.detect(Settings()).threads_for(graph.step_work(recipe.batch_size))
     network, times = Network.initial(graph, 0), []
     methods = {name: timed(getattr(Probe, name), times) for name in ("__init__", "look")}
     with threadpool_limits(1), using_threads(threads), patch.multiple(Probe, **methods):

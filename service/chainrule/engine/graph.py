@@ -129,6 +129,10 @@ class Graph:
             if spec.name == "kernel"
         )
 
+    def step_work(self, batch_size: int) -> int:
+        """A training step in multiply-adds. Updating a weight takes as long as about twenty."""
+        return 3 * self.multiply_adds * batch_size + 20 * self.trainable_count
+
     def _check_sizes(self) -> None:
         fix = "Use fewer or smaller layers."
         limits.check_limit(self.parameter_count, limits.PARAMETERS, "The parameter count", fix)

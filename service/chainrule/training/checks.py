@@ -68,7 +68,7 @@ def estimate_costs(
     targets = 4 * (1 if is_sparse else math.prod(size or 1 for size in graph.output_shape))
     # Row numbers for each network, and fingerprints for all.
     per_row = 32 * (networks + 1) + targets
-    step = 3 * graph.multiply_adds * batch_size
+    step = graph.step_work(batch_size)
     return {
         "memory_bytes": networks * (weights + batches) + per_row * rows + encoded,
         "work_per_step": step,
