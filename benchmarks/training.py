@@ -87,16 +87,18 @@ class Bench:
         """Seconds per epoch and the last loss. Ours is the difference between two jobs."""
         self.load(case)
         runs = {name: [] for name in ("chainrule", *self.build_peers(case, 1, names))}
-        total = 1 + rounds * case.epochs
+        total, short = 1 + rounds * case.epochs, []
         for _ in range(rounds):
             # Both jobs of a pair find the dataset in memory, as the peers do.
-            short = min(self.job(1)[0] for _ in range(2))
-            seconds, loss = self.job(total)
-            runs["chainrule"].append(((seconds - short) / (total - 1), loss))
+            short.append(min(self.job(1)[0] for _ in range(2)))
+            runs["chainrule"].append(self.job(total))
             for name in list(runs)[1:]:
                 reply = self.peers[name].ask(epochs=case.epochs)
                 runs[name].append((reply["fit"] / case.epochs, reply["loss"]))
-        return {name: (median_low(each)[0], each[-1][1]) for name, each in runs.items()}
+        results = {name: (median_low(each)[0], each[-1][1]) for name, each in runs.items()}
+        # Subtracting round by round would let a slow one-epoch job pass for fast epochs.
+        seconds, loss = results["chainrule"]
+        return results | {"chainrule": ((seconds - min(short)) / (total - 1), loss)}
 
     def whole_job(self, case):
         seconds, _ = self.job(case.epochs)

@@ -133,3 +133,7 @@ def variety():
     yield case("1,000 classes", synthetic(20_011, 107, 1000), dense(211, 1000), 256)
     yield case("8 narrow layers, batch 4096", synthetic(200_003, 11, 3), dense(*[17] * 8, 3), 4096)
     yield case("2,000 units, batch 8", synthetic(1_001, 500, 7), dense(2000, 7), 8)
+    yield case("Two large layers, batch 3", synthetic(1_501, 333, 11), dense(777, 555, 11), 3)
+    yield case("Two large layers, batch 64", synthetic(6_007, 900, 7), dense(1100, 900, 7), 64)
+    tags = x, np.tile(x > 0, 5).astype(np.float32)
+    yield case("535 labels, 4 metrics", tags, dense(128, 535, output="sigmoid"), 512, **scores)
