@@ -65,6 +65,7 @@ def test_npy_goes_in_and_comes_out(service, softmax, form):
         (npy(np.full((2, 4), 1e300)), 422, "instances[0][0]"),
         (npy(np.array([["a"] * 4], object)), 422, "only numbers"),
         (npy(np.zeros((2, 4)))[:-1], 422, "NPY"),
+        (gzip.compress(npy(np.zeros((2, 4))), mtime=0), 422, "Content-Encoding: gzip"),
         (npy(np.float32(1)), 422, "one or more rows"),
     ],
     ids=lambda value: value[:30] if isinstance(value, bytes) else "",

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from chainrule.errors import InvalidInput
+from chainrule.formats.arrays import NPY_SIGNATURE
 from chainrule.formats.unpacking import ZIP_SIGNATURE, first_bytes, gunzipped, open_zip
 from chainrule.tabular.reading.delimited import open_delimited
 from chainrule.tabular.reading.options import ReadOptions
@@ -77,6 +78,12 @@ def _workbook_kind(path: Path) -> str:
 
 def _refuse_other_formats(path: Path, options: ReadOptions) -> None:
     start = first_bytes(path, 4096)
+    if start.startswith(NPY_SIGNATURE):
+        raise InvalidInput(
+            "The file holds a gzipped NPY array, not a table. Unpack it, or send it as the body "
+            "with Content-Encoding: gzip.",
+            code="unknown_format",
+        )
     if start.startswith((b"\xff\xfe", b"\xfe\xff")) or options.encoding or options.delimiter:
         return
     is_binary = len(start) - len(start.translate(None, _CONTROL_BYTES)) > max(2, len(start) / 25)
