@@ -2,6 +2,7 @@ import threading
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 from chainrule.engine import layers as L  # noqa: N812
 from chainrule.engine import products, threads
@@ -11,6 +12,12 @@ from chainrule.engine.threads import note_pace, together, using_threads
 from tests.engine.networks import blobs, optimizer, sequential, train
 
 LOSS = "sparse_categorical_crossentropy"
+
+
+@pytest.fixture(autouse=True)
+def one_blas_thread_as_in_a_worker():
+    with threadpool_limits(1, "blas"):
+        yield
 
 
 @pytest.mark.parametrize("blocked", [False, True])
