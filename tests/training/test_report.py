@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from chainrule.formats.arrays import ArrayData
+from chainrule.training import residuals
+from chainrule.training.scores import Scores
 from tests.training.runs import birds, blobs, codes, dense, layers, table_of, trained
 
 
@@ -21,6 +23,24 @@ def test_a_regression_is_reported_with_its_residuals(tmp_path):
     assert report["metrics"]["rmse"] < 170 < report["baseline"]["rmse"]
     assert report["residuals"]["std"] == pytest.approx(report["metrics"]["rmse"], rel=0.02)
     assert report["flags"] == []
+
+
+@pytest.mark.parametrize(("most_kept", "tolerance"), [(1_000_000, 1e-3), (20_000, 0.2)])
+def test_residuals_cover_every_output(most_kept, tolerance, monkeypatch):
+    monkeypatch.setattr(residuals, "MOST_KEPT", most_kept)
+    # Opposite errors in each row, which drift from one chunk to the next.
+    y = (
+        np.random.default_rng(0).normal([5, -5], 1, (50_000, 2))
+        + np.linspace(0, 3, 50_000)[:, None]
+    )
+    scores = Scores(None)
+    for chunk in np.array_split(y, 37):
+        scores.add(np.zeros_like(chunk), chunk)
+    found = scores.summary()["residuals"]
+    exact = [found[name] for name in ("mean", "std", "min", "max")]
+    assert exact == pytest.approx([y.mean(), y.std(), y.min(), y.max()])
+    tails = np.quantile(y, [0.05, 0.95])
+    assert [found["p05"], found["p95"]] == pytest.approx(tails, abs=tolerance)
 
 
 def test_without_held_out_rows_there_are_no_held_out_scores():

@@ -166,7 +166,7 @@ class Examination:
         rows = "the held-out rows" if self.is_held_out else "its training rows"
         names, count = self.model.class_names, scores.measures.shape[1]
         if len(self.sittings[0].rows) > 1:
-            truth, chosen = scores.measures[2], scores.measures[-1]
+            truth, chosen = scores.measures[-2:]
             scale = 1.0 if names else math.sqrt(baseline.measures[0].mean())
             if spread <= 1e-4 * scale:
                 message = (

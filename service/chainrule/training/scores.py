@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from chainrule.tabular.preprocessing import Label
+from chainrule.training.residuals import Residuals
 
 _SMALLEST_PROBABILITY = 1e-7
 _MOST_CONFUSED_CLASSES = 100
@@ -43,33 +44,40 @@ class Scores:
         self._chunks: list[np.ndarray] = []
         self._origin: np.ndarray | None = None
         self._sums: Any = 0.0
+        self._residuals = Residuals()
 
     def add(self, outputs: np.ndarray, y: np.ndarray) -> None:
-        self._chunks.append(self._measure(outputs, y))
-        if not self._class_names:
-            y = as_quantities(y, outputs.shape[1:])
-            # Sums about the first row keep their precision when targets are large and alike.
-            self._origin = y[0] if self._origin is None else self._origin
-            y = y - self._origin
-            self._sums = self._sums + np.array([y.sum(axis=0), np.square(y).sum(axis=0)])
-
-    def _measure(self, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """Per row: the error, a second measure of it, and what the summary needs."""
         if self._class_names:
-            chances, truth = probabilities(outputs, self._logits), class_positions(y)
-            chosen = chances.argmax(axis=1)
-            errors = -np.log(chances[np.arange(len(truth)), truth])
-            return np.array([errors, chosen != truth, truth, chosen], float)
+            self._chunks.append(self._class_measures(outputs, y))
+            return
+        residuals = self._residuals_of(outputs, y)
+        self._chunks.append(np.array([np.square(residuals), np.abs(residuals)]).mean(axis=2))
+        self._residuals.add(residuals)
+        y = as_quantities(y, outputs.shape[1:])
+        # Sums about the first row keep their precision when targets are large and alike.
+        self._origin = y[0] if self._origin is None else self._origin
+        y = y - self._origin
+        self._sums = self._sums + np.array([y.sum(axis=0), np.square(y).sum(axis=0)])
+
+    def _class_measures(self, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Per row: the log loss, whether it is wrong, the true class and the chosen one."""
+        chances, truth = probabilities(outputs, self._logits), class_positions(y)
+        chosen = chances.argmax(axis=1)
+        errors = -np.log(chances[np.arange(len(truth)), truth])
+        return np.array([errors, chosen != truth, truth, chosen], float)
+
+    def _residuals_of(self, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
         if self._logits:
             columns = 1 if outputs.size == y.size else outputs.shape[-1]
             chances = probabilities(outputs.reshape(-1, columns), logits=True)
             outputs = chances[:, -columns:].reshape(outputs.shape)
-        residuals = as_quantities(y, outputs.shape[1:]) - outputs.reshape(len(y), -1)
-        return np.array([np.square(residuals), np.abs(residuals), residuals]).mean(axis=2)
+        return as_quantities(y, outputs.shape[1:]) - outputs.reshape(len(y), -1)
 
     def errors_of(self, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Each row's log loss or squared error, without recording it."""
-        return self._measure(outputs, y)[0]
+        if self._class_names:
+            return self._class_measures(outputs, y)[0]
+        return np.square(self._residuals_of(outputs, y)).mean(axis=1)
 
     @property
     def measures(self) -> np.ndarray:
@@ -89,13 +97,7 @@ class Scores:
     def summary(self) -> dict[str, Any]:
         """The confusion matrix, true classes down and predicted ones across, or the residuals."""
         if not self._class_names:
-            residuals = np.sort(self.measures[2])
-            shares = {"min": 0, "p05": 0.05, "median": 0.5, "p95": 0.95, "max": 1}
-            spread = {
-                name: residuals[round(at * (len(residuals) - 1))] for name, at in shares.items()
-            }
-            facts = {"mean": residuals.mean(), "std": residuals.std(), **spread}
-            return {"residuals": {name: float(value) for name, value in facts.items()}}
+            return {"residuals": self._residuals.summary()}
         count = len(self._class_names)
         if count > _MOST_CONFUSED_CLASSES:
             return {}
