@@ -58,6 +58,8 @@ LAYERS = [
     (VECTOR, "ELU", {"alpha": 0.7}),
     (VECTOR, "PReLU", {}),
     (IMAGE, "PReLU", {"shared_axes": [1, 2]}),
+    (IMAGE, "PReLU", {"shared_axes": [-1]}),
+    (IMAGE, "PReLU", {"shared_axes": 0}),
     (VECTOR, "Softmax", {}),
     (SEQUENCE, "Softmax", {"axis": 2}),
     (VECTOR, "Dropout", {"rate": 0.3}),

@@ -24,10 +24,10 @@ from chainrule.engine.layers.base import (
     Weights,
     WeightSpec,
     require_last_axis,
-    row_axes,
 )
 from chainrule.engine.regularizers import Regularizer
 from chainrule.engine.tape import Tape, flat
+from chainrule.errors import InvalidInput
 
 
 class Activation(Layer):
@@ -100,8 +100,17 @@ class PReLU(Layer):
     shared_axes: int | tuple[int, ...] | None = None
 
     def weight_specs(self, shape: Shape) -> list[WeightSpec]:
-        shared = row_axes(self.shared_axes or (), shape)
-        return [self._weight("alpha", *(1 if i in shared else n for i, n in enumerate(shape)))]
+        sizes, given = list(shape), self.shared_axes
+        for axis in (given,) if isinstance(given, int) else given or ():
+            if not -len(shape) < axis <= len(shape):
+                raise InvalidInput(
+                    f"shared_axes holds {axis}, which is no axis of rows shaped {list(shape)}. "
+                    f"Count them from 1 to {len(shape)}.",
+                    field="shared_axes",
+                )
+            # Keras subtracts 1 from any axis, so to it 0 is the last, and -1 the one before.
+            sizes[axis - 1] = 1
+        return [self._weight("alpha", *sizes)]
 
     def forward(self, tape: Tape, weights: Weights, *inputs: Array) -> Forward:
         (x,) = inputs
