@@ -11,7 +11,7 @@ from chainrule.settings import Settings, usable_cores
 
 # Multiply-adds in a step. Up to here, the matrix products are too small for a second thread.
 ONE_THREAD_WORK = 9e6
-_TWO_THREAD_WORK = 48e6
+_WORK_PER_SQUARED_THREAD = 12e6
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Machine:
         """The count changes rounding, so it depends on the job and the cores, never on the load."""
         if work_per_step <= ONE_THREAD_WORK:
             return 1
-        wanted = math.ceil(2 * math.sqrt(work_per_step / _TWO_THREAD_WORK))
+        wanted = math.ceil(math.sqrt(work_per_step / _WORK_PER_SQUARED_THREAD))
         return min(self.cores, max(2, wanted))
 
     def has_room(self, threads: int, running: list[int]) -> bool:

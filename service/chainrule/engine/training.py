@@ -117,7 +117,7 @@ class Trainer:
         return Diverged(
             f"Training diverged in epoch {epoch}: the loss or the weights are no longer finite. "
             f"Try a learning rate below {self._updater.rate:g}, scale the inputs and targets, "
-            "or set the optimizer's clipnorm.",
+            "or clip the gradients with the optimizer's clipnorm if nothing clips them yet.",
             details=[
                 {"field": "optimizer", "message": f"Diverged in epoch {epoch}.", "epoch": epoch}
             ],
