@@ -65,10 +65,9 @@ class Result(NamedTuple):
 class Load(NamedTuple):
     folder: Path
     seconds: int
-    runs: int
 
     def measure(self, url, body, connections, headers=None):
-        """The best of the runs, after a warm-up. One failed request ends the benchmark."""
+        """One run, after a warm-up. One failed request ends the benchmark."""
         headers = {"Content-Type": "application/json", **(headers or {})}
         for _ in range(20):
             requests.post(url, body, headers=headers, timeout=60).raise_for_status()
@@ -76,13 +75,10 @@ class Load(NamedTuple):
         (self.folder / "wrk.lua").write_text(WRK_SCRIPT)
         command = f"taskset -c {LOAD_CORE} wrk -t1 -c{connections} -d{self.seconds} -s wrk.lua"
         options = ["--timeout=30s", *(f"--header={name}: {text}" for name, text in headers.items())]
-        results = []
-        for _ in range(self.runs):
-            output = subprocess.check_output([*command.split(), *options, url], cwd=self.folder)
-            *figures, failures = map(float, output.splitlines()[-1].split())
-            assert not failures, output.decode()
-            results.append(Result(*figures))
-        return max(results)
+        output = subprocess.check_output([*command.split(), *options, url], cwd=self.folder)
+        *figures, failures = map(float, output.splitlines()[-1].split())
+        assert not failures, output.decode()
+        return Result(*figures)
 
     def json_cases(self, url, headers=None, cases=((1, 16), (1, 1), (256, 4))):
         check_answer(url, headers)
@@ -216,16 +212,28 @@ def measure_peer(peer, tuned, load):
         return load.json_cases(url)
 
 
+def measure_all(load):
+    usual = {peer: measure_peer(peer, False, load) for peer in serving_peers.USUAL}
+    tuned = {peer: measure_peer(peer, True, load) for peer in serving_peers.TUNED}
+    return dict(enumerate([usual, tuned, *measure_ours(load)]))
+
+
+def medians(rounds):
+    """The machine's speed drifts, so the servers take turns and each figure is a median."""
+    if isinstance(rounds[0], Result):
+        return Result(*np.median(rounds, axis=0))
+    return {key: medians([each[key] for each in rounds]) for key in rounds[0]}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="only check that it works")
     quick = parser.parse_args().quick
     with tempfile.TemporaryDirectory() as scratch:
-        load = Load(Path(scratch), seconds=1 if quick else 2, runs=1 if quick else 2)
+        load = Load(Path(scratch), seconds=1 if quick else 2)
         np.savez(load.folder / "weights.npz", *WEIGHTS)
-        usual = {peer: measure_peer(peer, False, load) for peer in serving_peers.USUAL}
-        tuned = {peer: measure_peer(peer, True, load) for peer in serving_peers.TUNED}
-        plain, keyed, binary, table, training = measure_ours(load)
+        rounds = [measure_all(load) for _ in range(1 if quick else 5)]
+    usual, tuned, plain, keyed, binary, table, training = medians(rounds).values()
     report_peers(usual, tuned)
     report_ours(usual, tuned, plain, keyed, binary)
     report_against_ourselves(plain["own route"], table, training)

@@ -23,7 +23,7 @@ from benchmarks import training_cases as cases
 from tests.support.service import Service, checked
 
 PEER_PYTHON = ".venv-peers/bin/python"
-ROUNDS = 3
+ROUNDS = 5
 JAX_EPOCH = "JAX epoch"
 # Keras is tried as it comes, and with `steps_per_execution`, which spares it a call per step.
 PEERS = {
@@ -153,7 +153,7 @@ def report_products(case):
         for left, right, out in products * (len(case.x) // size):
             np.dot(left, right, out)
         times.append(perf_counter() - started)
-    print(f"\nThe bare matrix products of {case.name}: {min(times):.3f} s per epoch.")
+    print(f"\nThe bare matrix products of {case.name}: {median(times):.3f} s per epoch.")
 
 
 def report_jobs(bench, names):
@@ -200,12 +200,12 @@ def main(parts):
             report_epochs(bench, cases.workloads(), list(PEERS))
             report_products([*cases.workloads()][-1])
         if "convnet" in parts:
-            report_epochs(bench, cases.convnet(), libraries[:-1], rounds=2)
+            report_epochs(bench, cases.convnet(), libraries[:-1], rounds=3)
         if "jobs" in parts:
             report_jobs(bench, libraries)
             report_start()
         if "variety" in parts:
-            report_epochs(bench, cases.variety(), libraries[1:], rounds=2)
+            report_epochs(bench, cases.variety(), libraries[1:], rounds=3)
 
 
 if __name__ == "__main__":
