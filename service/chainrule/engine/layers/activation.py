@@ -15,7 +15,7 @@ from chainrule.engine.activations import (
 )
 from chainrule.engine.constraints import Constraint
 from chainrule.engine.initializers import Initializer, Zeros
-from chainrule.engine.kernels import ZERO, Array, kernel
+from chainrule.engine.kernels import ZERO, Array, Real, inlined, kernel
 from chainrule.engine.layers.base import (
     Forward,
     Layer,
@@ -73,11 +73,16 @@ class Softmax(Layer):
         return ACTIVATIONS["softmax"]
 
 
+@inlined
+def _leaky(x: Real, slope: Real) -> formulas.ValueAndSlope:
+    return formulas.bounded_relu(x, np.float32(np.inf), slope, ZERO)
+
+
 @kernel
 def _leak(x: Array, slopes: Array, y: Array) -> None:
     for i in range(x.shape[0]):
         for j in range(x.shape[1]):
-            y[i, j] = x[i, j] * slopes[j] if x[i, j] < ZERO else x[i, j]
+            y[i, j] = _leaky(x[i, j], slopes[j])[0]
 
 
 @kernel
@@ -87,7 +92,7 @@ def _leak_backward(x: Array, slopes: Array, gradient: Array, slope_gradient: Arr
         for j in range(x.shape[1]):
             value, above, slope = x[i, j], gradient[i, j], slopes[j]
             slope_gradient[j] += above * min(value, ZERO)
-            gradient[i, j] = above * (slope if value < ZERO else np.float32(value > ZERO))
+            gradient[i, j] = above * _leaky(value, slope)[1]
 
 
 class PReLU(Layer):
