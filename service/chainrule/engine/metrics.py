@@ -126,13 +126,10 @@ class SparseCategoricalAccuracy(CategoricalAccuracy):
 
 @kernel
 def _count_by_score(
-    outputs: Array, targets: Array, first: int, stop: int, thresholds: Array, counts: Array
+    outputs: Array, targets: Array, first: int, stop: int, thresholds: Array, cells: Array
 ) -> None:
-    """counts[is positive, how many thresholds lie below the score], for even thresholds."""
-    last, cells = thresholds.size, counts.reshape(counts.size)
-    if last == 1:
-        _count_around(outputs, targets, first, stop, thresholds[0], cells)
-        return
+    """Negatives and then positives, by how many of the even thresholds lie below the score."""
+    last = thresholds.size
     places = np.empty(stop - first, np.uint32)
     for i in range(outputs.shape[0]):
         scores, wanted = outputs[i][first:stop], targets[i][first:stop]
@@ -144,7 +141,7 @@ def _count_by_score(
             cells[place] += 1
 
 
-@inlined
+@kernel
 def _count_around(
     outputs: Array, targets: Array, first: int, stop: int, threshold: Real, cells: Array
 ) -> None:
@@ -164,21 +161,10 @@ def _count_around(
 class _Thresholded(Metric):
     """Counts hits and false alarms above thresholds."""
 
-    def _thresholds(self) -> Array:
-        raise NotImplementedError
-
     def _columns(self, batch: Scored) -> tuple[int, int]:
         # Of two classes given as labels, the second is the positive one.
         width = batch.outputs.shape[1]
         return (1, 2) if batch.from_labels and width == 2 else (0, width)
-
-    def total_count(self, columns: int) -> int:
-        return 2 * (len(self._thresholds()) + 1)
-
-    def update(self, tape: Tape, batch: Scored, totals: Array) -> None:
-        thresholds, counts = self._thresholds().astype(tape.dtype), totals.reshape(2, -1)
-        columns = self._columns(batch)
-        tape.run(_count_by_score, batch.outputs, batch.targets, *columns, thresholds, counts)
 
 
 class _AtOneThreshold(_Thresholded):
@@ -186,15 +172,17 @@ class _AtOneThreshold(_Thresholded):
     thresholds: Annotated[float, Field(ge=0, le=1)] | None = None
     class_id: NonNegativeInt | None = None
 
-    def _thresholds(self) -> Array:
-        return np.array([0.5 if self.thresholds is None else self.thresholds])
-
     def total_count(self, columns: int) -> int:
         if (self.class_id or 0) >= columns:
             raise InvalidInput(
                 f"class_id must be below the number of outputs, {columns}.", field="metrics"
             )
-        return super().total_count(columns)
+        return 4
+
+    def update(self, tape: Tape, batch: Scored, totals: Array) -> None:
+        threshold = tape.numbers(0.5 if self.thresholds is None else self.thresholds)
+        columns = self._columns(batch)
+        tape.run(_count_around, batch.outputs, batch.targets, *columns, *threshold, totals)
 
     def _columns(self, batch: Scored) -> tuple[int, int]:
         if self.class_id is None:
@@ -228,15 +216,16 @@ class AUC(_Thresholded):
     num_thresholds: Annotated[int, Field(ge=2, le=100_000)] = 200
     from_logits: bool = False
 
-    def _thresholds(self) -> Array:
-        thresholds = np.linspace(0, 1, self.num_thresholds)
-        thresholds[[0, -1]] = -np.inf, np.inf
-        return thresholds
+    def total_count(self, columns: int) -> int:
+        return 2 * (self.num_thresholds + 1)
 
     def update(self, tape: Tape, batch: Scored, totals: Array) -> None:
         if self.from_logits and (sigmoid := ACTIVATIONS["sigmoid"]):
             batch = batch._replace(outputs=sigmoid.forward(tape, batch.outputs))
-        super().update(tape, batch, totals)
+        thresholds = np.linspace(0, 1, self.num_thresholds).astype(tape.dtype)
+        thresholds[[0, -1]] = -np.inf, np.inf
+        columns = self._columns(batch)
+        tape.run(_count_by_score, batch.outputs, batch.targets, *columns, thresholds, totals)
 
     def result(self, totals: Array) -> float:
         negatives, positives = totals.reshape(2, -1)

@@ -28,7 +28,7 @@ def warm_up() -> None:
     for output, loss, optimizer, dtype in _COMMON_JOBS:
         graph = Graph.sequential([InputLayer(shape=(2,)), *hidden, Dropout(rate=0.5), output])
         rows = Rows(np.eye(2, dtype=dtype), np.arange(2, dtype=dtype))
-        metrics = ["accuracy", "auc", "mae", "r2"]
+        metrics = ["accuracy", "auc", "precision", "mae", "r2"]
         recipe = Recipe.parse({"loss": loss, "optimizer": optimizer, "metrics": metrics})
         for _ in Trainer(Network.initial(graph, 0), recipe, rows).run():
             pass
