@@ -38,7 +38,7 @@ def test_a_product_is_the_same_however_it_is_cut_up(blocked, orders, monkeypatch
     for rows, inner, columns in shapes:
         left = np.asarray(random.normal(size=(rows, inner)), order=orders[0])
         right = np.asarray(random.normal(size=(inner, columns)), order=orders[1])
-        for count in (1, 2, 5):
+        for count in (1, 2, 3, 5):
             with using_threads(count):
                 product = Tape(left.dtype).product(left, right)
             np.testing.assert_allclose(product, left @ right, atol=1e-10)

@@ -48,8 +48,9 @@ def product_call(left: Array, right: Array, out: Array) -> Call:
     """
     (rows, inner), columns = left.shape, right.shape[1]
     most = max(rows, _SHORTEST_SIDE) * max(inner, _SHORTEST_SIDE) * columns // _PART_WORK
-    if len(cuts := spans(inner, most)) == 1 and len(spans(max(rows, columns), most)) == 1:
+    if len(spans(max(rows, inner, columns), most)) == 1:
         return _on_one_thread(left, right, out)
+    cuts = spans(inner, most)
     if not _is_transposed(right) and inner > rows and len(cuts) * out.size <= _MOST_TERM_VALUES:
         terms = np.empty((len(cuts), *out.shape), out.dtype)
         parts = [(left[:, cut], right[cut], term) for cut, term in zip(cuts, terms, strict=True)]
