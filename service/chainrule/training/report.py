@@ -166,7 +166,6 @@ class Examination:
         rows = "the held-out rows" if self.is_held_out else "its training rows"
         names, count = self.model.class_names, scores.measures.shape[1]
         if len(self.sittings[0].rows) > 1:
-            truth, chosen = scores.measures[-2:]
             scale = 1.0 if names else math.sqrt(baseline.measures[0].mean())
             if spread <= 1e-4 * scale:
                 message = (
@@ -174,9 +173,9 @@ class Examination:
                     "Lower the learning rate, scale the inputs, and look at the job's diagnostics."
                 )
                 yield {"code": "constant_output", "message": message}
-            elif names and count >= 10 and np.ptp(chosen) == 0 and np.ptp(truth) > 0:
+            elif names and count >= 10 and (only := scores.only_class()) is not None:
                 message = (
-                    f"The model predicts {quoted(names[int(chosen[0])])} for all of "
+                    f"The model predicts {quoted(names[only])} for all of "
                     f"{rows}. Use its probabilities, or train with "
                     'class_weight "balanced".'
                 )

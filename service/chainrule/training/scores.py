@@ -85,6 +85,11 @@ class Scores:
             self._chunks = [np.hstack(self._chunks)]
         return self._chunks[0]
 
+    def only_class(self) -> int | None:
+        """The class that every row was given, if there is one and the rows' own classes differ."""
+        truth, chosen = self.measures[2:]
+        return int(chosen[0]) if np.ptp(chosen) == 0 and np.ptp(truth) > 0 else None
+
     def metrics(self) -> dict[str, float]:
         error, second = self.measures[:2].mean(axis=1).tolist()
         if self._class_names:
