@@ -1,7 +1,8 @@
 """Training through HTTP, beside Keras, PyTorch, scikit-learn and a jitted JAX epoch.
 
     make benchmark                      # epochs, the convnet, whole jobs and start-up
-    make benchmark ARGS=variety         # every activation, optimizer, loss and batch size
+    make benchmark ARGS=variety         # common activations, optimizers, losses and batch sizes
+    make benchmark ARGS=rarities        # the other activations, metrics and layers
 
 The peers run in `.venv-peers`, one at a time, taking turns with the service.
 """
@@ -206,6 +207,8 @@ def main(parts):
             report_start()
         if "variety" in parts:
             report_epochs(bench, cases.variety(), libraries[1:], rounds=3)
+        if "rarities" in parts:
+            report_epochs(bench, cases.rarities(), libraries[1:], rounds=3)
 
 
 if __name__ == "__main__":

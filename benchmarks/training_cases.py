@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from chainrule.engine.activations import ACTIVATIONS
+
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 SPARSE = "sparse_categorical_crossentropy"
 
@@ -137,3 +139,28 @@ def variety():
     yield case("Two large layers, batch 64", synthetic(6_007, 900, 7), dense(1100, 900, 7), 64)
     tags = x, np.tile(x > 0, 5).astype(np.float32)
     yield case("535 labels, 4 metrics", tags, dense(128, 535, output="sigmoid"), 512, **scores)
+
+
+def rarities():
+    """The activations, losses, metrics and sequential layers that `variety` leaves out."""
+    data = x, labels = synthetic(20_011, 107, 7)
+    sizes, size = (211, 97, 7), 100
+    timed = {each.name for each in variety()} | {"relu", "hard_sigmoid_keras2"}
+    for name in ACTIVATIONS:
+        if name not in timed:
+            yield case(name, (x / 4, labels), dense(*sizes, activation=name), size)
+    positive, linear = (x, np.exp(x[:, :7] / 4)), dense(*sizes, output="linear")
+    yield case("mape", positive, linear, size, loss="mape")
+    scores = ["mse", "mape", "root_mean_squared_error", "r2_score"]
+    yield case("4 regression metrics", positive, linear, size, loss="mse", metrics=scores)
+    scalings = [layer("Rescaling", scale=0.5), layer("Normalization", mean=0.1, variance=2.0)]
+    yield case("Rescaling, Normalization", data, [*scalings, *dense(*sizes)], size)
+    words = np.abs(x * 300).astype(np.int32), labels
+    text = [
+        layer("Embedding", input_dim=2000, output_dim=16),
+        layer("SpatialDropout1D", rate=0.1),
+        layer("Conv1D", filters=32, kernel_size=5, activation="relu"),
+        layer("AveragePooling1D", pool_size=2),
+        layer("GlobalMaxPooling1D"),
+    ]
+    yield case("Embedding, Conv1D", words, [*text, *dense(7)], size)

@@ -13,7 +13,7 @@ def build(case, x, y):
         or hidden[0]["activation"] not in ACTIVATIONS
         or solver not in ("adam", "sgd")
         or "clipnorm" in settings
-        or case["loss"] in ("mae", "huber")
+        or case["loss"] in ("mae", "mape", "huber")
         or case["validation_split"]
     ):
         raise UnsupportedError

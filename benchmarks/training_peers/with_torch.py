@@ -5,8 +5,7 @@ from benchmarks.training_peers import Fitter, UnsupportedError
 
 ACTIVATIONS = {
     "linear": nn.Identity,
-    # The loss takes the logits.
-    "softmax": nn.Identity,
+    "softmax": lambda: nn.Softmax(-1),
     "relu": nn.ReLU,
     "leaky_relu": lambda: nn.LeakyReLU(0.2),
     "elu": nn.ELU,
@@ -18,6 +17,16 @@ ACTIVATIONS = {
     "tanh": nn.Tanh,
     "softplus": nn.Softplus,
     "softsign": nn.Softsign,
+    "relu6": nn.ReLU6,
+    "celu": nn.CELU,
+    "log_sigmoid": nn.LogSigmoid,
+    "hard_sigmoid": nn.Hardsigmoid,
+    "hard_tanh": nn.Hardtanh,
+    "hard_silu": nn.Hardswish,
+    "hard_shrink": nn.Hardshrink,
+    "soft_shrink": nn.Softshrink,
+    "tanh_shrink": nn.Tanhshrink,
+    "log_softmax": lambda: nn.LogSoftmax(-1),
 }
 LOSSES = {
     "sparse_categorical_crossentropy": nn.CrossEntropyLoss,
@@ -48,11 +57,12 @@ LAYERS = {
 
 def _modules(layers, on_logits):
     for layer in layers:
-        if layer["class_name"] not in LAYERS:
+        activation = layer["config"].get("activation", "linear")
+        if layer["class_name"] not in LAYERS or activation not in ACTIVATIONS:
             raise UnsupportedError
         yield LAYERS[layer["class_name"]](**layer["config"])
         if not (on_logits and layer is layers[-1]):
-            yield ACTIVATIONS[layer["config"].get("activation", "linear")]()
+            yield ACTIVATIONS[activation]()
 
 
 def build(case, x, y):
@@ -65,7 +75,7 @@ def build(case, x, y):
     model.to(memory_format=torch.channels_last)
     settings = dict(case["optimizer"]["config"])
     settings["lr"] = settings.pop("learning_rate")
-    if "clipnorm" in settings:
+    if "clipnorm" in settings or case["loss"] not in LOSSES:
         raise UnsupportedError
     optimizer = OPTIMIZERS[case["optimizer"]["class_name"]](model.parameters(), **settings)
     criterion, rows = LOSSES[case["loss"]](), int(len(x) * (1 - case["validation_split"]))
