@@ -59,10 +59,10 @@ FAULTS = [
 ]
 HEALTHY = [
     ([relu()], {}),
-    ([relu()], {"epochs": 1}),
+    ([relu()], {"epochs": 1, "rows": 3000}),
     ([relu(), BatchNormalization(), Dropout(rate=0.3), relu()], {}),
     ([Dense(units=32, activation="tanh")], {"optimizer": optimizer("SGD", lr=0.1)}),
-    ([relu()], {"spread": 4}),
+    ([relu()], {"spread": 4, "rows": 3000}),
     ([Dense(units=8, activation="tanh")], {"spread": 2, "optimizer": optimizer("Adam", lr=0.03)}),
     (
         [relu(128)] * 2,

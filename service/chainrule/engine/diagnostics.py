@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from chainrule.engine import conditions
+from chainrule.engine.backpropagation import add_penalties
+from chainrule.engine.baseline import Baseline, spread_over
 from chainrule.engine.batch import Batch, Objective
 from chainrule.engine.kernels import Array, kernel
 from chainrule.engine.layers import BatchNormalization, Embedding, LayerNormalization
-from chainrule.engine.losses import BinaryCrossentropy, is_crossentropy
 from chainrule.engine.network import Network, chunk_rows
 from chainrule.engine.recipe import Recipe
 from chainrule.engine.rows import Rows
@@ -25,6 +27,8 @@ _SPACING = 150
 _BRIEF_WORK, _BRIEF_SNAPSHOTS = 1e8, 6
 _BOUNDS = {"sigmoid": (0.0, 1.0), "tanh": (-1.0, 1.0), "softmax": (0.0, 1.0)}
 _SATURATION_MARGIN = 0.05
+# A loss under this share of a constant's needs no second look.
+_CLEAR_GAIN = 0.95
 
 
 @kernel
@@ -63,21 +67,39 @@ def _describe_output(output: Array, activation: str | None) -> dict[str, Any]:
 class Probe:
     """Runs forward and backward on the sample, and leaves the network as it was."""
 
-    def __init__(self, network: Network, rows: Rows, recipe: Recipe, gradients: Array) -> None:
+    @np.errstate(all="ignore")
+    def __init__(
+        self,
+        network: Network,
+        rows: Rows,
+        validation: Rows | None,
+        recipe: Recipe,
+        gradients: Array,
+    ) -> None:
         self.snapshots: list[dict[str, Any]] = []
-        self._network, self._rows, self._loss = network, rows, recipe.loss
+        self._network, self._recipe = network, recipe
+        self._rows, self._validation = rows, validation
         self._objective = Objective(network, rows, recipe.loss, (), recipe.class_weight)
         size = min(len(rows), _SAMPLE_ROWS, max(chunk_rows(self._objective.graph), 2))
-        self._sample = rows.index[np.arange(size) * len(rows) // size]
+        self._sample = spread_over(rows, size)
         self._batch = Batch(self._objective, size, step=np.zeros(1, np.int64), seed=recipe.seed)
         self._batch.learn_into(gradients)
         self._gradients = network.views(gradients)
         batch_size = min(recipe.batch_size, len(rows))
         self._gap = max(_SPACING * size // batch_size, 1)
-        steps = recipe.epochs * math.ceil(len(rows) / batch_size)
+        steps_per_epoch = math.ceil(len(rows) / batch_size)
+        steps = recipe.epochs * steps_per_epoch
         if steps * batch_size * network.graph.parameter_count < _BRIEF_WORK:
             self._gap = min(self._gap, max(steps // _BRIEF_SNAPSHOTS, 1))
         self._first_weights = self._weight_sample()
+        self._baseline = baseline = Baseline(self._objective, recipe.loss, rows)
+        self._conditions = {
+            **conditions.describe_recipe(recipe, steps_per_epoch),
+            **conditions.describe_network(network),
+            **conditions.describe_targets(network, recipe, baseline.targets),
+            "constant_loss": _finite(baseline.loss(baseline.targets)),
+            "val_constant_loss": validation and _finite(baseline.validation_loss(validation)),
+        }
 
     def _weight_sample(self) -> Array:
         weights = self._network.trainable_values
@@ -100,10 +122,15 @@ class Probe:
         self._batch.run(self._rows, self._sample, 0)
         statistics[:] = saved
         moved = np.linalg.norm(self._weight_sample() - self._first_weights)
+        penalty, tape = np.zeros(1), Tape(self._network.dtype)
+        add_penalties(tape, self._network, self._batch.passes, penalty)
+        rates = conditions.rates_until(self._recipe, step)
         snapshot = {
             "epoch": epoch,
             "step": step,
             "loss": _finite(self._objective.totals[0] / len(self._sample)),
+            "penalty": _finite(penalty[0] / len(self._sample)),
+            "mean_rate": sum(rates) / len(rates),
             "weight_change": _finite(moved / (np.linalg.norm(self._first_weights) + 1e-12)),
             "layers": [self._describe(node.layer) for node in self._network.graph.nodes[1:]],
         }
@@ -126,26 +153,48 @@ class Probe:
         """The typical size of the largest input that reaches the first weights, and of a target."""
         batch, graph = self._batch, self._network.graph
         layer, inputs = next(node for node in graph.nodes if self._gradients[node.layer.name])
-        scale = 1.0
+        scale = spread = 1.0
         if not isinstance(layer, Embedding | BatchNormalization | LayerNormalization):
             values = batch.passes[inputs[0]].output if inputs[0] in batch.passes else batch.x
             scale = np.abs(values).mean(axis=0).max()
+            spread = float(values.max()) - float(values.min())
         return {
             "input_scale": _finite(scale),
             "target_scale": float(np.abs(batch.targets).max()),
-            "constant_loss": _finite(self._constant_loss()),
+            "input_range": _finite(spread),
+            "constant_loss": _finite(self._baseline.loss(batch.targets)),
+            "conditions": self._conditions,
         }
 
-    def _constant_loss(self) -> float:
-        """The loss of always predicting the mean target."""
-        loss, targets = self._loss, self._batch.targets
-        mean, total = targets.mean(axis=0), np.zeros(1)
-        if on_logits := is_crossentropy(loss):
-            mean = mean.clip(1e-6, 1 - 1e-6)
-            mean = np.log(mean / (1 - mean) if isinstance(loss, BinaryCrossentropy) else mean)
-        outputs, ones = np.tile(mean, (len(targets), 1)), np.ones(len(targets), targets.dtype)
-        loss.measure(Tape(targets.dtype), outputs, targets, ones, 1.0, total, on_logits=on_logits)
-        return total[0] / len(targets)
+    @np.errstate(all="ignore")
+    def judge(self, history: dict[str, list[float]], kept_epoch: int) -> None:
+        """Note how the kept weights compare with a constant.
+
+        An epoch's loss is an average over changing weights, and includes dropout and penalties.
+        So unless it leaves no doubt, the kept weights are scored afresh.
+        """
+        first, last = self.snapshots[0], self.snapshots[-1]
+        most = max(1024, last["epoch"] * len(self._rows) // 40)
+
+        def relative(key: str, constant: float | None, rows: Rows, trusted: bool) -> float | None:
+            known = history.get(key, [])[kept_epoch - 1 : kept_epoch]
+            if trusted and known and constant and known[0] < _CLEAR_GAIN * constant:
+                return known[0] / constant
+            return _finite(self._baseline.relative_loss(rows, most))
+
+        known, result = self._conditions, {}
+        if self._validation:
+            constant = known["val_constant_loss"]
+            result["val_loss"] = relative("val_loss", constant, self._validation, True)
+            trusted = (result["val_loss"] or math.inf) < _CLEAR_GAIN
+        else:
+            # The last steps can undo an epoch's work, and moving statistics can lag behind it.
+            layers = (node.layer for node in self._network.graph.nodes)
+            has_statistics = any(isinstance(layer, BatchNormalization) for layer in layers)
+            on_sample = math.inf if last["loss"] is None else last["loss"]
+            trusted = on_sample < 0.7 * (first["constant_loss"] or 0) and not has_statistics
+        result["loss"] = relative("loss", known["constant_loss"], self._rows, trusted)
+        last["relative_to_constant"] = result
 
     def saw_overflow(self, epoch: int) -> bool:
         """Whether the weights of that epoch are known to give no finite loss."""
@@ -157,3 +206,6 @@ class Probe:
     def restore(self, state: list[Any]) -> None:
         self.snapshots, self._gap, first_weights = state
         self._first_weights = np.array(first_weights)
+        if self.snapshots:
+            # Checkpoints of earlier releases lack them.
+            self.snapshots[0].setdefault("conditions", self._conditions)

@@ -58,7 +58,7 @@ class Trainer:
             size: self._record(size) for size in {self._size, len(training) % self._size} - {0}
         }
         self._evaluator = Evaluator(network, recipe.loss, recipe.metrics)
-        self._probe = Probe(network, training, recipe, self._updater.gradients)
+        self._probe = Probe(network, training, validation, recipe, self._updater.gradients)
 
     def _record(self, size: int) -> Batch:
         batch = Batch(self._objective, size, step=self._step, seed=self.recipe.seed)
@@ -153,6 +153,7 @@ class Trainer:
             self.kept_epoch = self._stopping.best_epoch + 1
         if not np.isfinite(self.network.values).all() or self._probe.saw_overflow(self.kept_epoch):
             raise self._diverged(self._epoch)
+        self._probe.judge(self.history, self.kept_epoch)
         return {key: scores[self.kept_epoch - 1] for key, scores in self.history.items()}
 
     def _close_unfinished_epoch(self) -> None:

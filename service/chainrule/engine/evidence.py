@@ -1,0 +1,205 @@
+"""The measures of a run that findings rest on, read from its snapshots and its history."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from statistics import fmean
+from typing import Any
+
+Snapshot = dict[str, Any]
+
+# As multiples of a constant's loss: no real gain, and a gain too small to rule out a fault.
+NO_GAIN, SMALL_GAIN = 0.98, 0.8
+# Rates at which each optimizer trains most networks. The rest scale their steps as Adam does.
+_GOOD_RATES = {"SGD": 0.05, "Adagrad": 0.05, "Adadelta": 1.0}
+_GOOD_ADAPTIVE_RATE = 0.003
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """See `conditions.py`. The defaults stand in where snapshots are of an earlier release."""
+
+    optimizer: str = ""
+    peak_rate: float | None = None
+    has_schedule: bool = False
+    momentum: float = 0.0
+    weight_decay: float = 0.0
+    epochs: int = 0
+    steps_per_epoch: int = 0
+    has_class_weight: bool = False
+    is_crossentropy: bool = True
+    kernels: list[dict[str, Any]] = field(default_factory=list)
+    dropout: dict[str, float] = field(default_factory=dict)
+    noise: dict[str, float] = field(default_factory=dict)
+    penalty_factor: float = 0.0
+    is_new: bool = False
+    output_activation: str = "linear"
+    needed_activation: str | None = None
+    target_size: float = 1.0
+    is_sorted: bool = False
+    constant_loss: float | None = None
+    val_constant_loss: float | None = None
+
+
+def or_infinity(value: float | None) -> float:
+    """Snapshots hold None for a number that is not finite."""
+    return math.inf if value is None else value
+
+
+def learning_layers(snapshot: Snapshot) -> list[Snapshot]:
+    return [layer for layer in snapshot["layers"] if layer["gradient_norm"] is not None]
+
+
+def worst_layer(snapshot: Snapshot, measure: str) -> tuple[float, Snapshot]:
+    """The layer with the greatest share of dead or saturated units, and that share."""
+    # An output that saturates has become sure of something, which is no fault.
+    layers = snapshot["layers"][: -1 if measure == "saturated" else None] or [{measure: 0}]
+    layer = max(layers, key=lambda layer: layer[measure] or 0)
+    return layer[measure] or 0, layer
+
+
+def rounded(rate: float) -> float:
+    return float(f"{rate:.0e}")
+
+
+class Evidence:
+    def __init__(
+        self,
+        snapshots: Sequence[Snapshot],
+        history: Mapping[str, Sequence[float]],
+        kept_epoch: int | None,
+        diverged: bool,
+    ) -> None:
+        self.first, self.last = snapshots[0], snapshots[-1]
+        self.history, self.diverged = history, diverged
+        self.given = Conditions(**self.first.get("conditions", {}))
+        self.losses = history.get("loss", ())
+        self.finished = kept_epoch != 0 and not diverged
+        self.kept_epoch = kept_epoch or len(self.losses)
+        self.steps = max(self.last["step"], len(self.losses) * self.given.steps_per_epoch)
+        self._sample_constant = max(self.first["constant_loss"] or 0, 1e-30)
+        self.constant_loss = self.given.constant_loss or self._sample_constant
+        self.first_loss = or_infinity(self.first["loss"])
+        self._kept = self.last.get("relative_to_constant", {})
+
+    def on_sample(self, snapshot: Snapshot) -> float:
+        """Its loss without penalties, as a multiple of a constant's."""
+        loss = or_infinity(snapshot["loss"]) - (snapshot.get("penalty") or 0)
+        return loss / self._sample_constant
+
+    @cached_property
+    def fit(self) -> float:
+        """The loss on the training rows, as a multiple of a constant's."""
+        if self.diverged:
+            return math.inf
+        if self._kept:
+            return or_infinity(self._kept["loss"])
+        if not self.losses or not self.given.constant_loss:
+            return self.on_sample(self.last)
+        return (self.losses[-1] - (self.last.get("penalty") or 0)) / self.constant_loss
+
+    @property
+    def held_out_fit(self) -> float | None:
+        """The same for the validation rows of a finished run."""
+        return or_infinity(self._kept["val_loss"]) if "val_loss" in self._kept else None
+
+    def is_above(self, fit: float) -> bool:
+        """Whether the loss is at least that, although the run has had time to bring it down."""
+        is_well_along = self.steps >= 500 and len(self.losses) >= max(3, self.given.epochs / 2)
+        return (self.finished or self.diverged or is_well_along) and not self.fit < fit
+
+    @property
+    def failed(self) -> bool:
+        """On the training rows or on the validation rows."""
+        return self.is_above(NO_GAIN) or (self.held_out_fit or 0) >= NO_GAIN
+
+    @property
+    def stalled(self) -> bool:
+        """Whether it failed for some other reason than learning its training rows by heart."""
+        return self.failed and self.fit > 0.9
+
+    @property
+    def started_trained(self) -> bool:
+        return not self.given.is_new and self.on_sample(self.first) < SMALL_GAIN
+
+    @property
+    def has_large_weights(self) -> bool:
+        gains = [kernel["gain"] for kernel in self.given.kernels]
+        return max(gains, default=0) > 2.5 and not self.started_trained
+
+    @property
+    def has_small_weights(self) -> bool:
+        gains = [kernel["gain"] for kernel in self.given.kernels[:-1]]
+        return max(gains, default=1) < 0.15
+
+    @property
+    def hidden_sigmoids(self) -> int:
+        return sum(layer["activation"] == "sigmoid" for layer in self.first["layers"][:-1])
+
+    @property
+    def is_still_falling(self) -> bool:
+        """Whether the second half of the run gained nearly as much as the first."""
+        if len(self.losses) < 3:
+            return False
+        start, end = self.losses[0], self.losses[-1]
+        middle = (self.losses[len(self.losses) // 2] + self.losses[~(len(self.losses) // 2)]) / 2
+        return start - end > 0.02 * self.constant_loss and middle - end > 0.25 * (start - end)
+
+    @cached_property
+    def rebound(self) -> float:
+        """How far the loss has lately been above its best so far, in units of a constant's."""
+        best, rises = math.inf, []
+        for loss in self.losses:
+            best = min(best, loss)
+            rises.append(loss - best)
+        return fmean(rises[len(rises) * 2 // 3 :] or [0]) / self.constant_loss
+
+    @cached_property
+    def good_rate(self) -> float:
+        """A learning rate that suits this optimizer, loss and network."""
+        given = self.given
+        rate = _GOOD_RATES.get(given.optimizer, _GOOD_ADAPTIVE_RATE)
+        if given.optimizer == "SGD":
+            # A squared error curves more sharply than a cross-entropy.
+            rate *= 1 if given.is_crossentropy else 0.4
+            # The changes to all layers add up.
+            rate *= 1 if len(given.kernels) <= 5 else 0.4
+        elif given.optimizer != "Adadelta" and any(k["inputs"] > 256 for k in given.kernels):
+            # Every weight moves by about the rate, and a wide layer adds up all their moves.
+            rate /= 3
+        return rounded(rate * min(1, 2 * (1 - min(given.momentum, 0.9))))
+
+    @property
+    def peak_pace(self) -> float:
+        """The highest learning rate as a multiple of the good one, or 1 if it is unknown."""
+        return self._pace(self.given.peak_rate)
+
+    @cached_property
+    def mean_rate(self) -> float | None:
+        if rates := self.history.get("learning_rate"):
+            return fmean(rates)
+        return self.last.get("mean_rate", self.given.peak_rate)
+
+    @property
+    def mean_pace(self) -> float:
+        return self._pace(self.mean_rate)
+
+    def _pace(self, rate: float | None) -> float:
+        # The good rate allows for a momentum of up to 0.9.
+        surplus = max(1, 0.1 / max(1 - self.given.momentum, 1e-3))
+        return 1 if rate is None else rate * surplus / self.good_rate
+
+    @property
+    def full_steps(self) -> float:
+        """How many steps at the good rate its steps add up to."""
+        return self.steps * min(self.mean_pace, 1)
+
+    @property
+    def is_short(self) -> bool:
+        return self.full_steps < 100
+
+    @property
+    def has_hardly_moved(self) -> bool:
+        """Whether any gain over a constant may be the luck of the initial weights."""
+        return self.given.is_new and self.full_steps < 10
