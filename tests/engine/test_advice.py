@@ -175,6 +175,13 @@ def test_a_healthy_run_has_no_findings(name, seed):
     assert (0.85 if name.startswith("hard") else 0) < relative_loss < 0.97
 
 
+def test_targets_that_never_differ_are_not_blamed_on_the_network():
+    job = Job("quantity", dense(**penalty("l2", 0.01)), target_scale=0, target_offset=1, epochs=2)
+    with np.errstate(divide="ignore"):
+        (finding,), _ = job.run(0)
+    assert "the same target" in finding["message"]
+
+
 def random_job(seed):
     random = np.random.default_rng(seed)
 
@@ -217,7 +224,7 @@ def codes_along_the_way(job, monkeypatch):
         yield {finding["code"] for finding in found}
 
 
-@pytest.mark.parametrize("name", sorted(HEALTHY.keys() - {"stopped-early"}))
+@pytest.mark.parametrize("name", HEALTHY)
 def test_a_healthy_run_has_no_findings_while_it_trains(name, monkeypatch):
     assert not any(codes_along_the_way(HEALTHY[name], monkeypatch))
 

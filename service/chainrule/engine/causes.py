@@ -34,6 +34,12 @@ def learning_rate_too_high(run: Evidence) -> Finding:
     peak = max(run.losses[len(run.losses) // 2 :], default=0)
     if peak > 1.5 * start and (run.is_above(SMALL_GAIN) or run.losses[-1] > 3 * start):
         return f"{at}, the loss rose from {run.first_loss:.3g} to {peak:.3g}.", fix
+    is_undone = (
+        run.finished and run.losses and run.on_sample(run.last) > 0.9 and run.is_above(NO_GAIN)
+    )
+    if is_undone and run.losses[-1] < 0.85 * run.constant_loss and not run.given.is_sorted:
+        loss = _against_constant(run.fit)
+        return f"{at}, the last steps undid the training. The loss is {loss}.", fix
     # Where gradients fade, the last layer alone jitters, and a lower rate would not help.
     is_fading = run.given.optimizer == "SGD" and run.peak_pace < 100 and vanishing_gradients(run)
     if run.peak_pace < 3 or is_fading:
@@ -229,7 +235,8 @@ def uninformative_inputs(run: Evidence) -> Finding:
 
 def overfitting(run: Evidence) -> Finding:
     held_out = run.history.get("val_loss", ())[: run.kept_epoch]
-    if len(held_out) < 2:
+    # Until the end, it is open whether early stopping will go back to a better epoch.
+    if len(held_out) < 2 or (run.given.restores_best and not run.finished):
         return None
     best, trained = held_out.index(min(held_out)), run.losses[len(held_out) - 1]
     # Three epochs in a row rule out a noisy one.
@@ -242,8 +249,8 @@ def overfitting(run: Evidence) -> Finding:
     return (
         f"The validation loss was lowest in epoch {best + 1} ({held_out[best]:.3g}), and rose to "
         f"{held_out[-1]:.3g} while the training loss fell to {trained:.3g}.",
-        "Use early_stopping with a patience of 10 and restore_best_weights. To gain more, add "
-        "Dropout or weight decay, or get more rows.",
+        "Use early_stopping on val_loss, with a patience of 10 and restore_best_weights. To gain "
+        "more, add Dropout or weight decay, or get more rows.",
     )
 
 
@@ -254,8 +261,6 @@ def no_better_than_constant(run: Evidence) -> Finding:
         ("training", run.fit), ("validation", run.held_out_fit or 0), key=lambda p: p[1]
     )
     what = f"The loss on the {rows} rows is {_against_constant(fit)}, and no one cause stands out."
-    if run.constant_loss < 1e-5 * run.given.target_size**2 + 1e-5 * run.given.is_crossentropy:
-        what = "The targets hardly differ, so there is nothing to learn but a constant."
     return (
         what,
         "Leave out architecture, optimizer and epochs, to train a designed network. If that does "

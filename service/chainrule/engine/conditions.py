@@ -35,7 +35,7 @@ def rates_until(recipe: Recipe, steps: int) -> list[float]:
 
 
 def describe_recipe(recipe: Recipe, steps_per_epoch: int) -> dict[str, Any]:
-    optimizer = recipe.optimizer
+    optimizer, stopping = recipe.optimizer, recipe.early_stopping
     return {
         "optimizer": type(optimizer).__name__,
         "peak_rate": max(rates_until(recipe, recipe.epochs * steps_per_epoch)),
@@ -44,6 +44,7 @@ def describe_recipe(recipe: Recipe, steps_per_epoch: int) -> dict[str, Any]:
         "weight_decay": optimizer.weight_decay or 0.0,
         "epochs": recipe.epochs,
         "steps_per_epoch": steps_per_epoch,
+        "restores_best": bool(stopping and stopping.restore_best_weights),
         "has_class_weight": bool(recipe.class_weight),
         "is_crossentropy": is_crossentropy(recipe.loss),
     }
@@ -101,5 +102,6 @@ def describe_targets(network: Network, recipe: Recipe, targets: Array) -> dict[s
         "output_activation": activation,
         "needed_activation": needed,
         "target_size": math.sqrt(np.square(values).mean()),
+        "has_one_target": bool((targets == targets[0]).all()),
         "is_sorted": not recipe.shuffle and bool(are_neighbours_alike),
     }

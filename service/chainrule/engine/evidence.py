@@ -27,6 +27,7 @@ class Conditions:
     weight_decay: float = 0.0
     epochs: int = 0
     steps_per_epoch: int = 0
+    restores_best: bool = False
     has_class_weight: bool = False
     is_crossentropy: bool = True
     kernels: list[dict[str, Any]] = field(default_factory=list)
@@ -37,6 +38,7 @@ class Conditions:
     output_activation: str = "linear"
     needed_activation: str | None = None
     target_size: float = 1.0
+    has_one_target: bool = False
     is_sorted: bool = False
     constant_loss: float | None = None
     val_constant_loss: float | None = None
@@ -164,7 +166,7 @@ class Evidence:
             # A squared error curves more sharply than a cross-entropy.
             rate *= 1 if given.is_crossentropy else 0.4
             # The changes to all layers add up.
-            rate *= 1 if len(given.kernels) <= 5 else 0.4
+            rate *= 1 if len(given.kernels) <= 5 else 0.2
         elif given.optimizer != "Adadelta" and any(k["inputs"] > 256 for k in given.kernels):
             # Every weight moves by about the rate, and a wide layer adds up all their moves.
             rate /= 3

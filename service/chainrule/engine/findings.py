@@ -6,6 +6,12 @@ from chainrule.engine import causes, faults, fixes
 from chainrule.engine.evidence import Evidence, Snapshot
 from chainrule.engine.faults import Finding
 
+_ONE_TARGET = {
+    "code": "no_better_than_constant",
+    "message": "All sampled training rows have the same target, so there is nothing to learn.",
+    "fix": "Check the targets, and add rows with other values.",
+}
+
 
 def findings(
     snapshots: Sequence[Snapshot],
@@ -18,6 +24,9 @@ def findings(
     if not snapshots:
         return []
     run = Evidence(snapshots, history, kept_epoch, diverged)
+    if run.given.has_one_target and not diverged:
+        # A constant is then perfect, so no comparison with it says anything about the network.
+        return [dict(_ONE_TARGET)] if run.finished and run.failed else []
     found = {code: finding for code, check in _FAULTS.items() if (finding := check(run))}
     found = found or _first_cause(run)
     if "learning_rate_too_low" in found and (fading := causes.vanishing_gradients(run)):
