@@ -10,8 +10,8 @@ from chainrule.store import insert_row
 from chainrule.store.tables import datasets, jobs
 from chainrule_workers.checkpoints import Checkpoints
 from chainrule_workers.cores import Machine
+from chainrule_workers.janitor import Janitor, remove_orphans, remove_spent_checkpoints
 from chainrule_workers.leases import Lease, LeaseLost, claim
-from chainrule_workers.sweeper import Sweeper, remove_orphans, remove_spent_checkpoints
 
 TWO_CORES = Machine("here", 2)
 LARGE = {"work_per_step": 1e9, "work": 1e13}
@@ -37,9 +37,9 @@ def let_leases_run_out(store):
 
 def crash(store):
     let_leases_run_out(store)
-    sweeper = Sweeper(store)
-    sweeper.sweep()
-    sweeper.sweep()
+    janitor = Janitor(store)
+    janitor.recover()
+    janitor.recover()
 
 
 def next_lease(store):
@@ -67,11 +67,11 @@ def test_a_stale_attempt_can_neither_write_nor_move_the_checkpoint(store):
 
 def test_a_lease_that_is_renewed_just_after_an_outage_is_kept(store):
     job_id = queue(store)
-    lease, sweeper = next_lease(store), Sweeper(store)
+    lease, janitor = next_lease(store), Janitor(store)
     let_leases_run_out(store)
-    sweeper.sweep()
+    janitor.recover()
     lease.update()
-    sweeper.sweep()
+    janitor.recover()
     assert stored(store, job_id).status == "running"
 
 

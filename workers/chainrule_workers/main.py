@@ -25,8 +25,8 @@ from chainrule.store import Store
 from chainrule.store.broker import QUEUE, TASK, broker_options
 from chainrule_workers.attempts import run_attempt
 from chainrule_workers.cores import Machine
+from chainrule_workers.janitor import Janitor, tidy_forever
 from chainrule_workers.leases import OUTAGES, claim
-from chainrule_workers.sweeper import Sweeper, tidy_forever
 
 # Training gives way to serving when both want a core.
 _NICENESS = 19
@@ -54,7 +54,7 @@ def _run_child(settings: Settings, machine: Machine, tidies: bool) -> None:
 
     @app.task(name=TASK)
     def run_queued_jobs() -> None:
-        # After an outage, the sweeper calls again.
+        # After an outage, the janitor calls again.
         with working, suppress(*OUTAGES):
             while not stopping.is_set() and (job := claim(store, machine)):
                 with using_threads(job.threads):
@@ -64,7 +64,7 @@ def _run_child(settings: Settings, machine: Machine, tidies: bool) -> None:
         stopping.set()
         threading.Thread(target=_exit_when_free, args=[working], daemon=True).start()
 
-    threading.Thread(target=Sweeper(store).sweep_forever, name="sweeper", daemon=True).start()
+    threading.Thread(target=Janitor(store).recover_forever, name="janitor", daemon=True).start()
     if tidies:
         threading.Thread(target=tidy_forever, args=[store], name="tidier", daemon=True).start()
     signal.signal(signal.SIGTERM, stop)

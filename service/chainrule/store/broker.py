@@ -74,7 +74,7 @@ class Waker:
             except Exception as error:  # Each transport has errors of its own.
                 self._wanted.clear()
                 if not failing:
-                    logger.warning("Could not wake the workers; the sweeper will retry: %s", error)
+                    logger.warning("Could not wake the workers; the janitor will retry: %s", error)
                 failing = True
 
 

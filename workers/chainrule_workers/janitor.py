@@ -21,19 +21,19 @@ _TIDYING_SECONDS = 3600
 _EXPIRED = (jobs.c.status == "running") & (jobs.c.lease_expires_at < NOW)
 
 
-class Sweeper:
+class Janitor:
     """Every worker process runs one. All that they do is safe to do at the same time."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._suspects: set[tuple[str, int]] = set()
 
-    def sweep_forever(self) -> None:
+    def recover_forever(self) -> None:
         while True:
-            self.sweep()
+            self.recover()
             time.sleep(heartbeat_seconds(self._store))
 
-    def sweep(self) -> None:
+    def recover(self) -> None:
         _survive(self._expire_leases)
         _survive(lambda: advance_sweeps(self._store))
         _survive(self._repeat_wake_up_call)
@@ -117,6 +117,6 @@ def _survive(duty: Callable[[], object]) -> None:
     try:
         duty()
     except OUTAGES as error:
-        logger.debug("The sweeper will try again: %s", error)
+        logger.debug("The janitor will try again: %s", error)
     except Exception:
-        logger.exception("The sweeper failed, and will try again")
+        logger.exception("The janitor failed, and will try again")
