@@ -166,8 +166,9 @@ def _configure(data_dir: Path | None) -> Settings:
         raise click.ClickException(" ".join(problems)) from None
     configure_logging(settings.log_level)
     # A bad URL stops the command here. In a child process, it would be restarted for ever.
-    with _store(settings):
+    with _store(settings) as store:
         check_broker_url(settings)
+        store.refuse_later_release()
     return settings
 
 

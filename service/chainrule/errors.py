@@ -78,6 +78,16 @@ class DiskFull(ChainruleError):
     status, code = 507, "disk_full"
 
 
+def check_format(written: int, known: int, what: str) -> None:
+    """Refuse what a later release stored, rather than misread it."""
+    if written > known:
+        raise Conflict(
+            f"A later release of chainrule wrote this {what}: it has format {written}, and this "
+            f"release reads up to {known}. Upgrade every API process and worker.",
+            code="newer_format",
+        )
+
+
 def quoted(value: object) -> str:
     """A user's value, short enough for a message."""
     text = repr(value)

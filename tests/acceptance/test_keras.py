@@ -19,8 +19,8 @@ def compiled_convnet(keras):
     return randomize(model)
 
 
-def predictions(service, name, x):
-    reply = service.post(f"models/{name}/predict", {"instances": x.tolist()})
+def predictions(service, name, x, version=1):
+    reply = service.post(f"models/{name}/predict?version={version}", {"instances": x.tolist()})
     return np.array(checked(reply)["predictions"])
 
 
@@ -42,7 +42,7 @@ def test_an_imported_model_predicts_trains_on_and_loads_in_both_keras(
     history = model.fit(x, y, epochs=5, shuffle=False, verbose=0).history
     assert_close(job["metrics"]["loss"], history["loss"][-1], 1e-4)
     assert_close(job["metrics"]["accuracy"], history["accuracy"][-1], 1e-4)
-    trained = predictions(service, name, x)
+    trained = predictions(service, name, x, job["version"])
     assert_close(trained, outputs_of(model, x), 1e-4)
 
     version = f"models/{name}/versions/{job['version']}"

@@ -16,8 +16,7 @@ def npy(array):
 
 
 def test_a_dataset_of_twice_the_memory_that_a_job_may_take_trains():
-    block = np.random.default_rng(0).normal(size=(1024, 1024)).astype(np.float32)
-    x = np.tile(block, (64, 1))
+    x = np.random.default_rng(0).standard_normal((65_536, 1024), np.float32)
     parts = {"x": npy(x), "y": npy((x[:, 0] > 0).astype(int))}
     with Service("serve", "--workers", 1) as service:
         checked(service.post("datasets?name=large", files=parts), 201)

@@ -3,7 +3,8 @@
 import pytest
 
 from tests.support.service import checked
-from tests.training.runs import as_csv, birds, codes
+from tests.support.uploads import csv_of
+from tests.training.runs import birds, codes
 
 PENGUIN = {
     "island": "Dream",
@@ -21,7 +22,7 @@ def predict(service, model, *instances, status=200, **options):
 
 
 def test_three_calls_lead_from_a_table_to_a_prediction(service, name):
-    service.upload(name, as_csv(birds()))
+    service.upload(name, csv_of(birds()))
     job = service.train(model=name, dataset=name, target="kind")
     reply = predict(service, name, {"wing": 178, "mass": 3550, "shore": "north", "ringed": False})
     assert reply["classes"] == ["tern"]

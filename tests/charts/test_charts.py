@@ -84,6 +84,8 @@ def test_every_layer_gets_a_histogram_with_its_health():
 def test_a_boundary_colours_each_side_for_its_class():
     plane = boundary.Plane(["across", "up"], [0, 0], [1, 1])
     upper = plane.cells(lambda points: points[:, 1] > 0.5, block=2).astype(float)
-    chart = boundary.class_chart(plane, np.column_stack([1 - upper, upper]), ["low", "high"], [])
+    chart = boundary.class_chart(
+        plane, np.column_stack([1 - upper, upper]), upper.astype(int).ravel(), ["low", "high"], []
+    )
     first_cell = {path.get("fill"): path.get("d").split("H")[0] for path in elements(chart, "path")}
     assert first_cell == {svg.colour(1): "M0,0", svg.colour(0): "M0,80"}

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from tests.serving.support import KINDS, ROWS, add_model, add_version, array_of, npz
+from tests.serving.support import KINDS, ROWS, add_model, add_version, animals, array_of, npz
 from tests.support.service import Service, checked
 
 
@@ -111,6 +111,7 @@ def test_versions_are_ranked_on_the_same_rows(service, doubling):
     assert (
         checked(service.post(f"{path}?wait=120", request | {"background": True}))["result"] == reply
     )
+    assert [one["difference"] for one in reply["versions"]] == [0, 2, 3]
     chosen = request | {"versions": [1, "3"], "split": "train", "metric": "r2"}
     assert [one["version"] for one in checked(service.post(path, chosen))["versions"]] == [3, 1]
     assert (
@@ -119,11 +120,13 @@ def test_versions_are_ranked_on_the_same_rows(service, doubling):
     )
 
 
-def test_a_comparison_counts_the_rows_that_a_version_trained_on(service, classifier):
+def test_a_comparison_leaves_out_the_rows_that_a_version_has_used(service, classifier, name):
     path, request = f"models/{classifier}/compare", {"dataset": classifier}
-    assert checked(service.post(path, request))["versions"][0]["trained_rows"] == 120
-    refusal = checked(service.post(path, request | {"held_out": True}), 422)
-    assert refusal["error"]["code"] == "no_held_out_rows"
+    assert checked(service.post(path, request), 422)["error"]["code"] == "no_held_out_rows"
+    every = checked(service.post(path, request | {"held_out": False}))
+    assert every["rows"] == every["versions"][0]["trained_rows"] == 120
+    service.upload(name, animals(150)[::-1])
+    assert checked(service.post(path, {"dataset": name}))["rows"] == 30
 
 
 def test_a_queued_comparison_keeps_its_versions_and_can_be_cancelled(name):

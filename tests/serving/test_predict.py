@@ -22,7 +22,8 @@ def test_a_classifier_gives_its_outputs_and_integer_classes(service, softmax):
     reply = checked(
         service.post(f"models/{softmax.name}/predict", {"instances": softmax.x.tolist()})
     )
-    np.testing.assert_allclose(reply.pop("predictions"), softmax.expected, atol=1e-6)
+    for key in ("predictions", "probabilities"):
+        np.testing.assert_allclose(reply.pop(key), softmax.expected, atol=1e-6)
     assert reply == {
         "model": softmax.name,
         "version": 1,

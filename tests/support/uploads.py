@@ -1,5 +1,6 @@
 """Uploads in each format, as bytes."""
 
+import csv
 import io
 import struct
 
@@ -14,6 +15,11 @@ def _saved(save):
     buffer = io.BytesIO()
     save(buffer)
     return buffer.getvalue()
+
+
+def csv_of(columns):
+    csv.writer(text := io.StringIO()).writerows([columns, *zip(*columns.values(), strict=True)])
+    return text.getvalue().encode()
 
 
 def npy(array):

@@ -8,8 +8,10 @@ import pytest
 from chainrule.settings import Settings
 from chainrule.store import Store
 from chainrule.sweeps import advance_sweeps
+from tests.support.dependent_rows import people
 from tests.support.servers import wait_until
 from tests.support.service import XOR, Service, checked, dense_architecture
+from tests.support.uploads import csv_of
 
 RATE = "optimizer.config.learning_rate"
 UNITS = "architecture.config.layers.0.config.units"
@@ -194,6 +196,7 @@ def test_deleting_a_sweep_keeps_its_version(service, job):
         ({"grid": {"optimizer": ["sgd", "adamm"]}}, 422, "adamm"),
         ({"grid": {"validation_split": [0.1, 0.2]}}, 422, "same in every trial"),
         ({"grid": {"loss": ["mse", "mae"]}}, 422, "Name a metric"),
+        ({"grid": {"loss": ["mse", "mae"]}, "metric": "val_loss"}, 422, "Name a metric"),
         ({"grid": {"seed": [1]}, "metric": "val_los"}, 422, "Did you mean 'val_loss'"),
         ({"grid": {"seed": list(range(40)), "epochs": list(range(1, 40))}}, 413, "1,560"),
         ({"grid": {"seed": [1]}, "metric": "test_loss"}, 422, "must not choose"),
@@ -246,3 +249,28 @@ def test_a_sweep_and_its_pages_work_on_postgresql_redis_and_s3(servers):
         for page in ("", "sweeps", "jobs", "models", "models/line", "datasets/line", *details):
             assert cluster.get(f"/{page}").status_code == 200
         checked(cluster.delete(details[0]), 204)
+
+
+def test_the_winner_is_reported_on_rows_that_neither_trained_nor_chose_it(service, job):
+    sweep = sweep_of(service, job, grid={RATE: [0.01, 0.05]})
+    report = versions_of(service, job["model"])[0]["report"]
+    assert (report["training_rows"], report["held_out"]["rows"]) == (64, 20)
+    assert report["held_out"]["source"] == "test_split"
+    compared = checked(service.post(f"models/{job['model']}/compare", {"dataset": job["dataset"]}))
+    assert compared["rows"] == 20
+    found = compared["versions"][0]["metrics"]["rmse"]
+    assert report["metrics"]["rmse"] == pytest.approx(found)
+    assert found != pytest.approx(sweep["score"] ** 0.5)
+
+
+@pytest.mark.parametrize("metric", ["pr_auc", "val_f1", "recall", "calibration_error"])
+def test_any_score_of_the_report_ranks_on_held_out_rows(service, name, metric):
+    service.upload(name, csv_of(people(np.random.default_rng(0), 400)))
+    job = {"model": name, "dataset": name, "target": "y", "epochs": 5, "seed": 1}
+    sweep = sweep_of(service, job, grid={"features": [["e", "f"], ["a", "b"]]}, metric=metric)
+    assert sweep["metric"] == f"val_{metric.removeprefix('val_')}"
+    scores = [trial["metrics"][sweep["metric"]] for trial in sweep["trials"]]
+    assert scores == sorted(set(scores), reverse=metric != "calibration_error")
+    assert len(scores) == 2
+    for path in (f"/sweeps/{sweep['id']}", f"sweeps/{sweep['id']}/curves.svg"):
+        assert service.get(path).status_code == 200

@@ -1,7 +1,5 @@
 """Datasets and jobs for the tests of this layer, without the service around them."""
 
-import csv
-import io
 import json
 import secrets
 
@@ -9,10 +7,14 @@ import numpy as np
 
 from chainrule.formats.arrays import ArrayData
 from chainrule.formats.keras import read_architecture
+from chainrule.model.evaluation import evaluation, examples_for
+from chainrule.steps import completed
 from chainrule.tabular.reading import ReadOptions, read_table
-from chainrule.training.plan import Plan, make_plan
+from chainrule.training.plan import Plan
+from chainrule.training.planning.planner import make_plan
 from chainrule.training.request import JobRequest
 from chainrule.training.run import Run
+from tests.support.uploads import csv_of
 
 
 def layers(*described):
@@ -34,14 +36,9 @@ def blobs(rows=300, classes=2, seed=0):
     return ArrayData(x.astype(np.float32), y)
 
 
-def as_csv(columns):
-    csv.writer(text := io.StringIO()).writerows([columns, *zip(*columns.values(), strict=True)])
-    return text.getvalue()
-
-
 def table_of(folder, **columns):
     source = folder / f"{secrets.token_hex(4)}.csv"
-    source.write_text(as_csv(columns))
+    source.write_bytes(csv_of(columns))
     return read_table(source, source.with_suffix(".arrow"), ReadOptions(header=True))
 
 
@@ -78,6 +75,15 @@ def finished(run):
 def trained(data, graph=None, start=None, validation=None, **fields):
     plan = planned(data, graph, start, validation, **fields)
     return finished(Run(plan, data, start=start, validation=validation))
+
+
+def evaluated(model, data, **options):
+    return completed(evaluation(model, data, **options))
+
+
+def uses(model, data):
+    """What the model did with each row: NEW, TUNED or TRAINED."""
+    return completed(model.read_used_rows().uses(completed(examples_for(model, data))))
 
 
 def codes(warnings):

@@ -4,22 +4,22 @@ import pytest
 from chainrule.engine.network import Network
 from chainrule.errors import InvalidInput
 from chainrule.formats.arrays import ArrayData
-from chainrule.training.model import TrainedModel
-from tests.training.runs import birds, blobs, dense, layers, table_of, trained
+from chainrule.model.trained import TrainedModel
+from tests.training.runs import birds, blobs, dense, evaluated, layers, table_of, trained
 
 
 def test_weights_that_no_job_trained_classify_and_evaluate():
     gate = layers(("Dense", {"units": 1, "activation": "sigmoid", "input_dim": 2}))
-    model = TrainedModel(Network(gate, [[[5], [5]], [-7]]))
+    model = TrainedModel.of(Network(gate, [[[5], [5]], [-7]]))
     data = ArrayData(np.uint8([[0, 0], [0, 1], [1, 0], [1, 1]]), np.int32([0, 0, 0, 1]))
     assert model.predict(data.x).classes == [0, 0, 0, 1]
-    assert model.evaluate(data)["confusion_matrix"]["counts"] == [[3, 0], [0, 1]]
+    assert evaluated(model, data)["confusion_matrix"]["counts"] == [[3, 0], [0, 1]]
     with pytest.raises(InvalidInput, match="from 0 to 1"):
-        model.evaluate(ArrayData(data.x, data.y + 1))
+        evaluated(model, ArrayData(data.x, data.y + 1))
 
 
 def test_a_prediction_that_overflows_is_refused():
-    model = TrainedModel(Network(layers(("Dense", {"units": 1, "input_dim": 1})), [[[9]], [0]]))
+    model = TrainedModel.of(Network(layers(("Dense", {"units": 1, "input_dim": 1})), [[[9]], [0]]))
     with pytest.raises(InvalidInput, match="row 1 overflows"):
         model.predict(np.float32([[1], [3e38]]))
 
@@ -30,7 +30,7 @@ def test_a_model_read_from_its_files_is_the_same_model(tmp_path):
     files = model.to_files()
     again = TrainedModel.from_files(files.__getitem__)
     assert again.describe() == model.describe()
-    assert again.evaluate(table) == model.evaluate(table)
+    assert evaluated(again, table) == evaluated(model, table)
     assert again.to_files()["preprocessing.json"] == files["preprocessing.json"]
 
 

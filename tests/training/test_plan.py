@@ -4,7 +4,17 @@ import pytest
 from chainrule.errors import InvalidInput
 from chainrule.formats.arrays import ArrayData
 from chainrule.formats.keras import read_architecture
-from tests.training.runs import birds, blobs, codes, dense, layers, planned, table_of, trained
+from tests.training.runs import (
+    birds,
+    blobs,
+    codes,
+    dense,
+    evaluated,
+    layers,
+    planned,
+    table_of,
+    trained,
+)
 
 XOR = ArrayData(np.array([[0, 0], [0, 1], [1, 0], [1, 1]], np.uint8), np.int32([0, 1, 1, 0]))
 COSINE = {"class_name": "CosineDecay", "config": {"initial_learning_rate": 1, "decay_steps": 9}}
@@ -71,7 +81,7 @@ def test_a_version_goes_on_with_its_labels_in_the_other_form():
     forms = numbers, ArrayData(numbers.x, np.eye(3, dtype=np.int32)[numbers.y])
     for first in forms:
         start = trained(first, dense(3, "softmax"), epochs=1).result().model
-        scores = [start.evaluate(data)["metrics"] for data in forms]
+        scores = [evaluated(start, data)["metrics"] for data in forms]
         assert scores[0] == pytest.approx(scores[1])
         losses = [trained(data, start=start, epochs=1).history["loss"][0] for data in forms]
         assert losses[0] == pytest.approx(losses[1])
@@ -179,7 +189,7 @@ def test_the_split_is_stratified_and_follows_the_split_seed_alone():
     data = ArrayData(blobs(100).x, y)
 
     def held_out(graph, **fields):
-        (part,) = planned(data, graph, **fields).split.parts(y, np.arange(100))
+        (part,) = planned(data, graph, **fields).split.divide(data, y, np.arange(100)).parts
         return part.validation.tolist()
 
     rows = held_out(dense(1, "sigmoid"), split_seed=5, epochs=3)

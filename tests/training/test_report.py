@@ -2,13 +2,23 @@ import numpy as np
 import pytest
 
 from chainrule.formats.arrays import ArrayData
-from chainrule.training import residuals
-from chainrule.training.scores import Scores
-from tests.training.runs import birds, blobs, codes, dense, layers, table_of, trained
+from chainrule.holdout.split import NEW
+from chainrule.model.scores import QuantityScores, residuals
+from tests.training.runs import (
+    birds,
+    blobs,
+    codes,
+    dense,
+    layers,
+    table_of,
+    trained,
+    uses,
+)
 
 
 def test_a_sound_classifier_is_reported_beside_its_baseline_with_no_flags(tmp_path):
     report = trained(table_of(tmp_path, **birds()), target="kind").result().report
+    assert report["held_out"].pop("split_by")["method"] == "random"
     assert report["held_out"] == {"source": "folds", "rows": 240, "chose_epoch": True}
     assert report["metrics"]["accuracy"] > 0.85 > 0.45 > report["baseline"]["accuracy"]
     matrix = report["confusion_matrix"]
@@ -33,10 +43,10 @@ def test_residuals_cover_every_output(most_kept, tolerance, monkeypatch):
         np.random.default_rng(0).normal([5, -5], 1, (50_000, 2))
         + np.linspace(0, 3, 50_000)[:, None]
     )
-    scores = Scores(None)
+    scores = QuantityScores(len(y))
     for chunk in np.array_split(y, 37):
         scores.add(np.zeros_like(chunk), chunk)
-    found = scores.summary()["residuals"]
+    found = scores.details()["residuals"]
     exact = [found[name] for name in ("mean", "std", "min", "max")]
     assert exact == pytest.approx([y.mean(), y.std(), y.min(), y.max()])
     tails = np.quantile(y, [0.05, 0.95])
@@ -96,4 +106,20 @@ def test_rows_that_the_starting_version_trained_on_are_not_called_held_out():
         data, start=spared_some, epochs=2, validation_split=0.2, seed=7
     ).result()
     assert report["held_out"]["rows"] == 60
-    assert np.array_equal(model.unseen(data), spared_some.unseen(data))
+    assert np.array_equal((uses(model, data) == NEW), (uses(spared_some, data) == NEW))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_few_huge_targets_raise_no_false_alarm(tmp_path, seed):
+    x, z = np.random.default_rng(seed).normal(size=(2, 400)).round(2)
+    run = trained(table_of(tmp_path, x=x, z=z, y=np.exp(9 + 2 * x + z).round(2)), target="y")
+    assert run.result().report["metrics"]["r2"] > 0.1
+    assert run.warnings == []
+
+
+def test_the_summary_says_how_good_against_what_and_on_which_rows(tmp_path):
+    report = trained(table_of(tmp_path, **birds()), target="mass").result().report
+    for figure in ("240 rows", *(f"{report[key]['mae']:.0f}" for key in ("metrics", "baseline"))):
+        assert figure in report["summary"]
+    alone = trained(blobs(), dense(1, "sigmoid"), epochs=30).result().report
+    assert alone["summary"].startswith("No rows were held out")

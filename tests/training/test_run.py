@@ -7,20 +7,23 @@ import pytest
 from chainrule.engine import training as engine_training
 from chainrule.engine.training import Diverged
 from chainrule.formats.arrays import ArrayData
-from chainrule.training import examples
+from chainrule.holdout.split import NEW
+from chainrule.model import examples
+from chainrule.model.trained import TrainedModel
 from chainrule.training import run as run_module
-from chainrule.training.model import TrainedModel
 from chainrule.training.run import Run
 from tests.training.runs import (
     birds,
     blobs,
     codes,
     dense,
+    evaluated,
     finished,
     layers,
     planned,
     table_of,
     trained,
+    uses,
 )
 
 
@@ -34,7 +37,7 @@ def saved(state):
     return dict(np.load(file))
 
 
-@pytest.mark.parametrize("kind", ["own", "designed classes", "designed quantities"])
+@pytest.mark.parametrize("kind", ["own", "designed classes", "designed quantities", "refit"])
 def test_a_run_resumed_from_any_pause_ends_bit_identically(tmp_path, monkeypatch, kind):
     monkeypatch.setattr(engine_training, "_PAUSE_SECONDS", 0)
     monkeypatch.setattr(run_module, "_PAUSE_SECONDS", 0)
@@ -46,9 +49,10 @@ def test_a_run_resumed_from_any_pause_ends_bit_identically(tmp_path, monkeypatch
         ("Dense", {"units": 3, "activation": "softmax"}),
     )
     target = "mass" if kind == "designed quantities" else "kind"
-    plan = planned(
-        table, graph if kind == "own" else None, target=target, epochs=3, early_stopping=True
-    )
+    job = {"target": target, "epochs": 3, "early_stopping": True}
+    job |= {"split_by": {"time": "wing"}} if kind == "refit" else {}
+    plan = planned(table, graph if kind == "own" else None, **job)
+    assert plan.refits == (kind == "refit")
     whole = Run(plan, table)
     states = [saved(whole.state()) for _ in whole.steps() if whole.progress() and whole.diagnostics]
     for state in [*states[:: len(states) // 9], states[-1]]:
@@ -93,7 +97,8 @@ def test_the_test_part_is_scored_and_never_steers_training():
     with_test = trained(ArrayData(data.x, data.y, test.x, test.y), epochs=5)
     model, metrics, report = with_test.result()
     assert weights(with_test) == weights(trained(data, epochs=5))
-    assert metrics["test_loss"] == pytest.approx(model.evaluate(test)["metrics"]["loss"])
+    assert metrics["test_loss"] == pytest.approx(evaluated(model, test)["metrics"]["loss"])
+    assert report["held_out"].pop("split_by")["method"] == "given"
     assert report["held_out"] == {"source": "test", "rows": 90, "chose_epoch": False}
 
 
@@ -106,7 +111,9 @@ def test_scores_are_in_the_targets_units(tmp_path):
     assert (
         metrics["val_mae"] == run.history["val_mae"][-1] == pytest.approx(errors.mean(), rel=1e-3)
     )
-    assert metrics["val_loss"] == pytest.approx(model.evaluate(other)["metrics"]["loss"], rel=1e-3)
+    assert metrics["val_loss"] == pytest.approx(
+        evaluated(model, other)["metrics"]["loss"], rel=1e-3
+    )
     assert errors.mean() < 160
 
 
@@ -119,7 +126,7 @@ def test_from_version_starts_from_those_weights_and_that_preprocessing(tmp_path,
     second = trained(other, start=first, optimizer=still, epochs=1).result().model
     assert second.preprocessing == first.preprocessing
     assert np.array_equal(second.predict(table).predictions, first.predict(table).predictions)
-    assert not second.unseen(table).any()
+    assert not (uses(second, table) == NEW).any()
 
 
 def test_folds_of_the_users_network_become_one_model():
@@ -177,4 +184,4 @@ def test_a_label_at_each_position_of_a_sequence_trains_and_is_scored(activation)
     graph = layers(embedding, ("Dense", {"units": 3, "activation": activation}))
     run = trained(data, graph, epochs=60, validation_split=0.2, metrics=["accuracy"])
     assert run.warnings == []
-    assert run.result().model.evaluate(data)["metrics"]["accuracy"] == 1
+    assert evaluated(run.result().model, data)["metrics"]["accuracy"] == 1

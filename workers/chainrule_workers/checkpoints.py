@@ -6,7 +6,7 @@ import logging
 import numpy as np
 from sqlalchemy import Row
 
-from chainrule.errors import Conflict, NotFound
+from chainrule.errors import NotFound, check_format
 from chainrule.store import Store
 from chainrule.store.tables import jobs
 from chainrule_workers.leases import Lease, LeaseLost
@@ -37,8 +37,7 @@ class Checkpoints:
             logger.warning("The checkpoint is gone", extra={"job_id": self._lease.job.id})
             return None
         with np.load(path, allow_pickle=False) as archive:
-            if archive["format"] > _FORMAT:
-                raise Conflict("A later release wrote the checkpoint. Upgrade, then resume.")
+            check_format(int(archive["format"]), _FORMAT, "checkpoint")
             self._fraction = float(archive["fraction"])
             keys = [key for key in archive if key.startswith("state/")]
             return {key.removeprefix("state/"): archive[key] for key in keys}
@@ -72,7 +71,7 @@ def made_progress(job: Row) -> bool:
 
 
 def drop_checkpoints(store: Store, job_id: str) -> None:
-    """For a job that has succeeded. The pointer goes last, so the sweeper can finish this."""
+    """For a job that has succeeded. The pointer goes last, so the janitor can finish this."""
     store.files.delete(_folder(job_id))
     with store.write() as tx:
         tx.execute(jobs.update().where(jobs.c.id == job_id).values(checkpoint=None))

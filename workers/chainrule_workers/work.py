@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +16,11 @@ from chainrule.jobs.history import (
     write_document,
 )
 from chainrule.jobs.results import add_job_version, save_trial_model
-from chainrule.registry import SavedVersion, load_version, save_version_files
+from chainrule.registry import SavedVersion, load_version, save_version_files, set_alias
 from chainrule.serving.bulk import BulkRun
-from chainrule.serving.promotion import Verdict, judge
+from chainrule.serving.promotion import Challenge, Verdict
 from chainrule.store import NOW
 from chainrule.store.tables import jobs, versions
-from chainrule.training.model import TrainedModel
 from chainrule.training.plan import Plan
 from chainrule.training.request import Promotion
 from chainrule.training.run import Run
@@ -76,16 +74,12 @@ class Training:
             write_document(tx, self._job.id, "diagnostics", self._run.diagnostics)
             self._diagnosed = time.monotonic()
 
-    @cached_property
-    def _result(self) -> tuple[TrainedModel, dict[str, float], dict[str, Any]]:
-        return self._run.result()
-
     def succeed(self) -> None:
         """Files first. One transaction then ends the job and makes its version."""
         store, job = self._store, self._job
-        model, metrics, report = self._result
+        model, metrics, report = self._run.result()
         self._discard_unused_files()
-        verdict = self._judge(model)
+        verdict = self._judge()
         if job.sweep_id:
             save_trial_model(store, job, model)
         self._saved = saved = None if job.sweep_id else save_version_files(store, model)
@@ -97,10 +91,10 @@ class Training:
         ) as tx:
             self.record(tx, final=True)
             write_document(tx, job.id, "report", report)
-            version = add_job_version(tx, job.id, saved) if saved else None
-            if verdict and version:
-                result = {"promotion": verdict.apply(tx, version)}
-                tx.execute(jobs.update().filter_by(id=job.id).values(result=result))
+            if saved and verdict:
+                self._promote(tx, saved, verdict.at_commit(tx))
+            elif saved:
+                add_job_version(tx, job.id, saved)
         if self._checkpoints.may_exist:
             drop_checkpoints(store, job.id)
 
@@ -110,11 +104,20 @@ class Training:
             self._lease.update()  # The job is still running, so that try did not commit.
             self._store.files.delete(f"versions/{self._saved.id}")
 
-    def _judge(self, model: TrainedModel) -> Verdict | None:
+    def _judge(self) -> Verdict | None:
         if not (asked := self._job.request.get("promote")):
             return None
         promotion = Promotion.parse({**asked, "dataset": self._job.promotion_dataset_id})
-        return judge(self._store, self._job, promotion, model)
+        run = self._run
+        structure = run.plan.split.structure
+        return Challenge(self._store, self._job, promotion, run.result(), structure).judge()
+
+    def _promote(self, tx: Connection, saved: SavedVersion, verdict: Verdict) -> None:
+        version = add_job_version(tx, self._job.id, saved, verdict.setback)
+        if verdict.for_alias.is_won:
+            set_alias(tx, version, verdict.alias)
+        result = {"promotion": verdict.describe()}
+        tx.execute(jobs.update().filter_by(id=self._job.id).values(result=result))
 
 
 class Bulk:

@@ -11,6 +11,7 @@ from chainrule import limits
 from chainrule.api._inference import answered, parse_rows, served, with_body
 from chainrule.errors import BadRequest, InvalidInput, Schema
 from chainrule.formats.arrays import NPY_SIGNATURE, read_npy
+from chainrule.model.trained import TrainedModel
 from chainrule.serving import load
 from chainrule.serving.bulk import PredictDatasetRequest
 from chainrule.serving.cache import Served
@@ -19,7 +20,6 @@ from chainrule.serving.tensors import check_finite
 from chainrule.tabular.preprocessing import Instances
 from chainrule.tabular.reading import ReadOptions, read_table
 from chainrule.tabular.table import Table, name_key
-from chainrule.training.model import TrainedModel
 from chainrule.web import (
     Reply,
     current_store,

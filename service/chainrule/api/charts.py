@@ -53,7 +53,7 @@ def draw_trials(sweep_id: str, query: MetricQuery) -> Reply:
     """A sweep's trials on one chart, by the metric that ranks them unless another is named."""
     with current_store().read() as tx:
         sweep = sweeps.describe_sweep(tx, sweeps.find_sweep(tx, sweep_id))
-        metric = query.metric or sweep["metric"]
+        metric = query.metric or sweeps.charted_metric(tx, sweep)
         curves = sweeps.trial_curves(tx, sweep["trials"], metric)
     return _image(trials_chart(metric, curves))
 

@@ -10,11 +10,13 @@ from sqlalchemy import Row
 from chainrule import jobs, registry
 from chainrule.api._inference import served, sibling_numbers
 from chainrule.api.jobs import IDEMPOTENCY_HEADER, accepted, idempotency_key
+from chainrule.data import Data
 from chainrule.datasets import find_dataset, open_dataset
 from chainrule.errors import Overloaded, Schema, Unavailable, within
 from chainrule.serving import bulk, load
 from chainrule.serving.predicting import stored_instances
-from chainrule.training.examples import Data, completed
+from chainrule.steps import completed
+from chainrule.tabular.preprocessing import Label
 from chainrule.web import (
     Reply,
     current_call,
@@ -32,13 +34,29 @@ Json = dict[str, Any]
 _SCORED: Json = {"model": str, "dataset": str, "split": str, "rows": int}
 _EVALUATION = shape(
     "Evaluation",
-    {"confusion_matrix": Json, "residuals": dict[str, float]},
+    {
+        "confusion_matrix": Json,
+        "per_class": Json,
+        "calibration": Json,
+        "positive_class": Label | None,
+        "threshold": float | None,
+        "residuals": dict[str, float],
+    },
     version=int,
     metrics=dict[str, float],
     **_SCORED,
 )
-_ENTRY: Any = shape("Compared", version=int, metrics=dict[str, float], trained_rows=int)
-_COMPARISON = shape("Comparison", metric=str, best=int, versions=list[_ENTRY], **_SCORED)
+_ENTRY: Any = shape(
+    "Compared",
+    version=int,
+    metrics=dict[str, float],
+    trained_rows=int,
+    difference=float,
+    interval=list[float] | None,
+)
+_COMPARISON = shape(
+    "Comparison", metric=str, best=int, confidence=float, versions=list[_ENTRY], **_SCORED
+)
 
 
 class CompareQuery(Schema):
@@ -88,7 +106,7 @@ def evaluate(name: str, query: EvaluateQuery) -> Json | Reply:
     headers=IDEMPOTENCY_HEADER,
 )
 def compare(name: str, query: CompareQuery) -> Json | Reply:
-    """Score versions on the same rows of a dataset, best first.
+    """Score versions on those rows of a dataset that none of them has used, best first.
 
     A large dataset is scored by a job. If that outlasts `wait`, the reply is 202 with the job.
     """

@@ -5,9 +5,10 @@ from typing import Any
 
 from flask import Blueprint, Flask, current_app
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
-from sqlalchemy import select
 
+from chainrule.errors import Unavailable
 from chainrule.store import tables
+from chainrule.store.database import NOT_MIGRATED
 from chainrule.web import Reply, current_call, current_store, json_reply, route, shape
 from chainrule.web.metrics import render_metrics
 from chainrule.web.openapi import openapi_document
@@ -29,8 +30,8 @@ def ready() -> dict[str, Any]:
 
     503 while the database is down. The broker does not count: jobs are accepted without it.
     """
-    with current_store().read() as tx:
-        tx.execute(select(tables.models.c.id).limit(1))
+    if current_store().revision() < tables.REVISION:
+        raise Unavailable(NOT_MIGRATED)
     return {"status": "ok"}
 
 

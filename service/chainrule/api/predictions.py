@@ -50,7 +50,12 @@ _WARNING: Any = shape("RowWarning", row=int, column=str, code=str, message=str)
 _ABOUT = {"model": str, "version": int, "warnings": list[_WARNING]}
 _PREDICTION = shape(
     "Prediction",
-    {"classes": list[Label], "class_names": list[Label], "warnings_truncated": bool},
+    {
+        "classes": list[Label],
+        "class_names": list[Label],
+        "probabilities": list[list[float]],
+        "warnings_truncated": bool,
+    },
     predictions=list[Any],
     **_ABOUT,
 )
@@ -109,6 +114,8 @@ def encode(name: str, query: RowsQuery) -> Reply:
         with predicting.room_for(model, instances):
             x, warnings = model.encode(instances, strict)
             x = np.ascontiguousarray(x, np.float32)
+            if model.input_origins:
+                x = x + np.array(model.input_origins)
             if _wanted_form() == "npy":
                 np.save(file := io.BytesIO(), x)
                 return _file_reply(version, file, "npy", len(warnings))
@@ -168,7 +175,9 @@ def _prediction_reply(version: Served, instances: Instances, strict: bool) -> Re
         prediction = model.predict(instances, strict)
         fields: dict[str, Any] = {"predictions": prediction.predictions}
         if prediction.class_names is not None:
-            fields |= {"classes": prediction.classes, "class_names": prediction.class_names}
+            fields["classes"] = prediction.classes
+            fields["class_names"] = prediction.class_names
+            fields["probabilities"] = prediction.probabilities
         return _json_reply(version, fields, prediction.warnings)
 
 

@@ -15,10 +15,10 @@ from chainrule.api._inference import (
     with_body,
 )
 from chainrule.errors import BadRequest, NotFound
+from chainrule.model.trained import Prediction
 from chainrule.serving import tf_serving as messages
 from chainrule.serving.cache import Served
 from chainrule.serving.predicting import predict
-from chainrule.training.model import Prediction
 from chainrule.web import Reply, json_reply, route, shape
 
 blueprint = Blueprint("tf_serving", __name__, url_prefix="/v1/models")

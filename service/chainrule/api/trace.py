@@ -11,12 +11,13 @@ from chainrule.engine.losses import Loss
 from chainrule.engine.optimizers import Optimizer
 from chainrule.engine.trace import trace
 from chainrule.errors import InvalidInput, Schema, quoted, suggest, within
+from chainrule.model.evaluation import as_loss_takes
+from chainrule.model.examples import narrowed
+from chainrule.model.task import KerasObject
+from chainrule.model.trained import TrainedModel
 from chainrule.serving.cache import model_cache
 from chainrule.serving.inputs import from_rows
 from chainrule.serving.tensors import nested_shape, to_array
-from chainrule.training.evaluation import as_loss_takes
-from chainrule.training.model import TrainedModel
-from chainrule.training.request import KerasObject
 from chainrule.web import current_store, read_json, route, shape
 
 blueprint = Blueprint("trace", __name__, url_prefix="/api/v1")
@@ -97,7 +98,8 @@ def _targets(model: TrainedModel, y: Any, rows: int, loss: Loss | None) -> np.nd
     if not isinstance(y, list) or (rows == 1 and len(y) > 1):
         y = [y]
     if not (model.preprocessing and model.class_names and loss):
-        return to_array(y, "y")
+        checked, origin = to_array(y, "y"), model.target_origin
+        return checked if origin is None else narrowed(np.array(y, float), origin)
     for label in y:
         if label not in model.class_names:
             hint = suggest(label, map(str, model.class_names))

@@ -36,6 +36,7 @@ VERSION = shape(
     version=int,
     origin=str,
     aliases=list[str],
+    default=bool,
     job=str | None,
     dataset=str | None,
     parameters=int,
@@ -204,7 +205,7 @@ def download_weights_json(name: str, version: str) -> dict[str, Any]:
 def download_model(name: str, version: str) -> Reply:
     """The whole model, for Keras's `load_model`."""
     trained = registry.load_version(current_store(), _find(name, version))
-    archive = write_keras_zip(trained.network, trained.compile_config)
+    archive = write_keras_zip(trained.exported(), trained.compile_config)
     attachment = ("Content-Disposition", "attachment; filename=model.keras")
     return archive, 200, [("Content-Type", "application/zip"), attachment]
 

@@ -36,13 +36,14 @@ class Plane:
 def class_chart(
     plane: Plane,
     scores: np.ndarray,
+    chosen: np.ndarray,
     class_names: Sequence[Any],
     examples: Sequence[tuple[float, float, int]],
 ) -> Markup:
     """Each class in its colour, deeper where it is surer. `scores` has a column per class."""
     chance = 1 / scores.shape[1]
     sureness = (scores.max(axis=1) - chance) / (1 - chance)
-    return _chart(plane, scores.argmax(axis=1), sureness, class_names, examples)
+    return _chart(plane, chosen, sureness, class_names, examples)
 
 
 def value_chart(plane: Plane, values: np.ndarray) -> Markup:

@@ -8,15 +8,15 @@ from markupsafe import Markup
 from sqlalchemy import Row
 
 from chainrule.charts import boundary
+from chainrule.data import Data, sample_of
 from chainrule.datasets import find_dataset, open_dataset
 from chainrule.errors import InvalidInput, NotFound
 from chainrule.limits import check_limit
+from chainrule.model.examples import targets_of
+from chainrule.model.task import class_positions
+from chainrule.model.trained import TrainedModel
 from chainrule.store import Store
 from chainrule.tabular.table import Table
-from chainrule.training.examples import Data, targets_of
-from chainrule.training.model import TrainedModel
-from chainrule.training.scores import class_positions, probabilities
-from chainrule.training.splits import sample_of
 
 _MOST_POINTS = 400
 _MOST_OUTPUTS = 200
@@ -33,11 +33,12 @@ def boundary_chart(
     x, y = _sample(model, data) if data else (np.empty((0, 2)), np.empty(0))
     plane = boundary.Plane(model.features or ["x[0]", "x[1]"], *_window(model, x))
     outputs = plane.cells(lambda points: model.predict(points).predictions, block)
-    if not (names := model.class_names):
+    if not (classifier := model.classifier):
         return boundary.value_chart(plane, outputs[:, 0])
     groups = class_positions(y).tolist() if len(y) else []
     examples = [(*point, group) for point, group in zip(x.tolist(), groups, strict=True)]
-    return boundary.class_chart(plane, probabilities(outputs, model.gives_logits), names, examples)
+    chances, chosen = classifier.probabilities(outputs), classifier.choose(outputs)
+    return boundary.class_chart(plane, chances, chosen, classifier.names, examples)
 
 
 def _checked_block(model: TrainedModel) -> int:

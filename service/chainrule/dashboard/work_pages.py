@@ -97,12 +97,14 @@ def sweep_list(query: ListQuery) -> str:
 def sweep_page(sweep_id: str) -> str:
     with current_store().read() as tx:
         sweep = sweeps.describe_sweep(tx, sweeps.find_sweep(tx, sweep_id))
-        curves = sweeps.trial_curves(tx, sweep["trials"], sweep["metric"])
+        charted = sweeps.charted_metric(tx, sweep)
+        curves = sweeps.trial_curves(tx, sweep["trials"], charted)
         dataset = dataset_name(tx, sweep["dataset"])
     return render_template(
         "dashboard/sweep.html",
         sweep=sweep,
         dataset=dataset,
-        curves=trials_chart(sweep["metric"], curves),
+        charted=charted,
+        curves=trials_chart(charted, curves),
         live=sweep["status"] in LIVE,
     )

@@ -74,11 +74,11 @@ class Baseline:
     def loss(self, targets: Array) -> float:
         return self._loss_of_constant(self._constant, targets, self._weights(targets))
 
-    def validation_loss(self, rows: Rows) -> float:
-        """Without class weights, as `val_loss` is."""
-        constant = self._best_constant(self.targets, self._weights(self.targets, weighted=False))
+    def validation_loss(self, rows: Rows, weighted: bool) -> float:
+        """With class weights only if `val_loss` has them."""
+        constant = self._best_constant(self.targets, self._weights(self.targets, weighted))
         targets = self._targets(rows, spread_over(rows, self._most))
-        return self._loss_of_constant(constant, targets, self._weights(targets, weighted=False))
+        return self._loss_of_constant(constant, targets, self._weights(targets, weighted))
 
     def relative_loss(self, rows: Rows, most: int) -> float:
         """The loss of the network's predictions, as a multiple of the constant's."""

@@ -41,6 +41,7 @@ class Objective:
         loss: Loss | None,
         metrics: Sequence[Metric] = (),
         class_weight: dict[int, float] | None = None,
+        positive_class: int | None = None,
     ) -> None:
         """`rows` gives the shapes. With no loss, the objective is the sum of the outputs."""
         self.network, self.loss = network, loss
@@ -48,6 +49,9 @@ class Objective:
         self.graph = network.graph.sized_for(network.graph.shaped(rows.x).shape[1:])
         self.columns = math.prod(self.graph.output_shape[-1:])
         self.from_labels = isinstance(loss, SparseCategoricalCrossentropy)
+        # Of two classes given as labels, the second is positive unless the caller says otherwise.
+        has_two_labels = self.from_labels and self.columns == 2
+        self.positive_class = 1 if positive_class is None and has_two_labels else positive_class
         # As Keras does, take cross-entropy from the logits, where saturation costs no precision.
         self.on_logits = is_crossentropy(loss) and (
             self.graph.output_activation in ("softmax", "sigmoid")
@@ -96,6 +100,10 @@ class Batch:
         self._loss_gradient = self._record_scores(size)
         add_penalties(tape, network, self.passes, objective.totals)
 
+    @property
+    def outputs(self) -> Array:
+        return self.passes[self.objective.graph.nodes[-1].layer.name].output
+
     def _record_scores(self, size: int) -> Array:
         objective, tape = self.objective, self.tape
         logits, output, _ = self.passes[objective.graph.nodes[-1].layer.name]
@@ -109,7 +117,7 @@ class Batch:
         else:
             self.targets = self.y.reshape(outputs.shape)
         for metric, totals in objective.metrics:
-            metric.update(tape, Scored(outputs, self.targets, objective.from_labels), totals)
+            metric.update(tape, Scored(outputs, self.targets, objective.positive_class), totals)
         row_weights = np.ones(len(outputs), tape.dtype)
         if objective.class_weights is not None:
             tape.run(_weigh_by_class, self.targets, objective.class_weights, row_weights)

@@ -98,7 +98,8 @@ class Probe:
             **conditions.describe_network(network),
             **conditions.describe_targets(network, recipe, baseline.targets),
             "constant_loss": _finite(baseline.loss(baseline.targets)),
-            "val_constant_loss": validation and _finite(baseline.validation_loss(validation)),
+            "val_constant_loss": validation
+            and _finite(baseline.validation_loss(validation, recipe.weigh_validation)),
         }
 
     def _weight_sample(self) -> Array:

@@ -21,8 +21,8 @@ class Scored(NamedTuple):
 
     outputs: Array
     targets: Array
-    # Whether the targets were class numbers before they were made one-hot.
-    from_labels: bool
+    # The class that counts as positive. With none, every output counts.
+    positive_class: int | None
 
 
 class Metric(Component):
@@ -162,9 +162,8 @@ class _Thresholded(Metric):
     """Counts hits and false alarms above thresholds."""
 
     def _columns(self, batch: Scored) -> tuple[int, int]:
-        # Of two classes given as labels, the second is the positive one.
-        width = batch.outputs.shape[1]
-        return (1, 2) if batch.from_labels and width == 2 else (0, width)
+        width, positive = batch.outputs.shape[1], batch.positive_class
+        return (0, width) if positive is None or width == 1 else (positive, positive + 1)
 
 
 class _AtOneThreshold(_Thresholded):
@@ -181,8 +180,13 @@ class _AtOneThreshold(_Thresholded):
 
     def update(self, tape: Tape, batch: Scored, totals: Array) -> None:
         threshold = tape.numbers(0.5 if self.thresholds is None else self.thresholds)
-        columns = self._columns(batch)
-        tape.run(_count_around, batch.outputs, batch.targets, *columns, *threshold, totals)
+        columns, (outputs, targets, positive) = self._columns(batch), batch
+        if positive == 0 and outputs.shape[1] == 1 and self.class_id is None:
+            # One output is the chance of the second class.
+            outputs, targets = (tape.apply(np.multiply, each, -1) for each in (outputs, targets))
+            for each in (outputs, targets):
+                tape.run(np.add, each, 1, each)
+        tape.run(_count_around, outputs, targets, *columns, *threshold, totals)
 
     def _columns(self, batch: Scored) -> tuple[int, int]:
         if self.class_id is None:

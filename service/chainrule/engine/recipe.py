@@ -22,6 +22,10 @@ class Recipe(Schema):
     batch_size: PositiveInt = 32
     shuffle: bool = True
     class_weight: dict[NonNegativeInt, NonNegativeFloat] | None = None
+    # Keras leaves validation rows unweighted.
+    weigh_validation: bool = False
+    # The class that precision, recall and AUC refer to. Left out, they follow Keras.
+    positive_class: NonNegativeInt | None = None
     early_stopping: EarlyStopping | None = None
     reduce_lr_on_plateau: ReduceLROnPlateau | None = None
     seed: int = 0

@@ -51,13 +51,18 @@ class Trainer:
         self._step = np.zeros(1, np.int64)
         self._updater = Updater(recipe.optimizer, network)
         self._objective = Objective(
-            network, training, recipe.loss, recipe.metrics, recipe.class_weight
+            network,
+            training,
+            recipe.loss,
+            recipe.metrics,
+            recipe.class_weight,
+            recipe.positive_class,
         )
         self._size = min(recipe.batch_size, len(training))
         self._batches = {
             size: self._record(size) for size in {self._size, len(training) % self._size} - {0}
         }
-        self._evaluator = Evaluator(network, recipe.loss, recipe.metrics)
+        self._evaluator = Evaluator(network, recipe)
         self._probe = Probe(network, training, validation, recipe, self._updater.gradients)
 
     def _record(self, size: int) -> Batch:
@@ -159,7 +164,7 @@ class Trainer:
     def _close_unfinished_epoch(self) -> None:
         """Score the rows seen so far, so that the scores describe the weights that are kept."""
         scores = self._objective.scores(self._position)
-        self._evaluator = Evaluator(self.network, self.recipe.loss, self.recipe.metrics)
+        self._evaluator = Evaluator(self.network, self.recipe)
         for _ in self._validate(scores):
             pass
         self._end_epoch(scores)

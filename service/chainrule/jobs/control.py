@@ -5,6 +5,7 @@ from sqlalchemy import ColumnElement, Connection, Row, Table, select
 from chainrule.errors import Conflict, Overloaded
 from chainrule.jobs.following import wait_for_job
 from chainrule.jobs.records import count_queued, find_job
+from chainrule.registry import require_same_target
 from chainrule.store import NOW, Store
 from chainrule.store.tables import datasets, jobs, models, sweeps, versions
 from chainrule.store.usage import LIVE
@@ -49,6 +50,8 @@ def resume_job(store: Store, job_id: str) -> Row:
             )
         _refuse_trial(tx, job, "Submit its settings as a job of its own.")
         require_inputs(tx, job._asdict())
+        if job.kind == "train":
+            require_same_target(tx, job.model, job.settings["target"])
         require_room(tx, store.settings.max_queued_jobs)
         fresh = {"crashes": 0, "cancel_requested": False, "error": None, "finished_at": None}
         tx.execute(jobs.update().where(jobs.c.id == job_id).values(status="queued", **fresh))

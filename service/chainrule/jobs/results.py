@@ -4,10 +4,11 @@ from sqlalchemy import Connection, Row
 
 from chainrule.jobs.history import read_document
 from chainrule.jobs.records import find_job
-from chainrule.registry import SavedVersion, add_version, save_version_files
+from chainrule.model.trained import TrainedModel
+from chainrule.registry import SavedVersion, add_version, default_version, save_version_files
 from chainrule.store import Store
 from chainrule.store.tables import jobs
-from chainrule.training.model import TrainedModel
+from chainrule.training.reporting.flags import disqualifying_flag
 
 
 def save_trial_model(store: Store, job: Row, model: TrainedModel) -> None:
@@ -20,9 +21,23 @@ def stage_trial_version(store: Store, job: Row) -> SavedVersion:
     return save_version_files(store, model)
 
 
-def add_job_version(tx: Connection, job_id: str, saved: SavedVersion) -> Row:
-    """Make the version of a job that has succeeded, perhaps in this very transaction."""
+def add_job_version(
+    tx: Connection, job_id: str, saved: SavedVersion, setback: str | None = None
+) -> Row:
+    """Make the version of a job that has succeeded, perhaps in this very transaction.
+
+    `setback` says how it lost a promotion.
+    """
     job = find_job(tx, job_id)
+    report, warnings = read_document(tx, job.id, "report"), job.warnings
+    if flag := disqualifying_flag(report):
+        setback = f"It is flagged as {flag}."
+    kept = default_version(tx, job.model) if setback else None
+    if kept:
+        message = (
+            f"Version {kept.number} still answers by default, and this one does not. {setback}"
+        )
+        warnings = [*warnings, {"code": "not_default", "message": message}]
     version = add_version(
         tx,
         job.model_id,
@@ -31,10 +46,13 @@ def add_job_version(tx: Connection, job_id: str, saved: SavedVersion) -> Row:
         dataset_id=job.dataset_id,
         settings=job.settings,
         metrics=job.progress["metrics"],
-        report=read_document(tx, job.id, "report"),
-        warnings=job.warnings,
+        standby=kept is not None,
+        report=report,
+        warnings=warnings,
     )
-    tx.execute(jobs.update().where(jobs.c.id == job.id), {"version": version.number})
+    tx.execute(
+        jobs.update().where(jobs.c.id == job.id), {"version": version.number, "warnings": warnings}
+    )
     return version
 
 

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,25 +10,32 @@ from sqlalchemy import Connection, Row
 
 from chainrule.datasets import find_dataset, open_dataset
 from chainrule.engine.graph import Graph
-from chainrule.errors import Conflict, InvalidInput, NotFound, quoted, within
+from chainrule.engine.recipe import Recipe
+from chainrule.errors import Conflict, InvalidInput, quoted, within
 from chainrule.formats.keras import read_architecture
 from chainrule.jobs.control import require_inputs, require_room
 from chainrule.jobs.history import write_document
 from chainrule.jobs.records import JOBS, find_job
 from chainrule.limits import MB, check_limit
+from chainrule.model import comparison
+from chainrule.model.scores import KINDS
 from chainrule.registry import (
     check_alias_name,
     check_model_name,
     describe_version,
     ensure_model,
+    find_rivals,
+    has_given_weights,
     load_version,
     lookup_model,
     model_graph,
+    require_same_target,
     resolve_version,
 )
 from chainrule.store import Store, insert_row
 from chainrule.store.tables import jobs
-from chainrule.training.plan import Plan, make_plan
+from chainrule.training.plan import Plan
+from chainrule.training.planning.planner import Trial, make_plan
 from chainrule.training.request import JobRequest
 
 _LONGEST_KEY = 255
@@ -94,7 +100,7 @@ def _submit(store: Store, identity: dict[str, str], queue: Callable[[Connection]
     return job
 
 
-def prepare_job(store: Store, request: JobRequest) -> PreparedJob:
+def prepare_job(store: Store, request: JobRequest, trial: Trial | None = None) -> PreparedJob:
     """Make every check and resolve every setting, writing nothing."""
     check_model_name(request.model, "model")
     if promote := request.promote:
@@ -105,7 +111,9 @@ def prepare_job(store: Store, request: JobRequest) -> PreparedJob:
         validation = _find_dataset(tx, request.validation_dataset, "validation_dataset")
         contest = _find_dataset(tx, promote.dataset, "promote.dataset") if promote else None
         source = _find_source(tx, request)
-        request = _with_holders_split(tx, request)
+        holder = find_rivals(tx, request.model, promote.alias).holder if promote else None
+        request = _with_holders_split(tx, request, holder)
+        has_weights = bool(model and has_given_weights(tx, model.id))
     with within("architecture"):
         graph = None if request.architecture is None else read_architecture(request.architecture)
     assert dataset
@@ -115,7 +123,12 @@ def prepare_job(store: Store, request: JobRequest) -> PreparedJob:
         graph=graph or (model_graph(model) if model else None),
         start=load_version(store, source) if source else None,
         validation=open_dataset(store, validation) if validation else None,
+        trial=trial,
     )
+    if has_weights:
+        _refuse_frozen_random_weights(plan)
+    if promote and holder:
+        _check_promotion_metric(store, plan, promote.metric, holder)
     check_limit(
         plan.memory_bytes // MB,
         store.settings.max_job_memory_mb,
@@ -144,14 +157,32 @@ def _find_source(tx: Connection, request: JobRequest) -> Row | None:
         return resolve_version(tx, request.model, request.from_version)
 
 
-def _with_holders_split(tx: Connection, request: JobRequest) -> JobRequest:
-    """A challenger holds out the alias holder's rows, which leaves the most to compare them on."""
-    if request.promote and request.split_seed is None:
-        with suppress(NotFound):
-            holder = resolve_version(tx, request.model, request.promote.alias)
-            settings = describe_version(tx, holder)["settings"] or {}
-            return request.model_copy(update={"split_seed": settings.get("split_seed")})
-    return request
+def _with_holders_split(tx: Connection, request: JobRequest, holder: Row | None) -> JobRequest:
+    """A challenger holds out the holder's rows, which leaves the most to compare them on."""
+    if not holder or request.split_seed is not None:
+        return request
+    settings = describe_version(tx, holder)["settings"] or {}
+    return request.model_copy(update={"split_seed": settings.get("split_seed")})
+
+
+def _refuse_frozen_random_weights(plan: Plan) -> None:
+    """In a model that has weights of the user's, a frozen layer is meant to keep those."""
+    for warning in plan.warnings:
+        if warning["code"] == "frozen_at_random":
+            raise InvalidInput(warning["message"], code=warning["code"], field="from_version")
+
+
+def _check_promotion_metric(store: Store, plan: Plan, metric: str | None, holder: Row) -> None:
+    """A loss, or a metric of Keras's, has to mean the same for both versions."""
+    if metric is None or metric in KINDS[plan.task].rises:
+        return
+    rival = load_version(store, holder)
+    sides = [(read_architecture(plan.architecture), plan.compile_config)]
+    if (rival.compile_config or {}).get("loss"):
+        sides.append((rival.network.graph, rival.compile_config or {}))
+    with within("promote"):
+        meanings = {comparison.definition(graph, Recipe.parse(c), metric) for graph, c in sides}
+        comparison.require_same_definition(meanings, metric)
 
 
 def queue_job(
@@ -165,6 +196,7 @@ def queue_job(
             "the sweep has its version.",
             field="job.promote",
         )
+    require_same_target(tx, request.model, plan.settings["target"])
     job = _insert(
         tx,
         prepared.max_queued_jobs,

@@ -9,6 +9,7 @@ from chainrule.registry.aliases import (
     roll_back_alias,
     set_alias,
 )
+from chainrule.registry.defaults import Rivals, default_version, find_rivals, require_same_target
 from chainrule.registry.freshness import FRESH_SECONDS, changing, hold_until_fresh
 from chainrule.registry.models import (
     check_model_name,
@@ -26,6 +27,7 @@ from chainrule.registry.versions import (
     add_version,
     delete_version,
     describe_version,
+    has_given_weights,
     list_versions,
     load_version,
     read_version_file,
@@ -36,12 +38,14 @@ from chainrule.registry.versions import (
 
 __all__ = [
     "FRESH_SECONDS",
+    "Rivals",
     "SavedVersion",
     "add_version",
     "changing",
     "check_alias_name",
     "check_model_name",
     "create_model",
+    "default_version",
     "delete_alias",
     "delete_model",
     "delete_version",
@@ -51,6 +55,8 @@ __all__ = [
     "ensure_model",
     "find_alias",
     "find_model",
+    "find_rivals",
+    "has_given_weights",
     "hold_until_fresh",
     "list_aliases",
     "list_models",
@@ -59,6 +65,7 @@ __all__ = [
     "lookup_model",
     "model_graph",
     "read_version_file",
+    "require_same_target",
     "resolve_version",
     "roll_back_alias",
     "save_version_files",

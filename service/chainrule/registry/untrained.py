@@ -1,6 +1,5 @@
 """Versions made without a job: from given weights, from a seed, or from Keras's files."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ from chainrule.engine.graph import Graph
 from chainrule.engine.network import Network
 from chainrule.errors import InvalidInput
 from chainrule.formats.keras import import_model, import_weights
+from chainrule.model.trained import TrainedModel
 from chainrule.registry.freshness import changing
 from chainrule.registry.models import create_model, model_graph
 from chainrule.registry.versions import (
@@ -23,7 +23,6 @@ from chainrule.registry.versions import (
     version_numbers,
 )
 from chainrule.store import Store
-from chainrule.training.model import TrainedModel
 
 
 def pattern_for(store: Store, model: Row, from_version: int | str | None) -> Graph | TrainedModel:
@@ -54,9 +53,7 @@ def _graph_of(pattern: Graph | TrainedModel) -> Graph:
 
 
 def _filled(pattern: Graph | TrainedModel, network: Network) -> TrainedModel:
-    return (
-        TrainedModel(network) if isinstance(pattern, Graph) else replace(pattern, network=network)
-    )
+    return TrainedModel.of(network) if isinstance(pattern, Graph) else pattern.with_weights(network)
 
 
 def from_seed(pattern: Graph | TrainedModel, seed: int) -> TrainedModel:
@@ -69,7 +66,7 @@ def from_weights(pattern: Graph | TrainedModel, weights: list[np.ndarray]) -> Tr
 
 def from_model_file(path: Path) -> tuple[TrainedModel, list[str]]:
     imported = import_model(path)
-    return TrainedModel(imported.network, compile_config=imported.compile_config), imported.warnings
+    return TrainedModel.of(imported.network, imported.compile_config), imported.warnings
 
 
 def from_weights_file(
@@ -78,9 +75,9 @@ def from_weights_file(
     """`pattern` may also be the architecture's JSON as it was uploaded."""
     if isinstance(pattern, TrainedModel):
         imported = import_weights(pattern.network.graph, path)
-        return replace(pattern, network=imported.network), imported.warnings
+        return pattern.with_weights(imported.network), imported.warnings
     imported = import_weights(pattern, path)
-    return TrainedModel(imported.network, compile_config=imported.compile_config), imported.warnings
+    return TrainedModel.of(imported.network, imported.compile_config), imported.warnings
 
 
 def publish(

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, Row, bindparam, delete, exists, select, updat
 
 from chainrule.errors import NotFound, quoted, suggest
 from chainrule.formats.keras import compatibility
+from chainrule.model.trained import TrainedModel
 from chainrule.names import timestamp
 from chainrule.registry.freshness import changing
 from chainrule.registry.models import alias_targets, find_model, require_no_alias
@@ -14,10 +15,10 @@ from chainrule.store import Store, insert_row, new_id
 from chainrule.store.pagination import page
 from chainrule.store.tables import aliases, models, versions
 from chainrule.store.usage import require_unused
-from chainrule.training.model import TrainedModel
 
 Origin = Literal["trained", "imported", "weights", "initial"]
 
+PRODUCTION = "production"
 _NUMBER = re.compile(r"[0-9]{1,9}")
 _ALWAYS_DESCRIBED: dict[str, Any] = {
     "settings": None,
@@ -37,8 +38,9 @@ _HAS_ALIAS = exists().where(aliases.c.version_id == versions.c.id)
 _BY_NUMBER = _VERSIONS.where(versions.c.number == bindparam("reference"))
 _BY_ALIAS = _VERSIONS.where(_HAS_ALIAS.where(aliases.c.name == bindparam("reference")))
 _BY_DEFAULT = _VERSIONS.order_by(
-    _HAS_ALIAS.where(aliases.c.name == "production").desc(),
+    _HAS_ALIAS.where(aliases.c.name == PRODUCTION).desc(),
     versions.c.origin == "initial",
+    versions.c.standby,
     versions.c.number.desc(),
 ).limit(1)
 
@@ -87,6 +89,12 @@ def version_numbers(tx: Connection, model_id: str) -> list[int]:
     return list(tx.scalars(query.order_by(versions.c.number)))
 
 
+def has_given_weights(tx: Connection, model_id: str) -> bool:
+    """Whether a user has brought weights of their own to the model."""
+    brought = versions.c.origin.in_(("imported", "weights"))
+    return bool(tx.scalar(select(exists().where(versions.c.model_id == model_id, brought))))
+
+
 def save_version_files(store: Store, trained: TrainedModel) -> SavedVersion:
     """The slow half of making a version, done before the transaction that adds it."""
     facts = {**trained.describe(), "compatibility": compatibility(trained.network.graph)}
@@ -103,6 +111,7 @@ def add_version(
     *,
     job_id: str | None = None,
     dataset_id: str | None = None,
+    standby: bool = False,
     **details: Any,
 ) -> Row:
     """`details` are shown as they are: settings, metrics, report, warnings and any others."""
@@ -119,6 +128,7 @@ def add_version(
         origin=origin,
         job_id=job_id,
         dataset_id=dataset_id,
+        standby=standby,
         details={**saved.facts, **details},
     )
 
@@ -154,6 +164,8 @@ def describe_version(tx: Connection, version: Row) -> dict[str, Any]:
         "version": version.number,
         "origin": version.origin,
         "aliases": _aliases_of(tx, version),
+        "default": tx.scalar(_BY_DEFAULT.with_only_columns(versions.c.id), {"model": found.name})
+        == version.id,
         "job": version.job_id,
         "dataset": version.dataset_id,
         "created_at": timestamp(version.created_at),

@@ -10,11 +10,16 @@ from pydantic import Field, StrictBool, StrictInt
 from sqlalchemy import Row
 
 from chainrule import registry
+from chainrule.data import Data, part_of
 from chainrule.datasets import find_dataset, open_dataset
 from chainrule.errors import InvalidInput, Schema, within
 from chainrule.formats.arrays import ArrayData
-from chainrule.serving import comparing
-from chainrule.serving.comparing import Steps
+from chainrule.holdout.split import NEW, TRAINED
+from chainrule.model import comparison as comparing
+from chainrule.model.evaluation import evaluation as evaluate
+from chainrule.model.evaluation import examples_for
+from chainrule.model.task import KerasObject
+from chainrule.model.trained import TrainedModel
 from chainrule.serving.predicting import (
     predict_in_chunks,
     row_count,
@@ -22,12 +27,10 @@ from chainrule.serving.predicting import (
     stored_instances,
 )
 from chainrule.serving.results import write_chunks
+from chainrule.steps import Steps, as_share, completed
 from chainrule.store import Store
 from chainrule.tabular.preprocessing import Instances
 from chainrule.tabular.table import Table
-from chainrule.training.examples import Data, part_of
-from chainrule.training.model import TrainedModel
-from chainrule.training.request import KerasObject
 
 MOST_COMPARED = 20
 # Past any of these, which is a second or two of work, a worker takes over.
@@ -60,7 +63,7 @@ class CompareRequest(DatasetRequest):
         description=f"Numbers or aliases. Default: the newest {MOST_COMPARED}.",
     )
     metric: str | None = Field(None, description="To rank by. Default: log_loss or rmse.")
-    held_out: StrictBool = Field(False, description="Only rows that none of them trained on.")
+    held_out: StrictBool = Field(True, description="Only rows that none of them has used.")
 
 
 def is_large(model: TrainedModel, instances: Instances, passes: int = 1) -> bool:
@@ -75,7 +78,7 @@ def is_large(model: TrainedModel, instances: Instances, passes: int = 1) -> bool
 def evaluation(
     version: Row, model: TrainedModel, dataset: Row, data: Data, request: EvaluateRequest
 ) -> Steps[dict[str, Any]]:
-    steps = model.evaluation(data, request.split, loss=request.loss, metrics=request.metrics)
+    steps = evaluate(model, data, request.split, request.loss, request.metrics)
     subject = {"model": version.model, "version": version.number, "dataset": dataset.id}
     return subject | (yield from steps)
 
@@ -88,7 +91,7 @@ def check_evaluation(model: TrainedModel, data: Data, request: EvaluateRequest) 
     else:
         sample = ArrayData(part.x[:_SAMPLE_ROWS], None if part.y is None else part.y[:_SAMPLE_ROWS])
     try:
-        model.evaluate(sample, loss=request.loss, metrics=request.metrics)
+        completed(evaluate(model, sample, None, request.loss, request.metrics))
     except InvalidInput as error:
         # Later rows of a table may have a target.
         if error.code != "no_targets" or not isinstance(part, Table):
@@ -99,38 +102,56 @@ def comparison(
     store: Store, versions: list[Row], dataset: Row, data: Data, request: CompareRequest
 ) -> Steps[dict[str, Any]]:
     """Each pass loads one version at a time, so memory does not follow their number."""
-    questions, unseen = set(), []
-    for version in versions:
+    data, split = part_of(data, request.split)
+    questions, trained_rows, is_new = set(), {}, np.ones(data.rows, bool)
+    for version in sorted(versions, key=lambda version: version.number):
         model = registry.load_version(store, version)
         questions.add(comparing.question(model))
         comparing.require_same_question(questions)
         with within("versions", f"Version {version.number}"):
-            unseen.append(model.unseen(data, request.split))
-        yield 0.0
-    rows = np.flatnonzero(np.logical_and.reduce(unseen)) if request.held_out else None
-    if rows is not None and not len(rows):
-        message = "One of the versions trained on each row. Choose another dataset."
-        raise InvalidInput(message, code="no_held_out_rows", field="held_out")
-    entries: list[dict[str, Any]] = []
-    for index, version in enumerate(versions):
-        steps = registry.load_version(store, version).evaluation(data, request.split, rows)
-        scored = yield from comparing.as_share(steps, index, len(versions))
-        trained_rows = 0 if request.held_out else int(np.count_nonzero(~unseen[index]))
-        entries.append(
-            {"version": version.number, "metrics": scored["metrics"], "trained_rows": trained_rows}
+            examples = yield from as_share(examples_for(model, data), 0, 1)
+        uses = yield from as_share(model.read_used_rows().uses(examples), 0, 1)
+        is_new &= uses == NEW
+        trained_rows[version.number] = int(np.count_nonzero(uses[examples.rows] == TRAINED))
+    rows = examples.rows[is_new[examples.rows]] if request.held_out else examples.rows
+    if not len(rows):
+        raise InvalidInput(
+            "One of the versions has trained on each row, or chosen its epoch by it, so the rows "
+            'would flatter it. Choose another dataset, or set "held_out": false.',
+            code="no_held_out_rows",
+            field="held_out",
         )
-    metric = comparing.shared_metric(request.metric, [entry["metrics"] for entry in entries])
-    sign = comparing.direction(metric, model)
-    ranked = sorted(entries, key=lambda entry: -sign * entry["metrics"][metric])
+    terms = rows, comparing.related_blocks(model, examples, rows), request.metric, model.classifier
+    standings = {}
+    for index, version in enumerate(versions):
+        steps = _standing(registry.load_version(store, version), data, terms)
+        with within("", f"Version {version.number}"):
+            standings[version.number] = yield from as_share(steps, index, len(versions))
+    ranked = sorted(standings.items(), key=lambda pair: pair[1].cost)
+    best = ranked[0][1]
     return {
         "model": versions[0].model,
         "dataset": dataset.id,
-        "split": scored["split"],
-        "rows": scored["rows"],
-        "metric": metric,
-        "best": ranked[0]["version"],
-        "versions": ranked,
+        "split": split,
+        "rows": len(rows),
+        "metric": best.metric,
+        "best": ranked[0][0],
+        "confidence": comparing.CONFIDENCE,
+        "versions": [
+            {
+                "version": number,
+                "metrics": standing.metrics,
+                "trained_rows": 0 if request.held_out else trained_rows[number],
+                **standing.against(best),
+            }
+            for number, standing in ranked
+        ],
     }
+
+
+def _standing(model: TrainedModel, data: Data, terms: tuple) -> Steps[comparing.Standing]:
+    examples = yield from as_share(examples_for(model, data), 0, 1)
+    return (yield from comparing.standing(model, examples, *terms))
 
 
 def result_key(job: Row) -> str:

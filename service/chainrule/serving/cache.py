@@ -12,8 +12,8 @@ from sqlalchemy import Row
 
 from chainrule import limits, registry
 from chainrule.errors import NotFound
+from chainrule.model.trained import TrainedModel
 from chainrule.store import Store
-from chainrule.training.model import TrainedModel
 
 _MOST_NAMES = 4096
 # Weights take the size of their file, and JSON about this many times more as Python objects.

@@ -7,9 +7,9 @@ import numpy as np
 from chainrule import limits
 from chainrule.errors import InvalidInput, quoted
 from chainrule.limits import check_limit
+from chainrule.model.trained import TrainedModel
 from chainrule.serving.tensors import to_array
 from chainrule.tabular.preprocessing import Instances
-from chainrule.training.model import TrainedModel
 
 USE_A_DATASET = 'Upload the rows as a dataset, and predict with {"dataset": NAME}.'
 

@@ -7,6 +7,8 @@ import orjson
 from pydantic import Field, StrictInt
 
 from chainrule.errors import InvalidInput, Schema, quoted, suggest
+from chainrule.model.classifier import label_text
+from chainrule.model.trained import Prediction, TrainedModel
 from chainrule.serving import inference_tensors as tensors
 from chainrule.serving.inputs import (
     TensorSpec,
@@ -14,9 +16,7 @@ from chainrule.serving.inputs import (
     input_specs,
     predictions_spec,
 )
-from chainrule.serving.results import label_text
 from chainrule.tabular.preprocessing import Instances
-from chainrule.training.model import Prediction, TrainedModel
 
 # Parameters are free-form, but to pass over these would answer another question.
 _UNSUPPORTED = {"classification", "shared_memory_region"}
@@ -139,12 +139,15 @@ def metadata(name: str, numbers: list[int], model: TrainedModel) -> dict[str, An
     outputs = [predictions_spec(model)]
     if model.class_names is not None:
         outputs.append(TensorSpec("classes", _label_kind(model), outputs[0].shape[:-1]))
+    described = _tensor_metadata(outputs)
+    if model.target_origin is not None:
+        described[0]["datatype"] = "FP64"
     return {
         "name": name,
         "versions": [str(number) for number in numbers],
         "platform": "chainrule",
         "inputs": _tensor_metadata(input_specs(model)),
-        "outputs": _tensor_metadata(outputs),
+        "outputs": described,
     }
 
 

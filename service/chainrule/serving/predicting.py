@@ -7,16 +7,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from chainrule.data import Data, part_of
 from chainrule.engine.graph import Graph
 from chainrule.limits import check_limit
+from chainrule.model.trained import Prediction, TrainedModel
 from chainrule.serving import load
 from chainrule.serving.inputs import USE_A_DATASET
 from chainrule.serving.results import Chunk
 from chainrule.tabular.preprocessing import Instances
 from chainrule.tabular.preprocessing.pipeline import MOST_WARNINGS
 from chainrule.tabular.table import Table
-from chainrule.training.examples import Data, part_of
-from chainrule.training.model import Prediction, TrainedModel
 
 _MOST_VALUES_IN_A_REPLY = 50_000_000
 _CHUNK_ROWS = 8192

@@ -1,85 +1,168 @@
-"""A job's challenge for an alias, on rows that neither it nor the holder trained on."""
+"""A job's challenge for an alias, which it wins only on evidence from held-out rows."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from sqlalchemy import Connection, Row
 
 from chainrule import registry
+from chainrule.data import part_of
 from chainrule.datasets import find_dataset, open_dataset
 from chainrule.errors import InvalidInput, NotFound
-from chainrule.serving.comparing import direction, question, require_same_question, shared_metric
+from chainrule.holdout.split import NEW
+from chainrule.holdout.structure import Structure
+from chainrule.model import comparison
+from chainrule.model.comparison import CONFIDENCE, Standing
+from chainrule.model.evaluation import examples_for
+from chainrule.model.examples import Examples
+from chainrule.model.trained import TrainedModel
+from chainrule.steps import completed
 from chainrule.store import Store
-from chainrule.training.model import TrainedModel
+from chainrule.training.reporting.flags import disqualifying_flag
+from chainrule.training.reporting.outcome import Outcome
 from chainrule.training.request import Promotion
+
+# Two runs of one recipe often differ by this share of their error, and enough rows would prove it.
+# Scores that count or rank rows differ by twice as much.
+_SEED_NOISE = 0.02
+
+
+@dataclass(frozen=True)
+class Contest:
+    is_won: bool
+    reason: str
+    evidence: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Verdict:
     model: str
     alias: str
-    holder: Row | None
-    wins: bool
-    reason: str
-    evidence: dict[str, Any]
+    rivals: registry.Rivals
+    for_alias: Contest
+    # Against the version that answers by default, which the alias may not point at.
+    for_default: Contest
 
-    def apply(self, tx: Connection, version: Row) -> dict[str, Any]:
-        """Move the alias if the challenger won, in the transaction that makes its version."""
-        promoted, reason = self.wins, self.reason
-        if _holder(tx, self.model, self.alias) != self.holder:
-            promoted, reason = False, "The alias moved while the versions were being compared."
-        if promoted:
-            registry.set_alias(tx, version, self.alias)
+    def at_commit(self, tx: Connection) -> "Verdict":
+        """A win counts only against the versions that are still there to beat."""
+        rivals = registry.find_rivals(tx, self.model, self.alias)
+        reason = "Another version took its rival's place while the two were being compared."
+        lost = Contest(False, reason, self.for_alias.evidence)
+        return replace(
+            self,
+            for_alias=self.for_alias if rivals.holder == self.rivals.holder else lost,
+            for_default=self.for_default if rivals.default == self.rivals.default else lost,
+        )
+
+    @property
+    def setback(self) -> str | None:
+        """Why the new version must not answer by default."""
+        return next((c.reason for c in (self.for_alias, self.for_default) if not c.is_won), None)
+
+    def describe(self) -> dict[str, Any]:
+        holder, contest = self.rivals.holder, self.for_alias
         return {
             "alias": self.alias,
-            "promoted": promoted,
-            "reason": reason,
-            "holder": self.holder.number if self.holder else None,
-            **self.evidence,
+            "promoted": contest.is_won,
+            "reason": contest.reason,
+            "holder": holder.number if holder else None,
+            **contest.evidence,
         }
 
 
-def judge(store: Store, job: Row, promotion: Promotion, challenger: TrainedModel) -> Verdict:
-    """A contest that cannot be held leaves the alias where it is, and does not fail the job."""
-    with store.read() as tx:
-        holder = _holder(tx, job.model, promotion.alias)
-        dataset = find_dataset(tx, promotion.dataset or job.validation_dataset_id or job.dataset_id)
-    outcome: tuple[bool, str, dict[str, Any]] = (True, "No version held the alias.", {})
-    if holder:
+@dataclass(frozen=True)
+class Challenge:
+    store: Store
+    job: Row
+    promotion: Promotion
+    outcome: Outcome
+    # Along which the job divided its own dataset.
+    structure: Structure
+
+    def judge(self) -> Verdict:
+        job, alias = self.job, self.promotion.alias
+        with self.store.read() as tx:
+            rivals = registry.find_rivals(tx, job.model, alias)
+        for_alias = for_default = self._against(rivals.holder)
+        if for_alias.is_won and rivals.default not in (None, rivals.holder):
+            for_default = self._against(rivals.default)
+        return Verdict(job.model, alias, rivals, for_alias, for_default)
+
+    def _against(self, rival: Row | None) -> Contest:
+        """A contest that cannot be held is lost, and does not fail the job."""
+        if rival is None:
+            return Contest(True, "No version held the alias.")
         try:
-            models = challenger, registry.load_version(store, holder)
-            outcome = _contest(store, dataset, promotion, *models)
+            contest = self._contest(registry.load_version(self.store, rival), rival.number)
         except (InvalidInput, NotFound) as error:
-            outcome = False, f"The versions could not be compared. {error.message}", {}
-    return Verdict(job.model, promotion.alias, holder, *outcome)
+            reason = f"It could not be compared with version {rival.number}. {error.message}"
+            contest = Contest(False, reason)
+        if flag := disqualifying_flag(self.outcome.report):
+            return Contest(False, f"It is flagged as {flag}. {contest.reason}", contest.evidence)
+        return contest
 
-
-def _holder(tx: Connection, model: str, alias: str) -> Row | None:
-    try:
-        return registry.resolve_version(tx, model, alias)
-    except NotFound:
-        return None
-
-
-def _contest(
-    store: Store, dataset: Row, promotion: Promotion, challenger: TrainedModel, holder: TrainedModel
-) -> tuple[bool, str, dict[str, Any]]:
-    require_same_question({question(challenger), question(holder)})
-    data = open_dataset(store, dataset)
-    rows = np.flatnonzero(challenger.unseen(data) & holder.unseen(data))
-    if not len(rows):
+    def _contest(self, holder: TrainedModel, number: int) -> Contest:
+        models = self.outcome.model, holder
+        comparison.require_same_question(set(map(comparison.question, models)))
+        for dataset, examples, structure in self._datasets(models):
+            pairs = list(zip(models, examples, strict=True))
+            uses = [completed(m.read_used_rows().uses(each, structure)) for m, each in pairs]
+            rows = examples[0].rows[np.maximum(*uses)[examples[0].rows] == NEW]
+            if not len(rows):
+                continue
+            blocks = comparison.related_blocks(*pairs[0], rows, structure)
+            terms = rows, blocks, self.promotion.metric, models[0].classifier
+            new, old = (completed(comparison.standing(m, each, *terms)) for m, each in pairs)
+            evidence = {"dataset": dataset.id, "rows": len(rows)}
+            return _decided(new, old, self.promotion.min_improvement, number, evidence)
         raise InvalidInput(
-            "One of them trained on each row of the dataset. Name other rows in promote.dataset."
+            "One of them has trained on each row, or chosen its epoch by it. Name newer rows in "
+            "promote.dataset."
         )
-    new, old = (model.evaluate(data, rows=rows) for model in (challenger, holder))
-    metric = shared_metric(promotion.metric, [new["metrics"], old["metrics"]])
-    score, to_beat = new["metrics"][metric], old["metrics"][metric]
-    wins = direction(metric, challenger) * (score - to_beat) > promotion.min_improvement
-    margin = f" by more than {promotion.min_improvement}" if promotion.min_improvement else ""
+
+    def _datasets(
+        self, models: tuple[TrainedModel, ...]
+    ) -> Iterator[tuple[Row, list[Examples], Structure | None]]:
+        """Where rows may be found, in order. Only the job's own were drawn along its structure."""
+        job, named = self.job, self.promotion.dataset
+        for reference in filter(
+            None, [named] if named else [job.validation_dataset_id, job.dataset_id]
+        ):
+            with self.store.read() as tx:
+                dataset = find_dataset(tx, reference)
+            data, part = part_of(open_dataset(self.store, dataset), None)
+            is_own = dataset.id == job.dataset_id and part == "train"
+            examples = [completed(examples_for(model, data)) for model in models]
+            yield dataset, examples, self.structure if is_own else None
+
+
+def _decided(
+    new: Standing, old: Standing, margin: float | None, holder: int, evidence: dict[str, Any]
+) -> Contest:
+    test = new.against(old)
+    gains = sorted(end if new.rises else -end for end in test["interval"] or ())
+    # The scores that rise all end at 1, so what they lack of it is their error.
+    error, share = (1 - old.score, 2 * _SEED_NOISE) if old.rises else (old.score, _SEED_NOISE)
+    is_won = False
+    if not gains:
+        verdict = "That is too few independent rows to tell a gain from luck."
+    elif gains[0] <= 0:
+        verdict = "It is clearly worse." if gains[1] < 0 else "The difference could be luck."
+    elif margin is None and old.cost - new.cost < share * error:
+        verdict = (
+            f"It gains under {share:.0%} of the error, as another seed often does. To accept so "
+            "small a gain, set min_improvement to 0."
+        )
+    elif gains[0] <= (margin or 0):
+        verdict = f"It is better, but perhaps by only {gains[0]:.3g}, which is not over {margin:g}."
+    else:
+        is_won = True
+        verdict = f"It is better by at least {gains[0]:.3g}, with {CONFIDENCE:.0%} confidence."
     reason = (
-        f"Its {metric} of {score:.6g} {'beats' if wins else 'does not beat'} the holder's "
-        f"{to_beat:.6g}{margin}, on {new['rows']:,} rows that neither trained on."
+        f"Its {new.metric} is {new.score:.6g} and version {holder}'s is {old.score:.6g}, on "
+        f"{evidence['rows']:,} rows that neither has used. {verdict}"
     )
-    evidence = {"dataset": dataset.id, "rows": new["rows"], "metric": metric}
-    return wins, reason, evidence | {"score": score, "holder_score": to_beat}
+    scores = {"metric": new.metric, "score": new.score, "holder_score": old.score}
+    return Contest(is_won, reason, evidence | scores | test | {"confidence": CONFIDENCE})

@@ -12,9 +12,9 @@ import orjson
 import pyarrow as pa
 from numpy.lib import format as npy
 
+from chainrule.model.classifier import label_text
+from chainrule.model.trained import Prediction
 from chainrule.tabular.preprocessing import Label
-from chainrule.training.model import Prediction
-from chainrule.training.scores import probabilities
 
 MEDIA_TYPES = {
     "jsonl": "application/jsonl",
@@ -28,38 +28,36 @@ _PLAIN_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
 Chunk = tuple[int, Prediction]
 
 
-def label_text(label: Label) -> str:
-    return label if isinstance(label, str) else orjson.dumps(label).decode()
-
-
 def write_chunks(form: str, chunks: Iterable[Chunk], rows: int, file: IO[bytes]) -> Iterator[Chunk]:
     """Yields each chunk once it is written. They have `rows` rows in all."""
     write = {"jsonl": _write_lines, "csv": _write_csv, "npy": _write_npy}[form]
     for first, prediction in chunks:
         if form == "npy" and not first:
-            file.write(_npy_header((rows, *prediction.predictions.shape[1:])))
+            outputs = prediction.predictions
+            file.write(_npy_header((rows, *outputs.shape[1:]), outputs.dtype))
         write(first, prediction, file)
         yield first, prediction
 
 
 @lru_cache(maxsize=64)
-def _npy_header(shape: tuple[int, ...]) -> bytes:
+def _npy_header(shape: tuple[int, ...], dtype: np.dtype) -> bytes:
     """Cached, because writing one takes a good part of a small prediction's time."""
-    header = {"descr": "<f4", "fortran_order": False, "shape": shape}
+    header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
     npy.write_array_header_1_0(file := io.BytesIO(), header)
     return file.getvalue()
 
 
 def _write_npy(_: int, prediction: Prediction, file: IO[bytes]) -> None:
-    file.write(prediction.predictions.astype("<f4", copy=False).tobytes())
+    file.write(prediction.predictions.tobytes())
 
 
 def _write_lines(first: int, prediction: Prediction, file: IO[bytes]) -> None:
     warnings, classes = _warnings_by_row(prediction), prediction.classes
+    probabilities = prediction.probabilities if classes else prediction.predictions
     for row, outputs in enumerate(prediction.predictions, first):
         line = {"row": row, "prediction": outputs, "warnings": warnings.get(row, [])}
         if classes is not None:
-            line["class"] = classes[row - first]
+            line |= {"class": classes[row - first], "probabilities": probabilities[row - first]}
         file.write(
             orjson.dumps(line, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE)
         )
@@ -87,20 +85,12 @@ def _output_columns(prediction: Prediction) -> Iterator[tuple[str, Any]]:
     if names is not None and classes is not None:
         cells = {name: _as_cell(name) for name in names}
         yield "class", pa.array([cells[label] for label in classes])
-        for name, scores in zip(names, class_scores(prediction).T, strict=True):
+        for name, scores in zip(names, prediction.probabilities.T, strict=True):
             yield f"probability_{label_text(name)}", scores
     elif outputs.shape[1] == 1:
         yield "prediction", outputs[:, 0]
     else:
         yield from ((f"prediction_{index}", values) for index, values in enumerate(outputs.T))
-
-
-def class_scores(prediction: Prediction) -> np.ndarray:
-    """A probability for each class, also where the network has one output for two."""
-    outputs = prediction.predictions
-    if not prediction.threshold:
-        return probabilities(outputs, logits=True)
-    return np.hstack([1 - outputs, outputs]) if outputs.shape[1] == 1 else outputs
 
 
 def _as_cell(label: Label) -> Label:

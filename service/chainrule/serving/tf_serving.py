@@ -5,6 +5,8 @@ import re
 from typing import Any
 
 from chainrule.errors import InvalidInput, quoted, suggest
+from chainrule.model.classifier import label_text
+from chainrule.model.trained import Prediction, TrainedModel
 from chainrule.serving.inputs import (
     TensorSpec,
     from_named,
@@ -13,9 +15,7 @@ from chainrule.serving.inputs import (
     only_value,
     predictions_spec,
 )
-from chainrule.serving.results import class_scores, label_text
 from chainrule.tabular.preprocessing import Instances
-from chainrule.training.model import Prediction, TrainedModel
 
 SIGNATURE = "serving_default"
 
@@ -112,7 +112,7 @@ def classify_results(prediction: Prediction) -> list:
         raise InvalidInput("This version is not a classifier. Use :predict or :regress.")
     labels = [label_text(name) for name in prediction.class_names]
     # Through text, a float32 keeps the short form that it has in every other reply.
-    scores = class_scores(prediction).astype(str).astype(float).tolist()
+    scores = prediction.probabilities.astype(str).astype(float).tolist()
     return [list(zip(labels, row, strict=True)) for row in scores]
 
 

@@ -19,12 +19,13 @@ from chainrule.settings import Settings
 logger = logging.getLogger(__name__)
 
 DISK_FULL = "The disk is full, so nothing was stored. Free some space and try again."
+NOT_MIGRATED = "The database is not set up for this release. Run `chainrule migrate`."
 _LOCK_WAIT_SECONDS = 15
 # PostgreSQL ends the transaction of a frozen process after this long, so that others can write.
 _STALLED_WRITER_SECONDS = 5
 _WRITERS_LOCK = int.from_bytes(b"chainrul")
 _POSTGRES_DISK_FULL = "53100"
-_POSTGRES_NO_TABLE = "42P01"
+_POSTGRES_NO_TABLE_OR_COLUMN = ("42P01", "42703")
 
 
 class _Now(FunctionElement):
@@ -131,8 +132,9 @@ def translated_errors() -> Iterator[None]:
         state = getattr(error.orig, "sqlstate", None)
         if state == _POSTGRES_DISK_FULL or "disk is full" in str(error.orig):
             raise DiskFull(DISK_FULL) from error
-        if state == _POSTGRES_NO_TABLE or "no such table" in str(error.orig):
-            raise Unavailable("The database is not set up. Run `chainrule migrate`.") from error
+        is_absent = any(f"no such {what}" in str(error.orig) for what in ("table", "column"))
+        if is_absent or state in _POSTGRES_NO_TABLE_OR_COLUMN:
+            raise Unavailable(NOT_MIGRATED) from error
         if error.connection_invalidated or isinstance(error, exc.OperationalError):
             logger.warning("The database is unavailable: %s", error.orig)
             raise Unavailable("The database is unavailable. Try again shortly.") from error

@@ -11,9 +11,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from urllib.parse import unquote
 
-from chainrule.errors import ChainruleError, DiskFull, InvalidInput, NotFound, Unavailable
+from chainrule.errors import ChainruleError, DiskFull, NotFound, Unavailable
 from chainrule.settings import Settings
 from chainrule.store.database import DISK_FULL, new_id
 
@@ -62,7 +61,7 @@ class Files(ABC):
         self.put_all(folder, {name: content})
 
     def delete(self, key: str) -> None:
-        """Remove a file or a folder that no row refers to. The sweeper makes up for a failure."""
+        """Remove a file or a folder that no row refers to. The janitor makes up for a failure."""
         try:
             self._remove(key.rstrip("/"))
         except ChainruleError as error:
@@ -152,19 +151,6 @@ class LocalFiles(Files):
                 raise
             for path in changed:
                 _sync(path)
-
-
-def open_files(settings: Settings, installation: Callable[[], str]) -> Files:
-    url = settings.storage_url
-    if not url:
-        return LocalFiles(settings, installation, settings.data_dir / "files")
-    if url.startswith("file:///"):
-        return LocalFiles(settings, installation, Path(unquote(url.removeprefix("file://"))))
-    if url.startswith("s3://"):
-        from chainrule.store.s3 import S3Files
-
-        return S3Files(settings, installation, url)
-    raise InvalidInput("CHAINRULE_STORAGE_URL must start with s3:// or file:///.")
 
 
 def missing_file(key: str) -> NotFound:

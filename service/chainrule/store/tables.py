@@ -14,7 +14,11 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    false,
 )
+
+# The number of the migration that makes these tables.
+REVISION = 2
 
 metadata = MetaData(
     naming_convention={
@@ -64,6 +68,8 @@ versions = _resource(
     # Unique, so that no job can ever make two versions.
     Column("job_id", String, unique=True),
     Column("dataset_id", String),
+    # It lost a promotion or is flagged, and so does not answer by default while another can.
+    Column("standby", Boolean, nullable=False, server_default=false()),
     Column("details", JSON, nullable=False),
     UniqueConstraint("model_id", "number"),
 )

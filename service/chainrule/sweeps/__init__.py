@@ -3,6 +3,7 @@
 from chainrule.sweeps.advancing import advance_sweeps
 from chainrule.sweeps.control import cancel_sweep, delete_sweep, wait_for_sweep
 from chainrule.sweeps.records import (
+    charted_metric,
     describe_sweep,
     find_sweep,
     list_sweeps,
@@ -16,6 +17,7 @@ __all__ = [
     "SweepRequest",
     "advance_sweeps",
     "cancel_sweep",
+    "charted_metric",
     "delete_sweep",
     "describe_sweep",
     "find_sweep",

@@ -14,7 +14,7 @@ from chainrule.jobs import add_job_version, find_job, queue_job, stage_trial_ver
 from chainrule.store import NOW, Store
 from chainrule.store.tables import jobs, sweeps
 from chainrule.store.usage import LIVE
-from chainrule.sweeps.records import Trial, cost, ranked_trials, read_trials
+from chainrule.sweeps.records import FORMAT, Trial, cost, ranked_trials, read_trials
 from chainrule.sweeps.request import SweepRequest
 from chainrule.sweeps.search import next_round
 from chainrule.sweeps.submission import prepare_trial
@@ -29,7 +29,8 @@ _WAITING = select(sweeps).where(sweeps.c.status == "running", ~_HAS_LIVE_TRIAL)
 def advance_sweeps(store: Store) -> None:
     with store.read() as tx:
         waiting = tx.execute(_WAITING).all()
-    for sweep in waiting:
+    # A later release's sweep is left for that release's workers.
+    for sweep in (each for each in waiting if each.state["format"] <= FORMAT):
         try:
             _advance(store, sweep)
         except _PASSING as error:
@@ -54,7 +55,9 @@ def _queue_round(store: Store, sweep: Row, request: SweepRequest, trials: list[T
     accepted = []
     for trial in trials:
         try:
-            accepted.append((trial, prepare_trial(store, request, trial["settings"])))
+            accepted.append(
+                (trial, prepare_trial(store, request, trial["settings"], sweep.state["format"]))
+            )
         except _PASSING:
             raise
         except ChainruleError as error:

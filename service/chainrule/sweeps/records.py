@@ -9,13 +9,14 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, func, select
 
-from chainrule.errors import NotFound, quoted, suggest
+from chainrule.errors import NotFound, check_format, quoted, suggest
 from chainrule.jobs import read_history
 from chainrule.names import timestamp
 from chainrule.store.pagination import page
 from chainrule.store.tables import jobs, sweeps
 
-FORMAT = 1
+# In format 1, trials split their rows at random and set no test rows aside.
+FORMAT = 2
 Trial = dict[str, Any]
 
 _STATUSES = ("succeeded", "running", "queued", "cancelled", "failed")
@@ -24,6 +25,7 @@ _MOST_CURVES = 100
 
 def find_sweep(tx: Connection, sweep_id: str) -> Row:
     if sweep := tx.execute(select(sweeps).filter_by(id=sweep_id)).first():
+        check_format(sweep.state["format"], FORMAT, "sweep")
         return sweep
     raise NotFound(
         f"There is no sweep {quoted(sweep_id)}. GET /api/v1/sweeps lists them.",
@@ -102,6 +104,13 @@ def summarize_sweep(tx: Connection, sweep: Row) -> dict[str, Any]:
 def describe_sweep(tx: Connection, sweep: Row) -> dict[str, Any]:
     summary = summarize_sweep(tx, sweep)
     return {**summary, "trials": ranked_trials(tx, sweep), "request": sweep.request}
+
+
+def charted_metric(tx: Connection, sweep: dict[str, Any]) -> str:
+    """The score that ranks the trials, unless it is only taken at the end, as a PR AUC is."""
+    jobs = (trial["job"] for trial in sweep["trials"] if trial["metrics"])
+    history = next((read_history(tx, job, rows=1) for job in jobs), None)
+    return "val_loss" if history and sweep["metric"] not in history else sweep["metric"]
 
 
 def trial_curves(

@@ -12,7 +12,8 @@ from chainrule.training.request import Seed
 # Trials that differ in these would be scored on different rows, or on different questions.
 _SHARED_BY_TRIALS = (
     "model", "dataset", "target", "task", "shuffle",
-    "validation_split", "validation_dataset", "split_seed", "folds", "fold",
+    "validation_split", "validation_dataset", "split_seed", "split_by", "folds", "fold",
+    "positive_class",
 )  # fmt: skip
 
 # A round is queued in one transaction, for which all other writers wait.

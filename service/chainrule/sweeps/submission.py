@@ -14,6 +14,7 @@ from chainrule.engine.recipe import Recipe
 from chainrule.errors import InvalidInput, quoted, suggest, within
 from chainrule.jobs import PreparedJob, find_earlier, prepare_job, queue_job, retry_identity
 from chainrule.limits import check_limit
+from chainrule.model.scores import KINDS
 from chainrule.registry import ensure_model, lookup_model, resolve_version
 from chainrule.store import Store, insert_row, new_id
 from chainrule.store.tables import sweeps
@@ -21,6 +22,7 @@ from chainrule.sweeps.paths import job_with
 from chainrule.sweeps.records import FORMAT, Trial, find_sweep
 from chainrule.sweeps.request import Range, SweepRequest
 from chainrule.sweeps.search import Settings, next_round
+from chainrule.training.planning import planner
 from chainrule.training.request import JobRequest
 
 # A longer list of numbers is checked at its ends, like a range.
@@ -63,7 +65,9 @@ def _insert(
     model = ensure_model(tx, first.request.model, first.graph)
     for trial, job in zip(trials, prepared, strict=True):
         trial["job"] = queue_job(tx, job, sweep_id, **(identity if job is first else {})).id
-    maximize = higher_is_better(str(request.metric), Recipe.parse(first.plan.recipe).metrics)
+    metric, own = str(request.metric), Recipe.parse(first.plan.recipe).metrics
+    rises = KINDS[first.plan.task].rises
+    maximize = rises.get(metric.removeprefix("val_"), higher_is_better(metric, own))
     return insert_row(
         tx,
         sweeps,
@@ -77,11 +81,20 @@ def _insert(
     )
 
 
-def prepare_trial(store: Store, request: SweepRequest, settings: Settings) -> PreparedJob:
+def prepare_trial(
+    store: Store, request: SweepRequest, settings: Settings, sweep_format: int = FORMAT
+) -> PreparedJob:
     subject = f"The trial {quoted(settings)}" if settings else ""
+    role = planner.Trial(request.metric, competes=request.budget > 1)
     with within("job", subject):
-        prepared = prepare_job(store, JobRequest.parse(job_with(request.job, settings)))
+        job = job_with(request.job, settings)
+        if sweep_format == 1:
+            # Its later trials have to be scored on the rows of its earlier ones.
+            job, role = job | {"split_by": "random"}, planner.Trial(None, competes=False)
+        prepared = prepare_job(store, JobRequest.parse(job), role)
     reported = prepared.plan.metric_names
+    if "val_loss" in reported:
+        reported = [*reported, *(f"val_{name}" for name in KINDS[prepared.plan.task].rises)]
     if request.metric and request.metric not in reported:
         raise InvalidInput(
             f"The trials will not report {quoted(request.metric)}: that takes the metric in "
@@ -147,22 +160,20 @@ def _with_metric(store: Store, request: SweepRequest, settings: Settings) -> Swe
     unranked = request.model_copy(update={"metric": None})
     plan = prepare_trial(store, unranked, settings).plan
     reported = plan.metric_names
-    if request.metric is None:
-        if any(path.partition(".")[0] == "loss" for path in request.paths):
-            raise InvalidInput(
-                "Different losses cannot be ranked against each other. Name a metric that all "
-                'trials share, such as "val_mae" or "val_accuracy".',
-                field="metric",
-            )
-        return request.model_copy(
-            update={"metric": "val_loss" if "val_loss" in reported else "loss"}
+    name = (request.metric or "loss").removeprefix("val_")
+    if name == "loss" and any(path.partition(".")[0] == "loss" for path in request.paths):
+        raise InvalidInput(
+            "Different losses cannot be ranked against each other. Name a metric that all "
+            'trials share, such as "val_mae" or "val_accuracy".',
+            field="metric",
         )
-    name = request.metric.removeprefix("val_")
+    job = request.job
     if name not in reported:
         # An unknown name is refused later, with the names that would do.
         with suppress(InvalidInput):
             Metric.from_keras(name)
-            metrics = request.job.get("metrics", plan.compile_config["metrics"])
-            job = {**request.job, "metrics": [*metrics, name]}
-            return request.model_copy(update={"job": job})
-    return request
+            job = {**job, "metrics": [*job.get("metrics", plan.compile_config["metrics"]), name]}
+    # Training scores rank only where nothing is held out, or where the loss is asked for by name.
+    is_held_out = "val_loss" in reported and request.metric != "loss"
+    metric = f"val_{name}" if is_held_out else request.metric or "loss"
+    return request.model_copy(update={"job": job, "metric": metric})

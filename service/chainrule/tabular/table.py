@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import numpy as np
 import orjson
 import pyarrow as pa
 
-from chainrule.errors import InvalidInput, quoted, suggest
+from chainrule.errors import InvalidInput, check_format, quoted, suggest
 
 FORMAT = 1
 MISSING_MARKERS = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
@@ -85,6 +86,12 @@ class Table:
             code="unknown_column",
         )
 
+    def numbers(self, name: str) -> np.ndarray:
+        """A column that is not text. Dates count milliseconds, and a missing value is NaN."""
+        cells = self.arrow[name]
+        cells = cells.cast(pa.int64()) if pa.types.is_timestamp(cells.type) else cells
+        return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+
     def spelt_as(self, known: Collection[str]) -> Self:
         """The same table, with its columns named as `respelt` says."""
         names = respelt(self.names, known)
@@ -104,6 +111,18 @@ class Table:
         """Rows as JSON objects."""
         rows = self.arrow.slice(start, count).to_pylist()
         return [{name: json_value(value) for name, value in row.items()} for row in rows]
+
+
+def take_rows(arrow: pa.Table, rows: np.ndarray) -> pa.Table:
+    """Sorted rows, batch by batch, because Arrow's own `take` first joins whole columns."""
+    if len(rows) == arrow.num_rows:
+        return arrow
+    parts, start = [], 0
+    for batch in arrow.to_batches():
+        first, last = rows.searchsorted([start, start + batch.num_rows])
+        parts.append(batch.take(rows[first:last] - start))
+        start += batch.num_rows
+    return pa.Table.from_batches(parts, arrow.schema)
 
 
 def name_key(name: str) -> str:
@@ -153,6 +172,7 @@ def open_table(path: Path) -> Table:
     reader = pa.ipc.open_file(pa.memory_map(str(path)))
     last = reader.num_record_batches - 1
     facts = orjson.loads(reader.get_batch_with_custom_metadata(last).custom_metadata["chainrule"])
+    check_format(facts["format"], FORMAT, "dataset")
     columns = tuple(Column.from_json(column) for column in facts["columns"])
     arrow = pa.Table.from_batches(map(reader.get_batch, range(last)), reader.schema)
     names = [column.name for column in columns]

@@ -1,18 +1,18 @@
 """What a user may ask of a training job. `plan` resolves whatever is left out."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StrictBool, StrictFloat, StrictInt, model_validator
+from pydantic import Field, StrictBool, StrictFloat, StrictInt, StrictStr, model_validator
 
 from chainrule import limits
-from chainrule.errors import InvalidInput, Schema, UnknownField
+from chainrule.errors import InvalidInput, Schema, UnknownField, within
+from chainrule.model.task import KerasObject, Task
 
 MOST_FOLDS = 20
 
-# A name, or {"class_name": ..., "config": {...}}.
-KerasObject = str | dict[str, Any]
 Seed = Annotated[StrictInt, Field(ge=0, lt=2**63)]
-Task = Literal["classification", "regression"]
+Share = Annotated[StrictFloat, Field(gt=0, le=1)]
 
 # What people bring from Keras, where the nearest field name is no help.
 _RATE = 'Set it in the optimizer: {"class_name": "Adam", "config": {"learning_rate": 0.01}}.'
@@ -22,20 +22,32 @@ _GIVEN_ELSEWHERE = {
     "callbacks": "Give their arguments as early_stopping and reduce_lr_on_plateau.",
     "verbose": "Leave it out, and follow the job at /jobs/{id}/log.",
 }
+_SPLIT_BY = 'split_by is "random", {"time": COLUMN} or {"group": COLUMN}.'
+_THRESHOLD = 'threshold is a probability from 0 to 1, {"recall": 0.8} or {"precision": 0.9}.'
 
 
 class Promotion(Schema):
-    """Take an alias, if the new version beats its holder on rows that neither trained on."""
+    """Take an alias, if the new version clearly beats its holder on rows that neither used."""
 
     alias: str
     dataset: str | None = None
     metric: str | None = None
-    min_improvement: Annotated[StrictFloat, Field(ge=0)] = 0.0
+    min_improvement: Annotated[StrictFloat, Field(ge=0)] | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _accept_a_bare_alias(cls, given: Any) -> Any:
         return {"alias": given} if isinstance(given, str) else given
+
+
+class SplitBy(Schema):
+    time: str | None = Field(None, description="A date or number column. The latest are held out.")
+    group: str | None = Field(None, description="Rows that share its value stay on one side.")
+
+
+class ThresholdGoal(Schema):
+    recall: Share | None = None
+    precision: Share | None = None
 
 
 class JobRequest(Schema):
@@ -48,6 +60,8 @@ class JobRequest(Schema):
     features: Annotated[list[str], Field(min_length=1)] | None = None
     ignore: list[str] | None = None
     task: Task | None = None
+    positive_class: StrictBool | StrictInt | StrictFloat | StrictStr | None = None
+    threshold: Annotated[StrictFloat, Field(ge=0, le=1)] | ThresholdGoal | None = None
 
     loss: KerasObject | None = None
     optimizer: KerasObject | None = None
@@ -68,6 +82,7 @@ class JobRequest(Schema):
     fold: Annotated[StrictInt, Field(ge=0)] | None = None
     # Jobs that share this seed hold out the same rows, whatever their `seed`.
     split_seed: Seed | None = None
+    split_by: Literal["random"] | SplitBy | None = None
 
     promote: Promotion | None = None
 
@@ -81,6 +96,8 @@ class JobRequest(Schema):
                 'class_weight is keyed by label, as in {"0": 1, "1": 5}, or is "balanced".',
                 field="class_weight",
             )
+        _check_choice(given, "split_by", SplitBy, lambda value: value == "random", _SPLIT_BY)
+        _check_choice(given, "threshold", ThresholdGoal, _is_probability, _THRESHOLD)
         if isinstance(given.get("architecture"), list):
             raise InvalidInput(
                 "architecture is a bare list. Put the layers in "
@@ -99,7 +116,26 @@ class JobRequest(Schema):
             if len(given) > 1:
                 message = f"{' and '.join(given)} exclude each other. Give one of them."
                 raise InvalidInput(message, field=given[0])
+        if isinstance(goal := self.threshold, ThresholdGoal) and goal.recall and goal.precision:
+            raise InvalidInput(f"One threshold cannot set both. {_THRESHOLD}", field="threshold")
         if self.fold is not None and self.fold >= (self.folds or 0):
             message = "fold counts from 0 and must be below folds. Give both, or neither."
             raise InvalidInput(message, field="fold")
         return self
+
+
+def _is_probability(value: Any) -> bool:
+    return type(value) in (int, float) and 0 <= value <= 1
+
+
+def _check_choice(
+    given: dict[str, Any], name: str, form: type[Schema], is_plain: Callable[[Any], bool], fix: str
+) -> None:
+    """For a plain value or an object. Pydantic would report a mistake once for each form."""
+    value = given.get(name)
+    if isinstance(value, dict):
+        with within(name, name):
+            if any(part is not None for part in form.parse(value).model_dump().values()):
+                return
+    if value is not None and not is_plain(value):
+        raise InvalidInput(fix, field=name)

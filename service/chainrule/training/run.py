@@ -1,6 +1,7 @@
 """Carrying out a plan in short steps, at each of which it can be saved, resumed or dropped."""
 
-from collections.abc import Generator, Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -8,25 +9,23 @@ from typing import Any
 import numpy as np
 import orjson
 
-from chainrule.engine.adaptation import adapt
+from chainrule.data import Data
 from chainrule.engine.findings import findings
-from chainrule.engine.network import Network
 from chainrule.engine.recipe import Recipe
-from chainrule.engine.rows import Rows
-from chainrule.engine.training import Diverged, Trainer
+from chainrule.engine.training import Diverged
 from chainrule.formats.keras import read_architecture
-from chainrule.tabular.preprocessing import Preprocessing
-from chainrule.training.conclusion import Outcome, conclude
-from chainrule.training.ensemble import Ensemble
-from chainrule.training.evaluation import as_loss_takes
-from chainrule.training.examples import Data, Examples
-from chainrule.training.graphs import rebuilt, without_last_layer
-from chainrule.training.material import Material, gather_material
-from chainrule.training.model import TrainedModel
+from chainrule.model.trained import TrainedModel
+from chainrule.steps import Pauses
 from chainrule.training.plan import Plan
+from chainrule.training.reporting.outcome import Outcome, conclude
+from chainrule.training.running.ensemble import Ensemble
+from chainrule.training.running.job_rows import read_job_rows
+from chainrule.training.running.trainers import Trainers
 from chainrule.training.units import Units
 
 _PAUSE_SECONDS = 0.015
+# Starts the names of the refit networks' arrays in a run's state.
+_REFIT = "refit."
 
 
 class Run:
@@ -46,14 +45,13 @@ class Run:
         self._graph = read_architecture(plan.architecture)
         self._recipe = Recipe.parse(plan.recipe)
         self._units = Units.of(self._graph, self._recipe)
-        preprocessing = Preprocessing.from_json(plan.preprocessing) if plan.preprocessing else None
-        self._gathering = gather_material(
-            plan.split, data, validation, preprocessing, start, scratch
-        )
+        self._reading = read_job_rows(plan, data, validation, start, scratch)
         self._ensemble: Ensemble | None = None
+        self._refit: Ensemble | None = None
         self._outcome: Outcome | None = None
-        # The networks' state while they are not training: before they exist, and once finished.
-        self._resting_state: dict[str, np.ndarray] | None = {}
+        # The ensemble that is training, with its prefix. The others' state is at rest.
+        self._training: tuple[str, Ensemble] | None = None
+        self._resting_state: dict[str, np.ndarray] = {}
         self._seconds = 0.0
         self._diverged = False
 
@@ -70,62 +68,53 @@ class Run:
             self._diverged = True
             raise
 
-    def _work(self) -> Generator[None, None, None]:
-        material = yield from self._gathering
-        ensemble = Ensemble((yield from self._trainers(material)), self._units, self.history)
-        ensemble.restore(self._resting_state or {})
-        self._ensemble, self._resting_state = ensemble, None
-        turns = ensemble.run()
-        while not self._is_out_of_time(ensemble):
+    def _work(self) -> Pauses[None]:
+        rows = yield from self._reading
+        trainers = Trainers(rows, self._graph, self._recipe, self._units, self._start)
+        ensemble = Ensemble((yield from trainers.for_parts()), self._units, self.history)
+        self._ensemble = ensemble
+        kept = yield from self._train(ensemble, "", 0.5 if self.plan.refits else 1)
+        if self.plan.refits:
+            self._refit = Ensemble((yield from trainers.for_refits(ensemble.trainers)), Units(), {})
+            yield from self._train(self._refit, _REFIT, 1)
+        self._outcome = yield from conclude(
+            rows, ensemble, kept, self._refit, self._units, self._start
+        )
+        self.warnings += self._outcome.report["flags"]
+
+    def _train(
+        self, ensemble: Ensemble, prefix: str, time_share: float
+    ) -> Pauses[list[dict[str, float]]]:
+        """To the end, or until that share of max_seconds is used. Gives the kept epochs' scores."""
+        ensemble.restore(self._resting_state, prefix)
+        self._training = prefix, ensemble
+        turns, limit = ensemble.run(), time_share * (self.plan.max_seconds or math.inf)
+        while not (self._seconds >= limit and ensemble.has_started and ensemble.is_running):
             if next(turns, "ended"):
                 break
             yield
         else:
             message = f"Training stopped at max_seconds, after {ensemble.epochs_done:.1f} epochs."
-            self.warnings.append({"code": "max_seconds_reached", "message": message})
-        self._resting_state = ensemble.state()
-        self._outcome = yield from conclude(self.plan, material, ensemble, self._units)
-        self.warnings += self._outcome.report["flags"]
-
-    def _is_out_of_time(self, ensemble: Ensemble) -> bool:
-        limit = self.plan.max_seconds
-        return bool(
-            limit and self._seconds >= limit and ensemble.has_started and ensemble.is_running
-        )
-
-    def _trainers(self, material: Material) -> Generator[None, None, list[Trainer]]:
-        graph = without_last_layer(self._graph) if self._units.layer else self._graph
-        recipe = self._units.recipe(self._recipe)
-
-        def targets(examples: Examples) -> np.ndarray:
-            y = self._units.standardised(examples.y)
-            return as_loss_takes(y, graph, recipe.loss, self.plan.has_labels)
-
-        x, y, given = material.examples.x, targets(material.examples), material.validation
-        trainers = []
-        for number, part in enumerate(material.parts):
-            own = recipe.model_copy(update={"seed": recipe.seed + number})
-            training = Rows(x, y, part.training)
-            validation = Rows(x, y, part.validation) if len(part.validation) else None
-            if given:
-                validation = Rows(given.x, targets(given), given.rows)
-            if self._start:
-                network = rebuilt(graph, self._start.network)
-            else:
-                adapt(network := Network.initial(graph, own.seed), training)
-            trainers.append(Trainer(network, own, training, validation))
-            yield
-        return trainers
+            self.warnings = [
+                *self.plan.warnings,
+                {"code": "max_seconds_reached", "message": message},
+            ]
+        self._resting_state |= ensemble.state(prefix)
+        self._training = None
+        return ensemble.finish()
 
     def progress(self) -> dict[str, Any]:
         epoch = len(self.history.get("loss", ()))
         done = self._ensemble.epochs_done if self._ensemble else epoch
+        fraction = done / self.plan.epochs
+        if self.plan.refits:
+            fraction = (1 + self._refit.fraction_done if self._refit else fraction) / 2
         by_time = self._seconds / self.plan.max_seconds if self.plan.max_seconds else 0.0
         return {
             "epoch": epoch,
             "epochs": self.plan.epochs,
             "metrics": {key: scores[-1] for key, scores in self.history.items()},
-            "fraction": min(1.0, max(done / self.plan.epochs, by_time)),
+            "fraction": min(1.0, max(fraction, by_time)),
         }
 
     @property
@@ -140,10 +129,12 @@ class Run:
         return {"snapshots": trainer.snapshots, "findings": found}
 
     def state(self) -> dict[str, np.ndarray]:
-        is_training = self._ensemble and self._resting_state is None
-        networks = self._ensemble.state() if self._ensemble and is_training else self._resting_state
+        state = dict(self._resting_state)
+        if self._training:
+            prefix, ensemble = self._training
+            state |= ensemble.state(prefix)
         facts = orjson.dumps({"seconds": self._seconds, "history": self.history})
-        return {**(networks or {}), "run": np.frombuffer(facts, np.uint8)}
+        return state | {"run": np.frombuffer(facts, np.uint8)}
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         """Before `steps`."""

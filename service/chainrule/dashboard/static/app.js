@@ -100,7 +100,7 @@ const FORMS = {
   },
 };
 
-function describePrediction({ predictions: [outputs], classes, class_names: names, warnings }) {
+function describePrediction({ predictions: [outputs], classes, class_names: names, probabilities, warnings }) {
   const notices = warnings.map((warning) => notice("warn", warning.message));
   if (!classes) {
     const numbers = [outputs].flat(Infinity).map((value) => +value?.toPrecision(6));
@@ -108,10 +108,8 @@ function describePrediction({ predictions: [outputs], classes, class_names: name
     shown.append(numbers.join(", "));
     return [shown, ...notices];
   }
-  const scores = outputs.length === 1 ? [1 - outputs[0], outputs[0]] : outputs;
-  const ranked = scores.map((score, index) => [score, names[index]]).sort((a, b) => b[0] - a[0]);
-  const areProbabilities = scores.every((score) => score >= 0 && score <= 1);
-  const bars = ranked.slice(0, areProbabilities ? MOST_CLASSES_SHOWN : 0).flatMap(([score, name]) => [
+  const ranked = probabilities[0].map((score, index) => [score, names[index]]).sort((a, b) => b[0] - a[0]);
+  const bars = ranked.slice(0, MOST_CLASSES_SHOWN).flatMap(([score, name]) => [
     make("span", {}, String(name)),
     make("progress", { value: score }),
     make("span", {}, `${(100 * score).toFixed(1)}%`),

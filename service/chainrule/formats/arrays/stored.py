@@ -16,12 +16,17 @@ from chainrule.limits import VALUES_PER_ROW, check_limit
 NAMES = {"x": "x", "y": "y", "x_train": "x", "y_train": "y", "x_test": "x_test", "y_test": "y_test"}
 
 _BLOCK_VALUES = 1 << 20
+# A range under this share of the values' size leaves float32 too few digits for it.
+_NARROW = 1e-3
 _LARGEST = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
 class ArrayData:
-    """x is uint8 where that is exact and y is int32 where that is; otherwise they are float32."""
+    """x is uint8 where that is exact and y is int32 where that is; otherwise they are float32.
+
+    Targets that float32 would blur are float64.
+    """
 
     x: np.ndarray
     y: np.ndarray | None = None
@@ -124,7 +129,12 @@ def _blocks(array: Any) -> Iterator[tuple[int, np.ndarray]]:
 def _write(array: Any, name: str, is_input: bool, path: Path) -> dict[str, Any]:
     low, high, whole = _survey(array, name)
     exact = np.iinfo(np.uint8 if is_input else np.int32)
-    dtype = np.dtype(exact.dtype if whole and exact.min <= low <= high <= exact.max else "float32")
+    dtype: np.dtype = np.dtype(
+        exact.dtype if whole and exact.min <= low <= high <= exact.max else "float32"
+    )
+    is_blurred = 0 < high - low < _NARROW * max(-low, high) and array.dtype.itemsize > 4
+    if is_blurred and dtype.kind == "f" and not is_input:
+        dtype = np.dtype("float64")
     shape = tuple(map(int, array.shape))
     if is_input and len(shape) == 1:
         shape += (1,)

@@ -29,7 +29,11 @@ class Encoder:
 
         numbered = list(enumerate(features))
         self._values = block(
-            *((i, "", f.center, 1 / f.scale) for i, f in numbered if not f.is_category)
+            *(
+                (i, "", f.center, 1 / f.scale) if scaled else (i, "", f.origin, 1)
+                for i, f in numbered
+                if not f.is_category
+            )
         )
         self._ramps = block(
             *(
@@ -62,6 +66,9 @@ class Encoder:
         self.sources = np.array(sources)
         self.names += ["padding"] * padding
         self.width = len(self.names)
+        # What has been subtracted from each input, if anything has.
+        origins = [feature.origin for feature in features if not feature.is_category]
+        self.origins = origins + [0.0] * (self.width - len(origins)) if any(origins) else None
 
     def __call__(self, numbers: np.ndarray, complete: bool = False) -> np.ndarray:
         """`complete` promises that nothing is missing, which saves looking."""
@@ -73,6 +80,8 @@ class Encoder:
         if self._scaled:
             deviations = self._values.rescale(numbers)
             x[:, self._values.place] = SOFT_LIMIT * deviations / np.hypot(deviations, SOFT_LIMIT)
+        elif self.origins:
+            x[:, self._values.place] = self._values.rescale(numbers)
         else:
             x[:, self._values.place] = numbers.take(self._values.sources, axis=1)
         if self._ramps.size:

@@ -20,6 +20,8 @@ from chainrule.tabular.cells import Misfit, read_cell, read_cells
 from chainrule.tabular.table import ARROW_TYPES, TEXT_TYPES, Column, name_key
 
 UNSEEN = -1.0
+# In deviations from zero. There, float32 resolves a thousandth of a deviation.
+_FAR = 10_000
 _EPOCH = datetime(1970, 1, 1)
 _DAY = timedelta(days=1)
 
@@ -35,6 +37,8 @@ class Feature:
     high: float = 0.0
     center: float = 0.0
     scale: float = 1.0
+    # Subtracted before an unscaled value is narrowed to float32.
+    origin: float = 0.0
     edges: list[float] = field(default_factory=list)
     ramp_means: list[float] = field(default_factory=list)
     periods: list[float] = field(default_factory=list)
@@ -132,6 +136,8 @@ class Feature:
 
     def as_json(self) -> dict[str, Any]:
         own = {member.name: getattr(self, member.name) for member in fields(self)}
+        if not self.origin:
+            del own["origin"]
         return own | {"column": column_json(self.column)}
 
     @classmethod
@@ -149,3 +155,8 @@ def column_json(column: Column) -> dict[str, Any]:
 
 def as_number(number: float) -> int | float:
     return int(number) if number.is_integer() and abs(number) < 2**53 else number
+
+
+def origin_for(center: Any, deviation: Any) -> Any:
+    """The center where float32 would blur values that lie so far from zero, and otherwise 0."""
+    return np.where((deviation > 0) & (np.abs(center) > _FAR * deviation), center, 0.0).tolist()

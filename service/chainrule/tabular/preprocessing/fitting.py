@@ -1,5 +1,6 @@
 """Choosing a table's features and learning their encoding from the training rows."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -7,11 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from chainrule.errors import InvalidInput, quoted, within
-from chainrule.tabular.preprocessing.features import UNSEEN, Feature
+from chainrule.tabular.preprocessing.features import UNSEEN, Feature, origin_for
 from chainrule.tabular.preprocessing.identifiers import are_identifiers
 from chainrule.tabular.preprocessing.pipeline import Preprocessing
 from chainrule.tabular.preprocessing.target import Target
-from chainrule.tabular.table import TEXT_TYPES, Column, Table
+from chainrule.tabular.preprocessing.trends import Backtest
+from chainrule.tabular.table import TEXT_TYPES, Column, Table, take_rows
 
 # Statistics come from a sample, so that submitting a job is quick whatever the table's size.
 _SAMPLE_ROWS = 100_000
@@ -25,6 +27,8 @@ _MOST_RAMPS = 64
 _MOST_CATEGORIES = 256
 _MOST_RARE_CATEGORIES = 10_000
 _FEWEST_IDENTIFIERS = 20
+# Divided by this, any time is as good as zero.
+_MUTED_SCALE = 1e18
 _YEAR, _WEEK, _DAY = 365.2425, 7.0, 1.0
 
 
@@ -37,15 +41,23 @@ def fit_preprocessing(
     ignore: list[str] | None,
     scaled: bool,
     width: int | None = None,
+    centred: bool = False,
+    identifiers: Collection[str] = (),
+    times: Sequence[str] = (),
 ) -> Preprocessing:
-    """`rows` are the training rows, sorted. `width` is what the user's network takes, if fixed."""
+    """`rows` are the training rows, sorted. `width` is what the user's network takes, if fixed.
+
+    `centred` lets unscaled values have an origin. `times` order the rows.
+    """
     columns = _candidates(table, target, features, ignore or [])
     most = min(_SAMPLE_ROWS, max(1_000, _SAMPLE_CELLS // len(columns)))
     if len(rows) > most:
         rows = np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
-    sample = _take(table.arrow.select([c.name for c in (*columns, target.column)]), rows)
+    sample = take_rows(table.arrow.select([c.name for c in (*columns, target.column)]), rows)
     y = target.read(replace(table, arrow=sample))
     reasons = {} if features else _reasons_to_leave_out(columns, sample, y, table.rows, width)
+    if not features and width is None and len(reasons) + len(identifiers) < len(columns):
+        reasons |= {column.name: "identifier" for column in columns if column.name in identifiers}
     kept = [column for column in columns if column.name not in reasons]
     categorical = sum(column.type in TEXT_TYPES for column in kept)
     most_categories = int(np.clip(_CATEGORY_INPUTS // max(1, categorical), 16, _MOST_CATEGORIES))
@@ -57,6 +69,10 @@ def fit_preprocessing(
         else _fit_number(column, sample[column.name], most_ramps if scaled else None)
         for column in kept
     ]
+    if times:
+        fitted = _with_times(fitted, times, sample, y, bool(target.classes))
+    if centred:
+        fitted = [replace(each, origin=origin_for(each.center, each.scale)) for each in fitted]
     used = {target.column.name, *(column.name for column in kept)}
     left_out = {name: reasons.get(name, "ignored") for name in table.names if name not in used}
     return _padded(Preprocessing(fitted, target, scaled, left_out=left_out))
@@ -84,18 +100,6 @@ def _candidates(
         message = "No column is left to learn from. The table needs one besides the target."
         raise InvalidInput(message, code="no_features", field="ignore" if ignore else "dataset")
     return columns
-
-
-def _take(arrow: pa.Table, rows: np.ndarray) -> pa.Table:
-    """Batch by batch, because Arrow's own `take` first joins whole columns in memory."""
-    if len(rows) == arrow.num_rows:
-        return arrow
-    parts, start = [], 0
-    for batch in arrow.to_batches():
-        first, last = rows.searchsorted([start, start + batch.num_rows])
-        parts.append(batch.take(rows[first:last] - start))
-        start += batch.num_rows
-    return pa.Table.from_batches(parts, arrow.schema)
 
 
 def _reasons_to_leave_out(
@@ -197,6 +201,29 @@ def _fit_number(column: Column, cells: pa.ChunkedArray, most_ramps: int | None) 
         ramp_means=np.clip(np.diff(capped) / np.diff(edges), 0, 1).tolist(),
         periods=_periods(values) if column.type == "date" else [],
     )
+
+
+def _with_times(
+    features: list[Feature], times: Sequence[str], sample: pa.Table, y: np.ndarray, classes: bool
+) -> list[Feature]:
+    """A time keeps its short cycles, and a trend and seasons where they have held.
+
+    More detail would memorise dates, which never come again.
+    """
+    values = {f.name: f.read_all(sample[f.name]) for f in features if not f.is_category}
+    time = values.pop(times[0], None)
+    others = np.array(list(values.values())).reshape(-1, len(y)).T
+    backtest = None if time is None else Backtest(time, others, y, classes)
+
+    def as_time(feature: Feature) -> Feature:
+        feature = replace(feature, edges=[], ramp_means=[])
+        if feature.name != times[0] or not backtest:
+            return feature
+        periods = [each for each in feature.periods if each != _YEAR or backtest.has_cycle(each)]
+        is_muted = len(features) + len(periods) > 1 and not backtest.has_trend
+        return replace(feature, periods=periods, scale=_MUTED_SCALE if is_muted else feature.scale)
+
+    return [as_time(feature) if feature.name in times else feature for feature in features]
 
 
 def _periods(days: np.ndarray) -> list[float]:

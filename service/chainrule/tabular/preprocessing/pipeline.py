@@ -7,14 +7,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from chainrule.errors import InvalidInput, quoted, suggest
+from chainrule.errors import InvalidInput, check_format, quoted, suggest
 from chainrule.tabular.cells import Misfit, clean_text
 from chainrule.tabular.preprocessing.encoding import Encoder
 from chainrule.tabular.preprocessing.features import Feature
 from chainrule.tabular.preprocessing.target import Target
 from chainrule.tabular.table import ARROW_TYPES, Column, Table, respelt
 
-FORMAT = 1
+# Format 2 adds the `origin` of a feature.
+FORMAT = 2
 MOST_WARNINGS = 1_000
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -82,7 +83,7 @@ class Preprocessing:
             feature = self.features[position]
             value = self._raw_value(instances, row, position)
             code, message = _explain(feature, float(numbers[row, position]), value)
-            warnings.append(_warning(first_row + row, feature.name, code, message))
+            warnings.append(row_warning(first_row + row, feature.name, code, message))
         return self.encoder(numbers), warnings
 
     def _raw_value(self, instances: Instances, row: int, position: int) -> Any:
@@ -160,7 +161,7 @@ class Preprocessing:
             for name in instance:
                 if name not in self._known_names and len(warnings) < MOST_WARNINGS:
                     message = f"The training table had no column {quoted(name)}, so it is unused."
-                    warnings.append(_warning(row, name, "unknown_column", message))
+                    warnings.append(row_warning(row, name, "unknown_column", message))
             return [instance[name] for name in self.names]
         values = instance if isinstance(instance, list) else [instance]
         if len(values) != len(self.names):
@@ -195,7 +196,7 @@ class Preprocessing:
 
     def as_json(self) -> dict[str, Any]:
         return {
-            "format": FORMAT,
+            "format": 2 if self.encoder.origins else 1,
             "features": [feature.as_json() for feature in self.features],
             "target": self.target.as_json(),
             "scaled": self.scaled,
@@ -205,6 +206,7 @@ class Preprocessing:
 
     @classmethod
     def from_json(cls, given: dict[str, Any]) -> Self:
+        check_format(given["format"], FORMAT, "version's preprocessing")
         features = [Feature.from_json(feature) for feature in given["features"]]
         target = Target.from_json(given["target"])
         return cls(features, target, given["scaled"], given["padding"], given["left_out"])
@@ -216,7 +218,7 @@ def _as_lists(array: np.ndarray) -> list[Any]:
     return np.atleast_1d(array.astype(str).astype(float) if narrow else array).tolist()
 
 
-def _warning(row: int, column: str, code: str, message: str) -> dict[str, Any]:
+def row_warning(row: int, column: str, code: str, message: str) -> dict[str, Any]:
     return {"row": row, "column": column, "code": code, "message": message}
 
 

@@ -1,0 +1,1 @@
+"""Which rows can stand for new data: copies, groups and time, and the split they call for."""

@@ -1,0 +1,1 @@
+"""A trained model: what it predicts, how it scores, and which rows it has used."""

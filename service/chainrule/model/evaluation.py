@@ -1,0 +1,139 @@
+"""Scoring a model on a dataset, in short steps and one pass."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from chainrule.data import Data, is_one_hot, part_of
+from chainrule.engine.evaluation import Evaluator
+from chainrule.engine.graph import Graph
+from chainrule.engine.losses import CategoricalCrossentropy, Loss, SparseCategoricalCrossentropy
+from chainrule.engine.recipe import Recipe
+from chainrule.engine.rows import Rows
+from chainrule.engine.targets import check_targets, infer_loss
+from chainrule.errors import InvalidInput, within
+from chainrule.model import origins
+from chainrule.model.examples import Examples, read_examples
+from chainrule.model.scores import ClassScores, MultilabelScores, QuantityScores, Scores
+from chainrule.model.task import KerasObject, are_flags
+from chainrule.model.trained import TrainedModel
+from chainrule.steps import Pauses, Steps, as_share
+
+
+def as_loss_takes(y: np.ndarray, graph: Graph, loss: Loss, are_labels: bool) -> np.ndarray:
+    """Class positions become one-hot rows, unless the loss or a single output takes them."""
+    units = (graph.output_shape or (1,))[-1] or 1
+    takes_labels = units == 1 or isinstance(loss, SparseCategoricalCrossentropy)
+    if not are_labels or takes_labels or y.size != len(y):
+        return y
+    return (y.reshape(-1, 1) == np.arange(units)).view(np.uint8)
+
+
+def stored_loss(compiled: dict[str, Any], graph: Graph, y: np.ndarray | None) -> Loss | None:
+    """A version's loss. A sparse one takes its other form for one-hot targets."""
+    if compiled.get("loss") is None:
+        return None
+    loss = Loss.from_keras(compiled["loss"])
+    has_rows = y is not None and y.shape[1:] == graph.output_shape and is_one_hot(y)
+    if has_rows and isinstance(loss, SparseCategoricalCrossentropy):
+        return CategoricalCrossentropy(from_logits=loss.from_logits)
+    return loss
+
+
+def check_examples(graph: Graph, loss: Loss, x: np.ndarray, y: np.ndarray, labels: int) -> None:
+    """`labels` is the number of classes, where y may hold their positions whatever the loss."""
+    graph.check_input(x)
+    if labels and y.size == len(y):
+        # A single output may be given the probability of the second class.
+        is_whole = graph.output_shape == (1,) or (y == np.rint(y)).all()
+        if not (is_whole and 0 <= y.min() <= y.max() <= labels - 1):
+            raise InvalidInput(
+                f"This model's labels are whole numbers from 0 to {labels - 1}, and these run "
+                f"from {y.min():g} to {y.max():g}. Renumber them.",
+                code="label_out_of_range",
+            )
+        y = as_loss_takes(y[:1], graph, loss, are_labels=True)
+    check_targets(graph.sized_for(graph.shaped(x).shape[1:]), loss, y)
+
+
+def examples_for(model: TrainedModel, data: Data) -> Pauses[Examples]:
+    with within("dataset"):
+        examples = yield from read_examples(data, model.preprocessing, model.target_origin)
+        model.network.graph.check_input(examples.x)
+    return examples
+
+
+def recipe_for(
+    model: TrainedModel,
+    examples: Examples,
+    loss: KerasObject | None = None,
+    metrics: Sequence[KerasObject] | None = None,
+) -> Recipe:
+    """The version's own loss and metrics, or others, once it is clear that they suit the rows."""
+    graph, compiled = model.network.graph, model.compile_config or {}
+    y = examples.y if len(examples.rows) == len(examples.y) else examples.y[examples.rows]
+    recipe = Recipe.parse(
+        {
+            "loss": loss or stored_loss(compiled, graph, y) or infer_loss(graph, y),
+            "metrics": compiled.get("metrics", []) if metrics is None else metrics,
+            "positive_class": model.decision.positive,
+        }
+    )
+    check_examples(graph, recipe.loss, examples.x[:1], y, len(model.class_names or ()))
+    origins.check_scores(recipe, model.target_origin)
+    return recipe
+
+
+def new_scores(
+    model: TrainedModel, y: np.ndarray, rows: int, positive: int | None = None
+) -> Scores:
+    """Empty scores of the model's kind, for that many of the targets `y`."""
+    if model.classifier:
+        return ClassScores(rows, model.classifier, positive)
+    # An imported autoencoder looks like a multi-label network until it meets its targets.
+    if model.task == "multilabel" and y.size > len(y) and are_flags(y):
+        return MultilabelScores(rows, y[0].size, model.gives_logits)
+    return QuantityScores(rows, model.gives_logits)
+
+
+def score_rows(
+    model: TrainedModel,
+    examples: Examples,
+    rows: np.ndarray,
+    recipe: Recipe,
+    scores: Scores | None = None,
+) -> Steps[dict[str, float]]:
+    """The recipe's loss and metrics, as Keras's `evaluate` gives them. The rows join `scores`."""
+    graph = model.network.graph
+    y = as_loss_takes(examples.y, graph, recipe.loss, bool(model.classifier))
+    evaluator, done = Evaluator(model.network, recipe), 0
+    for outputs in evaluator.add(Rows(examples.x, y, rows)):
+        if scores:
+            with np.errstate(all="ignore"):
+                scores.add(outputs, examples.y[rows[done : done + len(outputs)]])
+        done += len(outputs)
+        yield done / len(rows)
+    found = evaluator.take_scores()
+    if not np.isfinite(list(found.values())).all():
+        message = "The scores overflow. Check the size of the dataset's values."
+        raise InvalidInput(message, code="not_finite", field="dataset")
+    return found
+
+
+def evaluation(
+    model: TrainedModel,
+    data: Data,
+    split: str | None = None,
+    loss: KerasObject | None = None,
+    metrics: Sequence[KerasObject] | None = None,
+) -> Steps[dict[str, Any]]:
+    data, split = part_of(data, split)
+    examples = yield from as_share(examples_for(model, data), 0, 1)
+    rows, recipe = examples.rows, recipe_for(model, examples, loss, metrics)
+    scores = new_scores(model, examples.y, len(rows))
+    compiled = yield from score_rows(model, examples, rows, recipe, scores)
+    # Keras's metrics know nothing of a stored threshold.
+    own_first = metrics is None and not model.decision.is_plain
+    found = compiled | scores.metrics() | ({} if own_first else compiled)
+    return {"metrics": found, "rows": len(rows), "split": split, **scores.details()}

@@ -1,0 +1,55 @@
+"""Values that lie far from zero and close together, such as 1,700,000,000 ± 10.
+
+float32 cannot tell them apart. So the service subtracts an origin in float64, the network works on
+what is left, and a target's origin is added back in float64. An exported network has layers that do
+the same, as well as float32 can.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from chainrule.engine.graph import Graph
+from chainrule.engine.layers import Rescaling
+from chainrule.engine.recipe import Recipe
+from chainrule.errors import InvalidInput
+from chainrule.model.graph_edits import (
+    with_first_layers,
+    with_last_layer,
+    without_first_layer,
+    without_last_layer,
+)
+from chainrule.tabular.preprocessing.features import origin_for
+
+# One number, or one for each value of a row.
+Origin = float | list[Any] | None
+
+
+def target_origin(y: np.ndarray) -> Origin:
+    origin = origin_for(y.mean(axis=0, dtype=float), y.std(axis=0, dtype=float))
+    return origin if np.any(origin) else None
+
+
+def check_scores(recipe: Recipe, origin: Origin) -> None:
+    """Every other score for quantities is the same wherever their zero lies."""
+    kinds = [type(score).__name__ for score in (recipe.loss, *recipe.metrics)]
+    if origin is not None and "MeanAbsolutePercentageError" in kinds:
+        raise InvalidInput(
+            "These targets differ by less than 0.01% of their size, so a percentage error says "
+            "nothing about them. Use mae.",
+            field="loss" if kinds[0] == "MeanAbsolutePercentageError" else "metrics",
+        )
+
+
+def with_origins(graph: Graph, inputs: Origin, target: Origin) -> Graph:
+    if inputs is not None:
+        layer = Rescaling(name="input_origin", scale=1.0, offset=np.negative(inputs).tolist())
+        graph = with_first_layers(graph, graph.input_shape, [layer])
+    if target is not None:
+        graph = with_last_layer(graph, Rescaling(name="target_origin", scale=1.0, offset=target))
+    return graph
+
+
+def without_origins(graph: Graph, inputs: Origin, target: Origin) -> Graph:
+    graph = graph if inputs is None else without_first_layer(graph)
+    return graph if target is None else without_last_layer(graph)

@@ -1,0 +1,14 @@
+"""Scores that mean the same for every model, whatever loss it was trained with."""
+
+from chainrule.model.scores.base import Scores
+from chainrule.model.scores.classes import ClassScores, MultilabelScores
+from chainrule.model.scores.quantities import QuantityScores
+from chainrule.model.task import Task
+
+__all__ = ["KINDS", "ClassScores", "MultilabelScores", "QuantityScores", "Scores"]
+
+KINDS: dict[Task, type[Scores]] = {
+    "classification": ClassScores,
+    "multilabel": MultilabelScores,
+    "regression": QuantityScores,
+}

@@ -1,0 +1,250 @@
+"""A version's contents: a network, and whatever stands between it and users' rows."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import orjson
+
+from chainrule.engine.losses import Loss
+from chainrule.engine.network import Network
+from chainrule.engine.targets import probability_source
+from chainrule.errors import InvalidInput, check_format
+from chainrule.formats.keras import (
+    read_architecture,
+    read_own_weights,
+    write_architecture,
+    write_weights,
+)
+from chainrule.model.classifier import Classifier, Decision
+from chainrule.model.graph_edits import rebuilt
+from chainrule.model.input_range import InputRange
+from chainrule.model.origins import Origin, with_origins, without_origins
+from chainrule.model.task import Task, task_of
+from chainrule.model.used_rows import UsedRows
+from chainrule.tabular.preprocessing import Instances, Label, Preprocessing
+from chainrule.tabular.table import Column, Table
+
+FORMAT = 2
+Warnings = list[dict[str, Any]]
+
+
+@dataclass(slots=True)
+class Prediction:
+    predictions: np.ndarray
+    classifier: Classifier | None
+    warnings: Warnings
+
+    @property
+    def class_names(self) -> list[Label] | None:
+        return self.classifier.names if self.classifier else None
+
+    @property
+    def classes(self) -> list[Label] | None:
+        if (classifier := self.classifier) is None:
+            return None
+        return [classifier.names[i] for i in classifier.choose(self.predictions).tolist()]
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        assert self.classifier
+        return self.classifier.probabilities(self.predictions)
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    network: Network
+    task: Task
+    preprocessing: Preprocessing | None = None
+    # The loss, optimizer and metrics, as `compile` takes them.
+    compile_config: dict[str, Any] | None = None
+    decision: Decision = Decision()  # noqa: RUF009
+    target_origin: Origin = None
+    input_range: InputRange | None = None
+    # Serving never needs them, so they are read on demand.
+    read_used_rows: Callable[[], UsedRows] = UsedRows
+
+    @classmethod
+    def of(cls, network: Network, compile_config: dict[str, Any] | None = None) -> Self:
+        """For weights that no job has trained."""
+        named = (compile_config or {}).get("loss")
+        task = task_of(network.graph, None if named is None else Loss.from_keras(named))
+        return cls(network, task, compile_config=compile_config)
+
+    def with_weights(self, network: Network) -> Self:
+        """What was learned about the old weights says nothing about new ones."""
+        decision = Decision(positive=self.decision.positive)
+        forgotten: dict[str, Any] = {"input_range": None, "read_used_rows": UsedRows}
+        return replace(self, network=network, decision=decision, **forgotten)
+
+    @cached_property
+    def gives_logits(self) -> bool:
+        loss = (self.compile_config or {}).get("loss")
+        from_logits = isinstance(loss, dict) and loss.get("config", {}).get("from_logits")
+        return bool(from_logits) and not probability_source(self.network.graph)
+
+    @cached_property
+    def classifier(self) -> Classifier | None:
+        graph = self.network.graph
+        if self.task != "classification":
+            return None
+        names = self.preprocessing and self.preprocessing.target.classes
+        names = names or list(range(max(2, graph.output_shape[0] or 0)))
+        return Classifier(names, self.gives_logits, bool(probability_source(graph)), self.decision)
+
+    @property
+    def class_names(self) -> list[Label] | None:
+        return self.classifier.names if self.classifier else None
+
+    @property
+    def target(self) -> str | None:
+        return self.preprocessing.target.column.name if self.preprocessing else None
+
+    @cached_property
+    def features(self) -> list[str] | None:
+        return self.preprocessing.names if self.preprocessing else None
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        """The types with which a table file must be read for this model."""
+        return self.preprocessing.columns if self.preprocessing else []
+
+    @cached_property
+    def feature_types(self) -> dict[str, str]:
+        features = self.preprocessing.features if self.preprocessing else []
+        return {feature.name: feature.column.type for feature in features}
+
+    @property
+    def input_origins(self) -> list[float] | None:
+        return self.preprocessing.encoder.origins if self.preprocessing else None
+
+    def exported(self) -> Network:
+        """The network as Keras gets it."""
+        graph = with_origins(self.network.graph, self.input_origins, self.target_origin)
+        return self.network if graph is self.network.graph else rebuilt(graph, self.network)
+
+    def describe(self) -> dict[str, Any]:
+        graph, preprocessing = self.network.graph, self.preprocessing
+        facts = {
+            "task": self.task,
+            "class_names": self.class_names,
+            "features": self.features,
+            "input_shape": list(graph.input_shape),
+            "output_shape": list(graph.output_shape),
+            "parameters": graph.parameter_count,
+        }
+        if not preprocessing:
+            return facts
+        return facts | {
+            "target": self.target,
+            "inputs": [feature.describe() for feature in preprocessing.features],
+            "left_out": preprocessing.left_out,
+        }
+
+    def encode(
+        self, instances: Instances, strict: bool = False, first_row: int = 0
+    ) -> tuple[np.ndarray, Warnings]:
+        """What the network takes for these rows. Warnings count rows from `first_row`."""
+        if self.preprocessing:
+            x, warnings = self.preprocessing.encode(instances, first_row)
+        else:
+            x = self._as_array(instances) if isinstance(instances, Table) else np.asarray(instances)
+            warnings = []
+        self.network.graph.check_input(x)
+        if self.input_range and x.size:
+            warnings = self.input_range.warnings(x, first_row)
+        if strict and warnings:
+            raise _strictly_refused(warnings)
+        return x, warnings
+
+    def _as_array(self, table: Table) -> np.ndarray:
+        shape = [size or 0 for size in self.network.graph.input_shape]
+        is_plain = all(column.type == "number" for column in table.columns)
+        has_gaps = any(cells.null_count for cells in table.arrow.columns)
+        if len(table.columns) != math.prod(shape) or not is_plain or has_gaps:
+            raise InvalidInput(
+                f"This model takes arrays shaped {shape}, so a table needs {math.prod(shape)} "
+                "columns of numbers with no gaps. Send such a table, or arrays.",
+                code="shape_mismatch",
+            )
+        return np.column_stack([c.to_numpy() for c in table.arrow.columns]).reshape(-1, *shape)
+
+    def predict(self, instances: Instances, strict: bool = False, first_row: int = 0) -> Prediction:
+        x, warnings = self.encode(instances, strict, first_row)
+        outputs = self.network.predict(x)
+        if not (finite := np.isfinite(outputs)).all():
+            row = first_row + int(np.argwhere(~finite)[0, 0])
+            raise InvalidInput(
+                f"The prediction for row {row} overflows. Check the size of that row's values.",
+                code="not_finite",
+                field=f"instances.{row}",
+            )
+        if self.target_origin is not None:
+            outputs = outputs.astype(float) + self.target_origin
+        return Prediction(outputs, self.classifier, warnings)
+
+    def to_files(self) -> dict[str, bytes]:
+        facts = {
+            "format": FORMAT,
+            "compile_config": self.compile_config,
+            "task": self.task,
+            "has_preprocessing": self.preprocessing is not None,
+            "decision": self.decision.model_dump(),
+            "target_origin": self.target_origin,
+            "input_range": self.input_range.model_dump() if self.input_range else None,
+        }
+        network = self.exported()
+        files = {
+            "architecture.json": write_architecture(network.graph).encode(),
+            "weights.h5": write_weights(network, self.compile_config),
+            "model.json": orjson.dumps(facts),
+            "used_rows.npz": self.read_used_rows().to_bytes(),
+        }
+        if self.preprocessing:
+            inputs = {"inputs": self.preprocessing.encoder.names}
+            files["preprocessing.json"] = orjson.dumps(self.preprocessing.as_json() | inputs)
+        return files
+
+    @classmethod
+    def from_files(cls, read: Callable[[str], bytes]) -> Self:
+        facts = orjson.loads(read("model.json"))
+        check_format(facts["format"], FORMAT, "version")
+        preprocessing = None
+        if facts["has_preprocessing"]:
+            preprocessing = Preprocessing.from_json(orjson.loads(read("preprocessing.json")))
+        origin = facts.get("target_origin")
+        graph = read_architecture(read("architecture.json").decode())
+        graph = without_origins(
+            graph, preprocessing.encoder.origins if preprocessing else None, origin
+        )
+        network = read_own_weights(graph, read("weights.h5"))
+
+        def read_used_rows() -> UsedRows:
+            if facts["format"] > 1:
+                return UsedRows.from_bytes(read("used_rows.npz"))
+            has_rows = facts["has_trained_rows"]
+            return UsedRows.from_format_1(read("trained_rows.npy")) if has_rows else UsedRows()
+
+        return cls(
+            network,
+            # Format 1 has no task for weights that no job trained.
+            facts["task"] or cls.of(network, facts["compile_config"]).task,
+            preprocessing,
+            facts["compile_config"],
+            Decision.parse(facts.get("decision", {})),
+            origin,
+            InputRange.parse(facts["input_range"]) if facts.get("input_range") else None,
+            read_used_rows,
+        )
+
+
+def _strictly_refused(warnings: Warnings) -> InvalidInput:
+    first = warnings[0]
+    return InvalidInput(
+        f"Row {first['row']}: {first['message']} With strict, every warning is an error.",
+        code=first["code"],
+        details=[{"field": f"instances.{w['row']}.{w['column']}", **w} for w in warnings[:20]],
+    )

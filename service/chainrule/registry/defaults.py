@@ -1,0 +1,58 @@
+"""The version that answers a request which names none, and what it takes to displace it."""
+
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, Row, select
+
+from chainrule.errors import Conflict, NotFound, quoted
+from chainrule.registry.versions import PRODUCTION, resolve_version
+from chainrule.store.tables import jobs, versions
+from chainrule.store.usage import LIVE
+from chainrule.tabular.table import name_key
+
+
+class Rivals(NamedTuple):
+    """The versions that a job with `promote` has to beat."""
+
+    # For the alias.
+    holder: Row | None
+    # To answer by default, where that would otherwise follow from being the newest.
+    default: Row | None
+
+
+def _lookup(tx: Connection, model: str, reference: str | None) -> Row | None:
+    try:
+        return resolve_version(tx, model, reference)
+    except NotFound:
+        return None
+
+
+def default_version(tx: Connection, model: str) -> Row | None:
+    """None also if it is only fresh initial weights, which anything may displace."""
+    version = _lookup(tx, model, None)
+    return version if version and version.origin != "initial" else None
+
+
+def find_rivals(tx: Connection, model: str, alias: str) -> Rivals:
+    holder, default = _lookup(tx, model, alias), default_version(tx, model)
+    if alias == PRODUCTION:
+        return Rivals(holder or default, None)
+    return Rivals(holder, None if _lookup(tx, model, PRODUCTION) else default)
+
+
+def require_same_target(tx: Connection, model: str, target: str | None) -> None:
+    """A model's callers rely on what it predicts, so one name never stands for two targets."""
+    if target is None:
+        return
+    live = select(jobs.c.settings).where(jobs.c.model == model, jobs.c.status.in_(LIVE))
+    facts: list[dict[str, Any]] = list(tx.scalars(live.filter_by(kind="train").limit(1)))
+    if version := _lookup(tx, model, None):
+        facts += tx.scalars(select(versions.c.details).filter_by(id=version.id))
+    for other in filter(None, (each.get("target") for each in facts)):
+        if name_key(other) != name_key(target):
+            raise Conflict(
+                f"The model {quoted(model)} predicts {quoted(other)}, and this job's target is "
+                f"{quoted(target)}. Train it under another model name.",
+                code="other_target",
+                field="model",
+            )

@@ -1,0 +1,140 @@
+"""The graph that a job trains: the user's, fitted to the data, or else a designed one."""
+
+import math
+
+import numpy as np
+
+from chainrule.data import sample_of
+from chainrule.engine.graph import Graph
+from chainrule.engine.layers import Embedding, Layer, Normalization, Rescaling, Reshape, WeightSpec
+from chainrule.engine.losses import BinaryCrossentropy, Loss, is_crossentropy
+from chainrule.engine.targets import probability_source
+from chainrule.errors import InvalidInput, quoted
+from chainrule.model.graph_edits import with_first_layers, with_last_layer
+from chainrule.tabular.preprocessing import Preprocessing
+from chainrule.training.planning import default_network
+from chainrule.training.planning.problem import Problem
+from chainrule.training.units import units_layer
+
+
+def fixed_width(graph: Graph | None) -> int | None:
+    """How many values a row must have, if the architecture says."""
+    if not graph or not graph.has_input_shape or None in graph.input_shape:
+        return None
+    return math.prod(size or 0 for size in graph.input_shape)
+
+
+def scales_itself(graph: Graph) -> bool:
+    takes_indices = any(isinstance(node.layer, Embedding) for node in graph.nodes)
+    return takes_indices or isinstance(graph.nodes[1].layer, Normalization | Rescaling)
+
+
+def takes_any_origin(graph: Graph) -> bool:
+    """Whether the network's inputs are centred on the training rows, wherever those lie."""
+    first = graph.nodes[1].layer
+    return not scales_itself(graph) or (isinstance(first, Normalization) and first.mean is None)
+
+
+def frozen_at_random(graph: Graph) -> list[str]:
+    """The layers that would keep the random weights that they start with."""
+    random = np.random.default_rng(0)
+
+    def is_random(spec: WeightSpec) -> bool:
+        shape = tuple(min(size, 2) for size in spec.shape)
+        first, second = (spec.initializer.values(shape, random) for _ in range(2))
+        return not np.array_equal(first, second)
+
+    frozen = (node.layer.name for node in graph.nodes[1:] if not node.layer.trainable)
+    return [name for name in frozen if any(map(is_random, graph.weight_specs[name]))]
+
+
+def graph_for_table(graph: Graph, preprocessing: Preprocessing, *, is_trained: bool) -> Graph:
+    """Scaling goes inside the network, so that in Keras too it takes a table's raw numbers."""
+    encoder, width = preprocessing.encoder, fixed_width(graph)
+    if width not in (None, encoder.width):
+        left_out = f" Left out: {quoted(preprocessing.left_out)}." if preprocessing.left_out else ""
+        raise InvalidInput(
+            f"The network takes {width} values a row, and the table's features make "
+            f"{encoder.width}: {quoted(encoder.names)}.{left_out} Leave out the input shape, or "
+            "change it or the features.",
+            code="shape_mismatch",
+            field="from_version" if is_trained else "architecture",
+        )
+    layers: list[Layer] = []
+    if not (is_trained or scales_itself(graph)):
+        mean, deviation = np.zeros(encoder.width), np.ones(encoder.width)
+        values = [feature for feature in preprocessing.features if not feature.is_category]
+        mean[: len(values)] = [feature.center - feature.origin for feature in values]
+        deviation[: len(values)] = [feature.scale for feature in values]
+        layers.append(default_network.normalization(mean, deviation**2))
+    if graph.has_input_shape and len(graph.input_shape) > 1:
+        shape = [size or -1 for size in graph.input_shape]
+        layers.append(Reshape.parse({"name": "input_reshape", "target_shape": shape}))
+    return with_first_layers(graph, (encoder.width,), layers)
+
+
+def check_outputs(graph: Graph, problem: Problem) -> None:
+    """A table's classes are matched to outputs by position, so their numbers must agree."""
+    assert problem.target
+    units = {1} if not problem.classes else {1, 2} if problem.classes == 2 else {problem.classes}
+    if graph.output_shape not in [(count,) for count in units]:
+        name = quoted(problem.target.column.name)
+        holds = f"the classes {quoted(problem.target.classes)}" if problem.classes else "quantities"
+        raise InvalidInput(
+            f"The network gives rows shaped {list(graph.output_shape)}, and {name} holds {holds}. "
+            f"Give the last layer {' or '.join(map(str, sorted(units)))} unit(s), or set task.",
+            code="shape_mismatch",
+            field="architecture",
+        )
+
+
+def check_reach(graph: Graph, y: np.ndarray) -> None:
+    if (source := probability_source(graph)) and not 0 <= y.min() <= y.max() <= 1:
+        raise InvalidInput(
+            f"The network ends in a {source}, which gives values from 0 to 1, and the targets run "
+            f"from {y.min():g} to {y.max():g}. For quantities, remove that activation. For "
+            "classes, give it a unit for each.",
+            code="label_out_of_range",
+            field="architecture",
+        )
+
+
+def design_graph(
+    problem: Problem,
+    shape: tuple[int, ...],
+    scaling: list[Layer],
+    loss: Loss | None,
+    *,
+    rows: int,
+    sparse: bool,
+) -> Graph:
+    outputs, activation = problem.y.shape[1:] or (1,), "linear"
+    if problem.classes:
+        wants_units = loss and is_crossentropy(loss) and not isinstance(loss, BinaryCrossentropy)
+        is_binary = problem.classes == 2 and outputs == (1,) and not wants_units
+        outputs, activation = ((1,), "sigmoid") if is_binary else ((problem.classes,), "softmax")
+    elif loss and is_crossentropy(loss):
+        activation = "sigmoid" if isinstance(loss, BinaryCrossentropy) else "softmax"
+    elif problem.task == "multilabel" or (not loss and _are_masks(problem.y)):
+        activation = "sigmoid"
+    if getattr(loss, "from_logits", False):
+        activation = "linear"
+    return default_network.designed_graph(shape, scaling, outputs, activation, rows, sparse)
+
+
+def _are_masks(y: np.ndarray) -> bool:
+    """Several yes-or-no answers for each row, in any shape."""
+    return y[0].size > 1 and y.dtype.kind == "i" and 0 <= y.min() < y.max() == 1
+
+
+def with_target_units(graph: Graph, y: np.ndarray, rows: np.ndarray) -> Graph:
+    """Only an unbounded output can be trained on standardised targets."""
+    last = graph.nodes[-1].layer
+    if (
+        graph.output_activation != "linear"
+        or isinstance(last, Rescaling)
+        or probability_source(graph)
+    ):
+        return graph
+    sample = y[sample_of(rows, max(16, 1_000_000 // y[0].size))]
+    return with_last_layer(graph, units_layer(sample))

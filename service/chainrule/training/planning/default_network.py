@@ -1,0 +1,162 @@
+"""The network and training settings that a job gets when it brings no architecture.
+
+One rule serves all tables. Its parts follow RealMLP (Holzmüller and others, 2024): a high learning
+rate with weight decay, label smoothing and the best epoch, here with an average over folds.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from chainrule.data import sample_of
+from chainrule.engine.graph import Graph
+from chainrule.engine.layers import Layer
+from chainrule.engine.network import Network
+from chainrule.model.graph_edits import rebuilt
+
+LABEL_SMOOTHING = 0.04
+_DROPOUT = 0.1
+# Over the square root of the rows. It lets the first layer drop inputs that are only noise.
+_SPARSITY = 8e-4
+_PEAK_RATE, _WEIGHT_DECAY = 0.015, 0.2
+_IMAGE_PEAK_RATE, _IMAGE_WEIGHT_DECAY = 0.004, 0.05
+# Training goes through about this many rows, within the bounds on its epochs.
+_ROWS_TO_SEE = 700_000
+_FEWEST_EPOCHS, _MOST_EPOCHS = 12, 60
+_FEWEST_STEPS = 400
+_SAMPLE_VALUES = 4_000_000
+# Each value's mean and variance are written into the architecture, whose size is limited.
+_MOST_NORMALIZED_VALUES = 10_000
+
+
+def is_image(shape: tuple[int, ...]) -> bool:
+    is_grey = len(shape) == 2 and max(shape) <= 2 * min(shape)
+    return (is_grey or (len(shape) == 3 and shape[2] <= 4)) and min(shape[:2]) >= 12
+
+
+def folds_for(rows: int, values_per_row: int) -> tuple[int, int]:
+    """How many folds, and how many of them get a network: fewer as each one costs more."""
+    values = rows * values_per_row
+    if rows <= 15_000:
+        return 5, 5 if values <= 2_000_000 else 3 if values <= 5_000_000 else 1
+    return 10, 3 if rows <= 200_000 and values <= 5_000_000 else 1
+
+
+def batch_size_for(rows: int, shape: tuple[int, ...]) -> int:
+    largest = 128 if is_image(shape) else 256 if rows < 500_000 else 1024
+    return min(largest, max(16, 2 ** round(math.log2(rows / 32))))
+
+
+def epochs_for(rows: int, batch_size: int, has_validation: bool) -> int:
+    fewest = _FEWEST_EPOCHS if rows < 1_000_000 else 4
+    by_rows = min(_MOST_EPOCHS, max(fewest, _ROWS_TO_SEE // rows))
+    # With no rows to choose the best epoch by, only a short run keeps the network from memorising.
+    by_rows = by_rows if has_validation else min(by_rows, _FEWEST_EPOCHS)
+    return max(by_rows, _FEWEST_STEPS // math.ceil(rows / batch_size))
+
+
+def optimizer_for(shape: tuple[int, ...], steps: int | None) -> dict[str, Any]:
+    """A warm-up and a cosine over `steps`, or else a steady rate that a callback may lower."""
+    peak, decay = (
+        (_IMAGE_PEAK_RATE, _IMAGE_WEIGHT_DECAY) if is_image(shape) else (_PEAK_RATE, _WEIGHT_DECAY)
+    )
+    # Wide inputs add up more of each step.
+    peak *= 1 if is_image(shape) else min(1, math.sqrt(256 / math.prod(shape)))
+    rate: Any = peak / 4
+    if steps:
+        schedule = {
+            "initial_learning_rate": peak / 20,
+            "warmup_target": peak,
+            "warmup_steps": steps // 10,
+            "decay_steps": steps - steps // 10,
+        }
+        rate = {"class_name": "CosineDecay", "config": schedule}
+    config = {"learning_rate": rate, "weight_decay": decay, "beta_2": 0.99}
+    return {"class_name": "AdamW", "config": config}
+
+
+def _layer(class_name: str, **config: Any) -> Layer:
+    return Layer.member(class_name).parse(config)
+
+
+def array_scaling(x: np.ndarray, rows: np.ndarray) -> list[Layer]:
+    """Layers that take arrays as they are, and hand on values of about unit size."""
+    shape = x.shape[1:]
+    sample = x[sample_of(rows, max(16, min(20_000, _SAMPLE_VALUES // math.prod(shape))))]
+    if is_image(shape) or math.prod(shape) > _MOST_NORMALIZED_VALUES:
+        scale = 1 / max(float(sample.std(dtype=float)), 1e-30) if np.ptp(sample) else 1.0
+        scaling = _layer("Rescaling", scale=scale, offset=-scale * float(sample.mean(dtype=float)))
+        if not is_image(shape):
+            return [_layer("Flatten"), scaling]
+        return [scaling, *[_layer("Reshape", target_shape=(*shape, 1))] * (len(shape) == 2)]
+    sample = sample.reshape(len(sample), -1)
+    variance = sample.var(axis=0, dtype=float)
+    if x.dtype == np.uint8:
+        # Counts and pixels share a scale, and a rarely set one must not be blown up.
+        variance = np.maximum(variance, 0.1 * np.median(variance))
+    scaling = normalization(sample.mean(axis=0, dtype=float), np.where(variance, variance, 1))
+    return [*[_layer("Flatten")] * (len(shape) > 1), scaling]
+
+
+def normalization(mean: np.ndarray, variance: np.ndarray) -> Layer:
+    # A square can leave float32's range although the values lie within it.
+    variance = np.clip(variance, 1e-37, 1e38)
+    return _layer(
+        "Normalization", name="input_scaling", mean=mean.tolist(), variance=variance.tolist()
+    )
+
+
+def designed_graph(
+    shape: tuple[int, ...],
+    scaling: list[Layer],
+    outputs: tuple[int, ...],
+    activation: str,
+    rows: int,
+    sparse: bool,
+) -> Graph:
+    if is_image(shape):
+        body = _convolutions(shape)
+    else:
+        penalty = {"class_name": "L1", "config": {"l1": _SPARSITY / math.sqrt(rows)}}
+        units = 256 if rows > 100_000 or (rows > 10_000 and math.prod(shape) > 512) else 128
+        dropout = [_layer("Dropout", rate=_DROPOUT)]
+        body = [
+            _layer(
+                "Dense",
+                units=units,
+                activation="relu",
+                kernel_regularizer=penalty if sparse else None,
+            ),
+            *dropout,
+            _layer("Dense", units=units // 2, activation="relu"),
+            *dropout,
+        ]
+    head = [_layer("Dense", name="output", units=math.prod(outputs), activation=activation)]
+    head += [_layer("Reshape", target_shape=outputs)] * (len(outputs) > 1)
+    source = _layer("InputLayer", name="input", shape=shape)
+    return Graph.sequential([source, *scaling, *body, *head], "designed")
+
+
+def _convolutions(shape: tuple[int, ...]) -> list[Layer]:
+    """Strides halve the image until it is small: much cheaper than pooling, and nearly as good."""
+    layers: list[Layer] = []
+    side = max(shape[:2])
+    while side > 8:
+        filters, size = min(16 << len(layers), 128), 3 if layers else 5
+        config = {"kernel_size": size, "strides": 2, "padding": "same", "activation": "relu"}
+        layers.append(_layer("Conv2D", filters=filters, **config))
+        side = math.ceil(side / 2)
+    dense = _layer("Dense", units=128, activation="relu")
+    return [*layers, _layer("Flatten"), dense, _layer("Dropout", rate=0.25)]
+
+
+def without_penalties(network: Network) -> Network:
+    """So that the stored model's loss is its error and nothing else."""
+    nodes = [
+        node._replace(layer=node.layer.model_copy(update={"kernel_regularizer": None}))
+        if getattr(node.layer, "kernel_regularizer", None)
+        else node
+        for node in network.graph.nodes
+    ]
+    return rebuilt(Graph(network.graph.name, nodes, is_sequential=True), network)

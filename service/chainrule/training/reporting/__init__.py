@@ -1,0 +1,1 @@
+"""From trained networks to a model, its final scores and its report."""

@@ -1,0 +1,103 @@
+"""How good a trained model is, measured on rows that stand for new data, at a bounded cost."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from chainrule.engine.network import Network
+from chainrule.model.trained import TrainedModel
+from chainrule.steps import Pauses
+from chainrule.training.reporting import flags
+from chainrule.training.reporting.held_out import HeldOut, Source, untrained
+from chainrule.training.reporting.importance import importance
+from chainrule.training.reporting.scoring import MOST_SCORED_ROWS, Scored, score_beside_baseline
+from chainrule.training.reporting.summary import summary
+from chainrule.training.running.ensemble import Ensemble
+from chainrule.training.running.job_rows import JobRows
+
+# Enough of the training rows to show a fault, when none were held out.
+_TRAINING_SAMPLE = 500
+_CHOSE = "The held-out rows also chose {}, so their scores are slightly optimistic."
+_FOLDS = (
+    "The version averages one network for each fold. Each held-out row was scored by the one "
+    "that did not train on it, and the average is usually a little better."
+)
+_REFIT = "After they were scored, the networks were trained again with the held-out rows as well."
+_NOTHING_HELD_OUT = (
+    "No rows were held out, so there are no held-out scores. Importance and flags come from "
+    "training rows."
+)
+
+
+def make_report(
+    rows: JobRows,
+    model: TrainedModel,
+    source: Source,
+    members: Sequence[Network],
+    ensemble: Ensemble,
+    threshold_reached: float | None,
+) -> Pauses[dict[str, Any]]:
+    plan, examples, training = rows.plan, rows.examples, rows.division.training
+    structure = plan.split.structure
+
+    def scored_on(sets: Sequence[HeldOut], most: int = MOST_SCORED_ROWS) -> Pauses[Scored]:
+        return score_beside_baseline(model, sets, most, (examples, training), structure)
+
+    sets = source.sets or [HeldOut(model.network, examples, training)]
+    scored = yield from scored_on(sets, MOST_SCORED_ROWS if source.sets else _TRAINING_SAMPLE)
+    report: dict[str, Any] = {
+        "task": plan.task,
+        "training_rows": len(rows.final_training),
+        "dropped_rows": len(examples.y) - len(examples.rows),
+        "kept_epochs": [trainer.kept_epoch for trainer in ensemble.trainers],
+        "held_out": None,
+    }
+    notes = list(source.notes)
+    if source.sets:
+        chose = [] if source.is_test else what_validation_chose(rows, ensemble)
+        report["held_out"] = {
+            "source": source.name,
+            "rows": sum(len(each.rows) for each in sets),
+            "chose_epoch": "the epoch" in chose,
+            "split_by": source.split_by,
+        }
+        report |= {"metrics": scored.scores.metrics(), "baseline": scored.baseline.metrics()}
+        report |= scored.scores.details()
+        notes += [_CHOSE.format(" and ".join(chose))] * bool(chose)
+        notes += [_REFIT] if plan.refits else [_FOLDS] * (source.name == "folds")
+    else:
+        notes.append(_NOTHING_HELD_OUT)
+        if classifier := model.classifier:
+            report |= {
+                "positive_class": classifier.positive_label,
+                "threshold": classifier.threshold,
+            }
+    is_skewed = bool(plan.recipe["class_weight"]) and not plan.decision.weights
+    learned = scored.beats_baseline(is_skewed)
+    pairs = zip(members, rows.division.parts, strict=True)
+    if known := untrained(rows, [HeldOut(member, examples, part.known) for member, part in pairs]):
+        of_known = yield from scored_on(known)
+        report["known_groups"] = {"rows": of_known.rows, "metrics": of_known.scores.metrics()}
+        if structure.known_groups == "expected":
+            # On new groups alone, a model that learns each group seems to have learnt nothing.
+            learned = learned or of_known.beats_baseline(is_skewed)
+            sets = known
+    processed = sum(t.epochs_done for t in ensemble.trainers) * len(rows.division.parts[0].training)
+    report["importance"] = yield from importance(sets, scored.scores, int(processed))
+    words = "the held-out rows" if source.sets else "its training rows"
+    report["flags"] = [
+        *flags.leak_flags(model, examples),
+        *flags.weakness_flags(model, scored, learned, words),
+        *flags.threshold_flags(model, threshold_reached),
+    ]
+    return {"summary": summary(report, learned), **report, "notes": notes}
+
+
+def what_validation_chose(rows: JobRows, ensemble: Ensemble) -> list[str]:
+    recipe, plan = ensemble.trainers[0].recipe, rows.plan
+    callbacks = filter(None, (recipe.early_stopping, recipe.reduce_lr_on_plateau))
+    choices = {
+        "the epoch": any(each.monitor.startswith("val_") for each in callbacks),
+        "the threshold": plan.decision.goal,
+        "the sweep's winner": plan.competes,
+    }
+    return [what for what, is_chosen in choices.items() if is_chosen]

@@ -1,0 +1,130 @@
+"""A model's scores on held-out rows, beside those of the best constant answer."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from chainrule.data import sample_of
+from chainrule.holdout.structure import Structure
+from chainrule.model.classifier import Classifier, Decision
+from chainrule.model.evaluation import new_scores
+from chainrule.model.examples import Examples
+from chainrule.model.scores import ClassScores, MultilabelScores, QuantityScores, Scores
+from chainrule.model.scores.quantities import as_quantities
+from chainrule.model.scores.uncertainty import MOST_BLOCKS, is_above_zero
+from chainrule.model.task import class_positions
+from chainrule.model.trained import TrainedModel
+from chainrule.steps import Pauses
+from chainrule.training.reporting.held_out import STEP_VALUES, HeldOut, batches, sampled
+
+MOST_SCORED_ROWS = 200_000
+_LEAST_GAIN = 0.01
+# Among fewer rows nothing is significant, so there any gain counts.
+_FEWEST_ROWS_TO_TEST = 30
+
+
+@dataclass(frozen=True)
+class Scored:
+    scores: Scores
+    baseline: Scores
+    # Each row's block of related rows.
+    blocks: np.ndarray
+    # How far the outputs range.
+    spread: float
+
+    @property
+    def rows(self) -> int:
+        return len(self.blocks)
+
+    @property
+    def is_constant(self) -> bool:
+        is_regression = isinstance(self.scores, QuantityScores)
+        scale = math.sqrt(self.baseline.measures[0].mean()) if is_regression else 1.0
+        return self.rows > 1 and self.spread <= 1e-4 * scale
+
+    def beats_baseline(self, is_skewed: bool) -> bool:
+        """`is_skewed` says that class weights bent the probabilities, and only their order counts.
+
+        A few huge errors can hide a real gain from the t-test, but not from the test of agreement.
+        """
+        blocks = self.blocks * (self.rows >= _FEWEST_ROWS_TO_TEST)
+        agrees = is_above_zero(self.scores.agreement(), self.scores.sampled(blocks), 0.99)
+        gains = self.baseline.measures[:2] - self.scores.measures[:2]
+        is_gain = gains.mean(axis=1) > _LEAST_GAIN * self.baseline.measures[:2].mean(axis=1)
+        is_sure = [is_above_zero(line, blocks, 0.95) for line in gains]
+        if isinstance(self.scores, QuantityScores):
+            # The median beats the mean on absolute error, with no help from the features.
+            return bool((is_gain[0] and is_sure[0]) or (is_gain.any() and agrees))
+        return bool((is_gain & is_sure).any() or (agrees and (is_gain[0] or is_skewed)))
+
+
+def score(model: TrainedModel, sets: Sequence[HeldOut], most: int) -> Pauses[tuple[Scores, float]]:
+    """The scores, and how far the outputs range."""
+    sets = sampled(sets, most)
+    scores = new_scores(model, sets[0].examples.y, sum(len(each.rows) for each in sets))
+    low: Any = np.inf
+    high: Any = -np.inf
+    for network, x, y in batches(sets, most):
+        scores.add(outputs := network.predict(x), y)
+        # Folds have networks of their own, and two constants differ.
+        if network is sets[0].network:
+            low, high = np.minimum(low, outputs.min(axis=0)), np.maximum(high, outputs.max(axis=0))
+        yield
+    return scores, float(np.max(high - low))
+
+
+def score_beside_baseline(
+    model: TrainedModel,
+    sets: Sequence[HeldOut],
+    most: int,
+    training: tuple[Examples, np.ndarray],
+    structure: Structure,
+) -> Pauses[Scored]:
+    sets = sampled(sets, most)
+    scores, spread = yield from score(model, sets, most)
+    examples, rows = sets[0].examples, np.concatenate([each.rows for each in sets])
+    baseline, constant = _baseline(model, scores, len(rows), *training)
+    step = max(1, STEP_VALUES // constant.size)
+    for start in range(0, len(rows), step):
+        y = examples.y[rows[start : start + step]]
+        baseline.add(np.broadcast_to(constant, (len(y), *constant.shape)), y)
+        yield
+    different, places = np.unique(rows, return_inverse=True)
+    structure = structure if examples is training[0] else Structure()
+    blocks = structure.blocks(examples.data, different, MOST_BLOCKS)[places]
+    return Scored(scores, baseline, blocks, spread)
+
+
+def _baseline(
+    model: TrainedModel, scores: Scores, count: int, examples: Examples, training: np.ndarray
+) -> tuple[Scores, np.ndarray]:
+    """Empty scores for it, and its one answer: the training rows' class shares, or their mean."""
+    y = examples.y[sample_of(training, max(1, STEP_VALUES // examples.y[0].size))]
+    if classifier := model.classifier:
+        plain = Classifier(classifier.names, decision=Decision(positive=classifier.positive))
+        shares = np.bincount(class_positions(y), minlength=len(plain.names)) / len(y)
+        return ClassScores(count, plain), shares
+    shape = model.network.predict(examples.x[:1]).shape[1:]
+    mean = as_quantities(y, shape).mean(axis=0).reshape(shape)
+    if isinstance(scores, MultilabelScores):
+        return MultilabelScores(count, mean.size, logits=False), mean
+    return QuantityScores(count), mean
+
+
+def with_threshold(
+    model: TrainedModel, sets: Sequence[HeldOut]
+) -> Pauses[tuple[TrainedModel, float | None]]:
+    """The model with the threshold that its goal needs, and the score that this reaches."""
+    if not (model.decision.goal and sets):
+        return model, None
+    scores, _ = yield from score(model, sets, MOST_SCORED_ROWS)
+    assert isinstance(scores, ClassScores)
+    if not (curve := scores.curve()):
+        return model, None
+    ((goal, wanted),) = model.decision.goal.items()
+    threshold, reached = curve.threshold_for(goal, wanted)
+    decision = model.decision.model_copy(update={"threshold": threshold})
+    return replace(model, decision=decision), reached

@@ -1,0 +1,65 @@
+"""A report in plain words: how good the model is, against what, and on which rows."""
+
+from typing import Any
+
+from chainrule.errors import quoted
+
+
+def summary(report: dict[str, Any], learned: bool) -> str:
+    held_out = report["held_out"]
+    if not held_out:
+        verdict = "" if learned else " Even on its training rows it is no better than guessing."
+        return f"No rows were held out, so nothing shows how it will do on new data.{verdict}"
+    metrics, baseline = report["metrics"], report["baseline"]
+    guess, own = _GUESSES[report["task"]], _result(report["task"], metrics)
+    plain = _amount(baseline["mae"]) if "mae" in baseline else _share(baseline["accuracy"])
+    sentences = [f"On {_rows(held_out)}, the model {own}, against {plain} for {guess}."]
+    if not learned:
+        sentences.append("It is no better than guessing.")
+    elif "r2" in metrics and metrics["r2"] > 0:
+        sentences.append(f"It explains {_share(metrics['r2'])} of the target's variation.")
+    elif report.get("positive_class") is not None and "recall" in metrics:
+        found = (
+            f"It finds {_share(metrics['recall'])} of the {quoted(report['positive_class'])} rows"
+        )
+        right = f", and is right about {_share(metrics['precision'])} of those that it picks"
+        sentences.append(f"{found}{right if metrics['recall'] else ''}.")
+    if known := report.get("known_groups"):
+        own = _result(report["task"], known["metrics"])
+        sentences.append(f"On further rows of groups that it has seen, it {own}.")
+    return " ".join(sentences)
+
+
+_GUESSES = {
+    "classification": "always giving the most common answer",
+    "multilabel": "always giving the most common answers",
+    "regression": "always predicting the mean",
+}
+
+
+def _rows(held_out: dict[str, Any]) -> str:
+    count, split_by = f"{held_out['rows']:,}", held_out["split_by"]
+    rows = f"the latest {count} rows" if "time" in split_by else f"{count} rows"
+    if isinstance(group := split_by.get("group"), str):
+        return f"{rows} whose {quoted(group)} it had never seen"
+    if split_by["method"] == "group":
+        return f"{rows} from groups that it had never seen"
+    return f"{rows} that it had not trained on"
+
+
+def _result(task: str, metrics: dict[str, float]) -> str:
+    if "mae" in metrics:
+        return f"is off by {_amount(metrics['mae'])} on average"
+    if task == "multilabel":
+        return f"gets {_share(metrics['accuracy'])} of the labels right"
+    return f"is right {_share(metrics['accuracy'])} of the time"
+
+
+def _share(value: float) -> str:
+    """Never rounded to all or none unless it is."""
+    digits = next((n for n in range(4) if 0 < round(100 * value, n) < 100), 0)
+    return f"{value:.{max(digits, int(0.95 < value < 1))}%}"
+
+
+def _amount(value: float) -> str:
+    return f"{value:,.0f}" if 100 <= value < 1e15 else f"{value:.3g}"

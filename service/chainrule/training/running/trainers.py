@@ -1,0 +1,73 @@
+"""The trainers of a job: one for each part of its rows, and then one for each refit."""
+
+import math
+
+import numpy as np
+
+from chainrule.engine.adaptation import adapt
+from chainrule.engine.graph import Graph
+from chainrule.engine.network import Network
+from chainrule.engine.optimizers import Optimizer
+from chainrule.engine.recipe import Recipe
+from chainrule.engine.rows import Rows
+from chainrule.engine.training import Trainer
+from chainrule.model.evaluation import as_loss_takes
+from chainrule.model.examples import Examples
+from chainrule.model.graph_edits import rebuilt, without_last_layer
+from chainrule.model.trained import TrainedModel
+from chainrule.steps import Pauses
+from chainrule.training.planning import default_network
+from chainrule.training.running.job_rows import JobRows
+from chainrule.training.units import Units
+
+
+class Trainers:
+    def __init__(
+        self, rows: JobRows, graph: Graph, recipe: Recipe, units: Units, start: TrainedModel | None
+    ) -> None:
+        self._rows, self._units, self._start = rows, units, start
+        self._graph = without_last_layer(graph) if units.layer else graph
+        self._recipe = units.recipe(recipe)
+        self._y = self._targets(rows.examples)
+
+    def _targets(self, examples: Examples) -> np.ndarray:
+        y = self._units.standardised(examples.y)
+        return as_loss_takes(y, self._graph, self._recipe.loss, self._rows.plan.has_labels)
+
+    def for_parts(self) -> Pauses[list[Trainer]]:
+        trainers = []
+        for number, part in enumerate(self._rows.division.parts):
+            examples, watched = self._rows.watched(part)
+            y = self._y if examples is self._rows.examples else self._targets(examples)
+            recipe = self._recipe.model_copy(update={"seed": self._recipe.seed + number})
+            validation = Rows(examples.x, y, watched) if len(watched) else None
+            trainers.append(self._trainer(recipe, part.training, validation))
+            yield
+        return trainers
+
+    def for_refits(self, finished: list[Trainer]) -> Pauses[list[Trainer]]:
+        """Each network again, on all the rows, for as many epochs as it kept."""
+        trainers, rows = [], self._rows.final_training
+        for first in finished:
+            recipe, epochs = first.recipe, first.kept_epoch
+            changes: dict[str, object] = {"epochs": epochs, "early_stopping": None}
+            if plateau := recipe.reduce_lr_on_plateau:
+                monitor = plateau.monitor.removeprefix("val_")
+                changes["reduce_lr_on_plateau"] = plateau.model_copy(update={"monitor": monitor})
+            if self._rows.plan.has_default_schedule:
+                # No held-out rows pick a good moment to stop, so the rate has to come to rest.
+                shape = tuple(size or 1 for size in self._graph.input_shape)
+                steps = epochs * math.ceil(len(rows) / recipe.batch_size)
+                optimizer = default_network.optimizer_for(shape, steps)
+                changes["optimizer"] = Optimizer.from_keras(optimizer)
+            trainers.append(self._trainer(recipe.model_copy(update=changes), rows, None))
+            yield
+        return trainers
+
+    def _trainer(self, recipe: Recipe, rows: np.ndarray, validation: Rows | None) -> Trainer:
+        training = Rows(self._rows.examples.x, self._y, rows)
+        if self._start:
+            network = rebuilt(self._graph, self._start.network)
+        else:
+            adapt(network := Network.initial(self._graph, recipe.seed), training)
+        return Trainer(network, recipe, training, validation)
