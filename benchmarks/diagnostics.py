@@ -33,7 +33,7 @@ def share(case):
     recipe = Recipe(loss=case.settings["loss"], batch_size=case.settings["batch_size"], epochs=5)
     threads = Machine.detect(Settings()).threads_for(graph.step_work(recipe.batch_size))
     network, times = Network.initial(graph, 0), []
-    methods = {name: timed(getattr(Probe, name), times) for name in ("__init__", "look")}
+    methods = {name: timed(getattr(Probe, name), times) for name in ("__init__", "look", "judge")}
     with threadpool_limits(1), using_threads(threads), patch.multiple(Probe, **methods):
         started = perf_counter()
         trainer = Trainer(network, recipe, Rows(case.x, case.y))
