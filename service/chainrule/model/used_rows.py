@@ -118,6 +118,16 @@ class UsedRows:
             yield
         return uses if keys is None else _looked_up(keys, keys, uses)
 
+    @property
+    def trained_count(self) -> int:
+        """The rows that were trained on, with each group as one."""
+        return sum(
+            len(distinct(each.group_keys[each.uses == TRAINED]))
+            if len(each.group_keys)
+            else int(np.count_nonzero(each.uses == TRAINED))
+            for each in self.records
+        )
+
     def to_bytes(self) -> bytes:
         arrays: dict = {
             f"{number}.{name}": array

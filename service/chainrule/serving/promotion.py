@@ -1,5 +1,6 @@
 """A job's challenge for an alias, which it wins only on evidence from held-out rows."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -23,10 +24,6 @@ from chainrule.store import Store
 from chainrule.training.reporting.flags import disqualifying_flag
 from chainrule.training.reporting.outcome import Outcome
 from chainrule.training.request import Promotion
-
-# Two runs of one recipe often differ by this share of their error, and enough rows would prove it.
-# Scores that count or rank rows differ by twice as much.
-_SEED_NOISE = 0.02
 
 
 @dataclass(frozen=True)
@@ -116,7 +113,8 @@ class Challenge:
             terms = rows, blocks, self.promotion.metric, models[0].classifier
             new, old = (completed(comparison.standing(m, each, *terms)) for m, each in pairs)
             evidence = {"dataset": dataset.id, "rows": len(rows)}
-            return _decided(new, old, self.promotion.min_improvement, number, evidence)
+            noise = _seed_noise(models[0].read_used_rows().trained_count)
+            return _decided(new, old, self.promotion.min_improvement, noise, number, evidence)
         raise InvalidInput(
             "One of them has trained on each row, or chosen its epoch by it. Name newer rows in "
             "promote.dataset."
@@ -138,13 +136,26 @@ class Challenge:
             yield dataset, examples, self.structure if is_own else None
 
 
+def _seed_noise(training_rows: int) -> float:
+    """The share of their error by which two runs of one recipe often differ.
+
+    Enough rows would prove such a difference, although the recipe is no better.
+    """
+    return min(0.1, max(0.02, 0.7 / math.sqrt(training_rows)))
+
+
 def _decided(
-    new: Standing, old: Standing, margin: float | None, holder: int, evidence: dict[str, Any]
+    new: Standing,
+    old: Standing,
+    margin: float | None,
+    noise: float,
+    holder: int,
+    evidence: dict[str, Any],
 ) -> Contest:
     test = new.against(old)
     gains = sorted(end if new.rises else -end for end in test["interval"] or ())
-    # The scores that rise all end at 1, so what they lack of it is their error.
-    error, share = (1 - old.score, 2 * _SEED_NOISE) if old.rises else (old.score, _SEED_NOISE)
+    # The scores that rise all end at 1. They count or rank rows, which moves them twice as much.
+    error, share = (1 - old.score, 2 * noise) if old.rises else (old.score, noise)
     is_won = False
     if not gains:
         verdict = "That is too few independent rows to tell a gain from luck."
