@@ -108,6 +108,7 @@ BROKEN = {
         "l1": Job("quantity", dense("tanh", 2, **penalty("l1", 0.3)), "SGD", 0.01),
         "dropout": Job("classes", [*dense(), layer("Dropout", rate=0.97)] * 2),
         "weight-decay": Job("classes", RELU, "AdamW", 0.003, {"weight_decay": 50}),
+        "dropout twice": Job("binary", [*dense(units=16), layer("Dropout", rate=0.95)] * 2),
         "noise": Job("binary", [layer("GaussianNoise", stddev=20), *RELU]),
     },
     "too_few_steps": {

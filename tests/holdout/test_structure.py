@@ -79,6 +79,28 @@ def test_a_calendar_in_several_columns_is_time_and_a_day_of_the_month_is_not(tmp
     assert split_by(tmp_path, columns | {"Day": calendar["Day"]})["method"] == "random"
 
 
+@pytest.mark.parametrize(
+    ("name", "first", "is_time"),
+    [
+        ("order_date", 45_292, True),
+        ("Created At", 45_292.25, True),
+        ("created_at", 1_700_000_000, True),
+        ("sale_day", 20_240_101, True),
+        ("lap_time", 45_292, False),
+        ("steps_per_day", 45_292, False),
+        ("birth_date", 30_000, False),
+    ],
+)
+def test_a_date_that_is_saved_as_a_number_is_time(tmp_path, name, first, is_time):
+    columns = people(np.random.default_rng(0), 900) | {name: first + np.arange(900) // 15}
+    assert split_by(tmp_path, columns).get("time") == (name if is_time else None)
+
+
+def test_the_time_is_not_left_out_as_an_identifier(tmp_path):
+    columns = people(np.random.default_rng(0), 900) | {"date": 45_292 + np.arange(900)}
+    assert planned(table_of(tmp_path, **columns), target="y").preprocessing["left_out"] == {}
+
+
 def test_split_by_overrides_the_choice(tmp_path):
     columns = visits(np.random.default_rng(0), 50) | {"seen": (START + np.arange(300)).astype(str)}
     assert split_by(tmp_path, columns, split_by="random")["method"] == "random"

@@ -31,6 +31,9 @@ def learning_rate_too_high(run: Evidence) -> Finding:
         return None
     # A run that starts from a trained network has a tiny first loss, and noise alone doubles it.
     start = max(run.first_loss, run.constant_loss)
+    if (run.given.dropout or run.given.noise) and run.peak_pace < 3:
+        # The first loss is measured without them, and they alone can raise it this much.
+        start = max([start, *run.losses[:1]])
     peak = max(run.losses[len(run.losses) // 2 :], default=0)
     if peak > 1.5 * start and (run.is_above(SMALL_GAIN) or run.losses[-1] > 3 * start):
         return f"{at}, the loss rose from {run.first_loss:.3g} to {peak:.3g}.", fix

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,8 @@ _SELDOM_TIME = ("sign", "join", "hire", "regist", "found", "member", "open", "la
 _FEWEST_TIMES = 5
 # Seconds since 1970, and dates written as 20240131, are at least this large.
 _SMALLEST_STAMP = 10_000_000
+# Spreadsheets count days from 1900. These are the years 1954 to 2119.
+_SERIAL_DAYS = 20_000, 80_000
 
 
 def times_of(table: Table, names: Sequence[str]) -> np.ndarray:
@@ -54,12 +57,20 @@ def _candidates(sample: Sample) -> Iterator[tuple[tuple[str, ...], bool]]:
     if "year" in numbers and "month" in numbers:
         yield tuple(numbers[part].name for part in _CALENDAR if part in numbers), True
     for name, column in numbers.items():
-        is_stamp = column.profile.get("min", 0) >= _SMALLEST_STAMP
-        if is_stamp and _CLOCK_NAMES.intersection(name.split()):
+        if _holds_dates(name.split(), column.profile):
             if not _mentions(name, _NEVER_TIME):
                 yield (column.name,), True
         elif name in _CLOCK_NAMES or column.profile.get("max", 0) > _COUNTERS.get(name, math.inf):
             yield (column.name,), False
+
+
+def _holds_dates(words: list[str], profile: dict[str, Any]) -> bool:
+    """Whether its name, such as `order_date` or `created_at`, and the size of its numbers agree."""
+    names = _CLOCK_NAMES.intersection(words) | {"at", "on", "day"}.intersection(words[-1:])
+    least, most = profile.get("min", 0), profile.get("max", 0)
+    # A lap time in milliseconds, or steps per day, can have the size of a serial day.
+    is_serial = _SERIAL_DAYS[0] <= least <= most <= _SERIAL_DAYS[1] and names != {"time"}
+    return bool(names) and "per" not in words and (is_serial or least >= _SMALLEST_STAMP)
 
 
 def _mentions(name: str, stems: tuple[str, ...]) -> bool:

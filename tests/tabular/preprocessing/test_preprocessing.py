@@ -8,7 +8,7 @@ import pytest
 from chainrule.errors import InvalidInput
 from chainrule.tabular.preprocessing import Preprocessing, Target
 from chainrule.tabular.preprocessing.fitting import fit_preprocessing
-from tests.training.runs import birds, codes, planned, table_of, trained
+from tests.training.runs import birds, codes, evaluated, planned, table_of, trained
 
 BIRD = {"wing": 190, "mass": 3800.0, "shore": "east", "ringed": True}
 
@@ -137,7 +137,7 @@ def test_a_table_with_its_names_in_capitals_is_evaluated_and_trained_on(tmp_path
     table = table_of(tmp_path, **birds())
     loud = table_of(tmp_path, **{name.upper(): cells for name, cells in birds().items()})
     model = trained(table, target="kind", epochs=1).result().model
-    assert model.evaluate(loud) == model.evaluate(table)
+    assert evaluated(model, loud) == evaluated(model, table)
     assert trained(loud, start=model, epochs=1).result().model.features == model.features
 
 

@@ -42,12 +42,13 @@ def fit_preprocessing(
     scaled: bool,
     width: int | None = None,
     centred: bool = False,
-    identifiers: Collection[str] = (),
+    groups: Collection[str] = (),
     times: Sequence[str] = (),
 ) -> Preprocessing:
     """`rows` are the training rows, sorted. `width` is what the user's network takes, if fixed.
 
-    `centred` lets unscaled values have an origin. `times` order the rows.
+    `centred` lets unscaled values have an origin. `groups` name groups of rows, and are no
+    features. `times` order the rows.
     """
     columns = _candidates(table, target, features, ignore or [])
     most = min(_SAMPLE_ROWS, max(1_000, _SAMPLE_CELLS // len(columns)))
@@ -56,8 +57,11 @@ def fit_preprocessing(
     sample = take_rows(table.arrow.select([c.name for c in (*columns, target.column)]), rows)
     y = target.read(replace(table, arrow=sample))
     reasons = {} if features else _reasons_to_leave_out(columns, sample, y, table.rows, width)
-    if not features and width is None and len(reasons) + len(identifiers) < len(columns):
-        reasons |= {column.name: "identifier" for column in columns if column.name in identifiers}
+    if not features and width is None:
+        # Days that count up look like row numbers, but may hold a trend.
+        reasons = {n: why for n, why in reasons.items() if n not in times or why != "identifier"}
+        if len(reasons) + len(groups) < len(columns):
+            reasons |= {column.name: "group" for column in columns if column.name in groups}
     kept = [column for column in columns if column.name not in reasons]
     categorical = sum(column.type in TEXT_TYPES for column in kept)
     most_categories = int(np.clip(_CATEGORY_INPUTS // max(1, categorical), 16, _MOST_CATEGORIES))

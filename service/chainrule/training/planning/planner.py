@@ -36,6 +36,7 @@ from chainrule.training.request import JobRequest
 _LEFT_OUT = {
     "constant": "it has one value in every training row",
     "identifier": "it looks like an identifier",
+    "group": "it names the groups that are held out, and tells nothing about a new one",
     "text": "it holds free text",
 }
 
@@ -131,7 +132,7 @@ class _Planner:
             scaled=self.designed,
             width=architecture.fixed_width(graph),
             centred=bool(graph and not self.start and architecture.takes_any_origin(graph)),
-            identifiers=structure.group if structure.hides_group else (),
+            groups=structure.group if structure.hides_group else (),
             times=structure.time,
         )
 

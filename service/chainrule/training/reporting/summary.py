@@ -20,7 +20,8 @@ def summary(report: dict[str, Any], learned: bool) -> str:
         sentences.append(f"It explains {_share(metrics['r2'])} of the target's variation.")
     elif report.get("positive_class") is not None and "recall" in metrics:
         found = (
-            f"It finds {_share(metrics['recall'])} of the {quoted(report['positive_class'])} rows"
+            f"It finds {_share(metrics['recall'])} of the rows of class "
+            f"{quoted(report['positive_class'])}"
         )
         right = f", and is right about {_share(metrics['precision'])} of those that it picks"
         sentences.append(f"{found}{right if metrics['recall'] else ''}.")
