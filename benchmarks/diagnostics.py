@@ -3,15 +3,13 @@
 from time import perf_counter
 from unittest.mock import patch
 
-from threadpoolctl import threadpool_limits
-
 from benchmarks import training_cases as cases
-from chainrule.engine.diagnostics import Probe
+from chainrule.engine.fitting.rows import Rows
 from chainrule.engine.graph import Graph
+from chainrule.engine.graph.network import Network
+from chainrule.engine.inspection.diagnostics import Probe
 from chainrule.engine.layers import InputLayer, Layer
-from chainrule.engine.network import Network
-from chainrule.engine.rows import Rows
-from chainrule.engine.threads import using_threads
+from chainrule.engine.runtime.threads import using_threads
 from chainrule.engine.training import Recipe, Trainer
 from chainrule.engine.warm_up import warm_up
 from chainrule.settings import Settings
@@ -34,7 +32,7 @@ def share(case):
     threads = Machine.detect(Settings()).threads_for(graph.step_work(recipe.batch_size))
     network, times = Network.initial(graph, 0), []
     methods = {name: timed(getattr(Probe, name), times) for name in ("__init__", "look", "judge")}
-    with threadpool_limits(1), using_threads(threads), patch.multiple(Probe, **methods):
+    with using_threads(threads), patch.multiple(Probe, **methods):
         started = perf_counter()
         trainer = Trainer(network, recipe, Rows(case.x, case.y))
         list(trainer.run())

@@ -1,6 +1,6 @@
 """Training through HTTP, beside Keras, PyTorch, scikit-learn and a jitted JAX epoch.
 
-    make benchmark                      # epochs, the convnet, whole jobs and start-up
+    make benchmark                      # epochs, bfloat16, the convnet, whole jobs and start-up
     make benchmark ARGS=variety         # common activations, optimizers, losses and batch sizes
     make benchmark ARGS=rarities        # the other activations, metrics and layers
 
@@ -126,7 +126,7 @@ def header(*cells):
 
 
 def report_epochs(bench, some_cases, names, rounds=ROUNDS):
-    header("Seconds per epoch (loss)", "chainrule", *names, "Best library ÷ ours")
+    header("Seconds per epoch (loss)", "chainrule", *names, "Best library ÷ ours", "JAX ÷ ours")
     for case in some_cases:
         results = bench.epoch_times(case, names, rounds)
         cells = [
@@ -134,11 +134,14 @@ def report_epochs(bench, some_cases, names, rounds=ROUNDS):
             for n in ("chainrule", *names)
         ]
         best = min(results[name][0] for name in results.keys() - {"chainrule", JAX_EPOCH})
-        row(case.name, *cells, f"{best / results['chainrule'][0]:.2f}×")
+        rivals = best, results.get(JAX_EPOCH, [None])[0]
+        row(
+            case.name, *cells, *(f"{t / results['chainrule'][0]:.2f}×" if t else "" for t in rivals)
+        )
 
 
 def report_products(case):
-    """The matrix products of one epoch alone: the floor for any engine on this BLAS."""
+    """The matrix products of one epoch alone, by NumPy's BLAS."""
     size = case.settings["batch_size"]
     widths = [case.x.shape[1], *(each["config"]["units"] for each in case.settings["layers"])]
     products = []
@@ -198,7 +201,7 @@ def main(parts):
         bench.load(warm_up := next(cases.workloads()))
         bench.build_peers(warm_up, 1, PEERS)
         if "epochs" in parts:
-            report_epochs(bench, cases.workloads(), list(PEERS))
+            report_epochs(bench, [*cases.workloads(), *cases.in_bfloat16()], list(PEERS))
             report_products([*cases.workloads()][-1])
         if "convnet" in parts:
             report_epochs(bench, cases.convnet(), libraries[:-1], rounds=3)
@@ -206,7 +209,7 @@ def main(parts):
             report_jobs(bench, libraries)
             report_start()
         if "variety" in parts:
-            report_epochs(bench, cases.variety(), libraries[1:], rounds=3)
+            report_epochs(bench, cases.variety(), list(PEERS)[1:], rounds=3)
         if "rarities" in parts:
             report_epochs(bench, cases.rarities(), libraries[1:], rounds=3)
 

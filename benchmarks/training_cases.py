@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chainrule.engine.activations import ACTIVATIONS
+from chainrule.engine.operations.activations import ACTIVATIONS
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 SPARSE = "sparse_categorical_crossentropy"
@@ -40,6 +40,7 @@ def case(name, data, layers, batch_size, epochs=1, **settings):
         "optimizer": layer("Adam", learning_rate=0.001),
         "metrics": [],
         "validation_split": 0.0,
+        "dtype_policy": "float32",
     }
     return Case(
         name, *data, {"layers": layers, "batch_size": batch_size} | defaults | settings, epochs
@@ -72,6 +73,12 @@ def workloads():
     yield case("small", fashion(60_000), dense(128, 10), 32)
     yield case("medium", fashion(60_000), dense(256, 128, 10), 128)
     yield case("wide", fashion(20_480), dense(1024, 1024, 10), 512)
+
+
+def in_bfloat16():
+    for each in list(workloads())[2:]:
+        settings = each.settings | {"dtype_policy": "mixed_bfloat16"}
+        yield each._replace(name=f"{each.name}, bfloat16", settings=settings)
 
 
 def convnet():

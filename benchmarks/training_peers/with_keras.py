@@ -6,6 +6,7 @@ from benchmarks.training_peers import Fitter
 
 
 def build(case, x, y):
+    keras.mixed_precision.set_global_policy(case["dtype_policy"])
     layers = [
         getattr(keras.layers, each["class_name"])(**each["config"]) for each in case["layers"]
     ]

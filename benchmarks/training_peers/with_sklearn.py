@@ -15,6 +15,7 @@ def build(case, x, y):
         or "clipnorm" in settings
         or case["loss"] in ("mae", "mape", "huber")
         or case["validation_split"]
+        or case["dtype_policy"] != "float32"
     ):
         raise UnsupportedError
     model = (MLPRegressor if case["loss"] == "mse" else MLPClassifier)(

@@ -1,3 +1,6 @@
+from contextlib import nullcontext
+from functools import partial
+
 import torch
 from torch import nn, optim
 
@@ -79,6 +82,8 @@ def build(case, x, y):
         raise UnsupportedError
     optimizer = OPTIMIZERS[case["optimizer"]["class_name"]](model.parameters(), **settings)
     criterion, rows = LOSSES[case["loss"]](), int(len(x) * (1 - case["validation_split"]))
+    is_mixed = case["dtype_policy"] == "mixed_bfloat16"
+    precision = partial(torch.autocast, "cpu", torch.bfloat16) if is_mixed else nullcontext
 
     @torch.no_grad()
     def predict(some):
@@ -89,7 +94,8 @@ def build(case, x, y):
         model.train()
         for batch in torch.randperm(rows).split(case["batch_size"]):
             optimizer.zero_grad()
-            loss = criterion(model(x[batch]), y[batch])
+            with precision():
+                loss = criterion(model(x[batch]), y[batch])
             loss.backward()
             optimizer.step()
             total += loss.item() * len(batch)

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from chainrule.engine.adaptation import adapt
-from chainrule.engine.findings import findings
+from chainrule.engine.fitting.adaptation import adapt
+from chainrule.engine.fitting.rows import Rows
+from chainrule.engine.inspection.findings import findings
 from chainrule.engine.layers import Layer
-from chainrule.engine.rows import Rows
 from chainrule.engine.training import Diverged
 from tests.engine.networks import optimizer, sequential, trainer_for
 

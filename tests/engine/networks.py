@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from chainrule.engine.fitting.recipe import Recipe
+from chainrule.engine.fitting.rows import Rows
 from chainrule.engine.graph import Graph
+from chainrule.engine.graph.network import Network
 from chainrule.engine.layers import InputLayer
-from chainrule.engine.network import Network
-from chainrule.engine.recipe import Recipe
-from chainrule.engine.rows import Rows
 from chainrule.engine.training import Trainer
 
 

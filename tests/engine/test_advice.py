@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from chainrule.engine import training
-from chainrule.engine.findings import findings
+from chainrule.engine.inspection.findings import findings
 from chainrule.tabular.reading import ReadOptions, read_table
 from tests.engine.advice import Job, dense, following, layer
 from tests.training.runs import layers, trained

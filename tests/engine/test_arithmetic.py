@@ -5,16 +5,17 @@ import numpy as np
 import pytest
 
 from chainrule.engine import layers as L  # noqa: N812
-from chainrule.engine.activations import ACTIVATIONS
-from chainrule.engine.adaptation import adapt
-from chainrule.engine.evaluation import evaluate
-from chainrule.engine.losses import Loss
-from chainrule.engine.metrics import AUC, Metric
-from chainrule.engine.network import Network
-from chainrule.engine.optimizers import SGD
-from chainrule.engine.randomness import draw_normal
-from chainrule.engine.rows import Rows
-from chainrule.engine.trace import trace
+from chainrule.engine.fitting.adaptation import adapt
+from chainrule.engine.fitting.evaluation import evaluate
+from chainrule.engine.fitting.losses import Loss
+from chainrule.engine.fitting.metrics import AUC, Metric
+from chainrule.engine.fitting.optimizers import SGD
+from chainrule.engine.fitting.rows import Rows
+from chainrule.engine.graph.network import Network
+from chainrule.engine.inspection.trace import trace
+from chainrule.engine.operations import Recording
+from chainrule.engine.operations.activations import ACTIVATIONS
+from chainrule.engine.operations.randomness import normal_noise
 from tests.engine.networks import sequential
 
 
@@ -114,8 +115,9 @@ def test_noise_layers_have_the_stated_statistics():
 
 
 def test_gaussian_noise_has_the_normal_distribution():
-    noise = np.empty(2_000_000, np.float32)
-    draw_normal(noise, 1.0, 7, np.array([1]))
+    recording = Recording(2_000, np.float32, step=np.array([1]))
+    noise = recording.keep(normal_noise(recording.empty(2_000, 1_000), 1.0, 7)).reshape(-1)
+    recording.compile().run()
     levels = [0.0005, 0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99, 0.9995]
     observed = [(noise < NormalDist().inv_cdf(level)).mean() for level in levels]
     errors = np.sqrt([level * (1 - level) / noise.size for level in levels])

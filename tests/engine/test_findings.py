@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from chainrule.engine.findings import findings
+from chainrule.engine.inspection.findings import findings
 from chainrule.engine.layers import BatchNormalization, Dense, Dropout
 from tests.engine.networks import blobs, optimizer, sequential, train
 

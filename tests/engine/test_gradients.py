@@ -6,12 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from chainrule.engine import layers as L  # noqa: N812
-from chainrule.engine.activations import ACTIVATIONS
-from chainrule.engine.gradient_check import check_gradients
+from chainrule.engine.fitting.losses import Loss
 from chainrule.engine.graph import Graph, Node
-from chainrule.engine.losses import Loss
-from chainrule.engine.network import Network
-from chainrule.engine.trace import trace
+from chainrule.engine.graph.network import Network
+from chainrule.engine.inspection.gradient_check import check_gradients
+from chainrule.engine.inspection.trace import trace
+from chainrule.engine.operations.activations import ACTIVATIONS
 from tests.engine.networks import sequential
 
 LAYERS = [

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from chainrule.engine import layers as L  # noqa: N812
+from chainrule.engine.fitting.losses import Loss
+from chainrule.engine.fitting.targets import check_targets, infer_loss
 from chainrule.engine.graph import Graph, Node
-from chainrule.engine.losses import Loss
-from chainrule.engine.network import Network
-from chainrule.engine.targets import check_targets, infer_loss
+from chainrule.engine.graph.network import Network
 from chainrule.errors import ChainruleError
 from tests.engine.networks import blobs, optimizer, sequential, trainer_for
 
@@ -41,7 +41,6 @@ def test_a_bad_layer_is_refused_with_the_cause(shape, name, config, message):
     ("links", "message"),
     [
         ({"a": ("in", "b"), "b": ("a",), "c": ("b",)}, "form a loop"),
-        ({"a": ("in",), "b": ("in",)}, "one input and one output"),
         ({"a": ("nowhere",)}, "is no layer"),
     ],
 )

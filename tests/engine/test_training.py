@@ -5,9 +5,9 @@ import pytest
 
 from chainrule.engine import layers as L  # noqa: N812
 from chainrule.engine import training
-from chainrule.engine.evaluation import evaluate
-from chainrule.engine.optimizers import Optimizer
-from chainrule.engine.rows import Rows
+from chainrule.engine.fitting.evaluation import evaluate
+from chainrule.engine.fitting.optimizers import Optimizer
+from chainrule.engine.fitting.rows import Rows
 from tests.engine.networks import blobs, optimizer, sequential, train, trainer_for
 
 LOSS = "sparse_categorical_crossentropy"
@@ -135,3 +135,18 @@ def test_leaving_within_an_epoch_still_scores_the_weights_that_are_kept(monkeypa
     assert (
         kept["val_loss"] == evaluate(trainer.network, Rows(*held_out), trainer.recipe.loss)["loss"]
     )
+
+
+def test_bfloat16_rounds_differently_and_learns_as_well():
+    def loss(policy):
+        network = sequential(
+            (64,), L.Dense(units=96, activation="relu"), L.Dense(units=3, activation="softmax")
+        )
+        settings = {"loss": "sparse_categorical_crossentropy", "batch_size": 64, "epochs": 5}
+        return train(network, *blobs(2_000, 64, spread=6), dtype_policy=policy, **settings).kept[
+            "loss"
+        ]
+
+    mixed, plain = loss("mixed_bfloat16"), loss("float32")
+    assert mixed != plain
+    assert mixed == pytest.approx(plain, rel=0.01)

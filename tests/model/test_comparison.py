@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from chainrule.engine.network import Network
+from chainrule.engine.graph.network import Network
 from chainrule.formats.arrays import ArrayData
 from chainrule.model import comparison
 from chainrule.model.evaluation import examples_for

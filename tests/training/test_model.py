@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from chainrule.engine.network import Network
+from chainrule.engine.graph.network import Network
 from chainrule.errors import InvalidInput
 from chainrule.formats.arrays import ArrayData
 from chainrule.model.trained import TrainedModel

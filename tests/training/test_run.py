@@ -146,6 +146,15 @@ def test_a_table_encoded_on_disk_gives_the_same_weights(tmp_path, monkeypatch):
     assert weights(trained(table, target="kind", epochs=2)) == in_memory
 
 
+def test_a_job_trains_in_the_precision_that_it_asks_for(tmp_path):
+    table = table_of(tmp_path, **birds())
+    asked = {}, {"dtype_policy": "float32"}, {"dtype_policy": "mixed_bfloat16"}
+    runs = (trained(table, target="kind", epochs=1, **each) for each in asked)
+    default, plain, mixed = (run.result().model.network.values for run in runs)
+    assert np.array_equal(default, plain)
+    assert not np.array_equal(plain, mixed)
+
+
 def test_the_default_network_solves_xor():
     x = np.array(list(itertools.product([0, 1], repeat=2)), np.uint8)
     model = trained(ArrayData(x, np.int32([0, 1, 1, 0]))).result().model

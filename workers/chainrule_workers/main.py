@@ -17,7 +17,7 @@ from celery.apps.worker import Worker
 from celery.exceptions import SecurityWarning
 from threadpoolctl import threadpool_limits
 
-from chainrule.engine.threads import using_threads
+from chainrule.engine.runtime.threads import using_threads
 from chainrule.engine.warm_up import warm_up
 from chainrule.processes import supervise
 from chainrule.settings import Settings
@@ -49,7 +49,7 @@ def _run_child(settings: Settings, machine: Machine, tidies: bool) -> None:
     os.nice(_NICENESS)
     store, app = Store(settings), _celery_app(settings)
     working, stopping = threading.Lock(), threading.Event()
-    # The engine shares large products among threads of its own.
+    # BLAS serves only small side jobs here, and its idle threads would spin beside the engine's.
     threadpool_limits(1, "blas")
 
     @app.task(name=TASK)

@@ -7,9 +7,9 @@ from flask import Blueprint
 from pydantic import Field
 
 from chainrule import limits
-from chainrule.engine.losses import Loss
-from chainrule.engine.optimizers import Optimizer
-from chainrule.engine.trace import trace
+from chainrule.engine.fitting.losses import Loss
+from chainrule.engine.fitting.optimizers import Optimizer
+from chainrule.engine.inspection.trace import trace
 from chainrule.errors import InvalidInput, Schema, quoted, suggest, within
 from chainrule.model.evaluation import as_loss_takes
 from chainrule.model.examples import narrowed

@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from chainrule.charts import svg
 from chainrule.engine.graph import Graph, Node
-from chainrule.engine.network import Network
+from chainrule.engine.graph.network import Network
 
 _LEFT, _SPAN, _ROW = 138, 240, 58
 _MOST_UNITS = 10

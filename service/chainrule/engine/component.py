@@ -24,9 +24,9 @@ class Component(Schema):
     # Older names of fields.
     renamed: ClassVar[dict[str, str]] = {}
     # Keras settings that we lack, each with the values at which it has no effect.
-    inert: ClassVar[dict[str, tuple[Any, ...]]] = {}
+    unsupported: ClassVar[dict[str, tuple[Any, ...]]] = {}
     # Keras settings that never change a result.
-    cosmetic: ClassVar[tuple[str, ...]] = ()
+    ignored: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
@@ -40,9 +40,9 @@ class Component(Schema):
         for old, new in cls.renamed.items():
             if old in given and given.setdefault(new, given[old]) != given.pop(old):
                 raise InvalidInput(f"{old} and {new} are one setting. Give one.", field=old)
-        for key in cls.cosmetic:
+        for key in cls.ignored:
             given.pop(key, None)
-        for key, harmless in cls.inert.items():
+        for key, harmless in cls.unsupported.items():
             if (value := given.pop(key, harmless[0])) not in harmless:
                 raise InvalidInput(
                     f"{key}={quoted(value)} is not supported. Only {harmless[0]!r} is.",

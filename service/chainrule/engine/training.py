@@ -8,17 +8,19 @@ from time import perf_counter
 import numpy as np
 import orjson
 
-from chainrule.engine.batch import Batch, Objective
-from chainrule.engine.callbacks import Patience
-from chainrule.engine.diagnostics import Probe
-from chainrule.engine.evaluation import Evaluator
-from chainrule.engine.kernels import Array
-from chainrule.engine.network import Network
-from chainrule.engine.optimizers import Updater
-from chainrule.engine.randomness import derive_key, shuffle
-from chainrule.engine.recipe import Recipe
-from chainrule.engine.rows import Rows
-from chainrule.engine.threads import note_pace
+from chainrule.engine.fitting.batch import Batch, Objective
+from chainrule.engine.fitting.callbacks import Patience
+from chainrule.engine.fitting.evaluation import Evaluator
+from chainrule.engine.fitting.optimizers import MOST_STEPS, Updater
+from chainrule.engine.fitting.recipe import Recipe
+from chainrule.engine.fitting.rows import Feed, Rows
+from chainrule.engine.graph.network import Network
+from chainrule.engine.inspection.diagnostics import Probe
+from chainrule.engine.operations import Recording
+from chainrule.engine.operations.randomness import derive_key, shuffle
+from chainrule.engine.operations.tensor import Step
+from chainrule.engine.runtime.arrays import Array
+from chainrule.engine.runtime.threads import note_pace
 from chainrule.errors import InvalidInput
 
 __all__ = ["Diverged", "Recipe", "Trainer"]
@@ -40,13 +42,13 @@ class Trainer:
         self.network, self.recipe = network, recipe
         self.history: dict[str, list[float]] = {}
         self.kept_epoch = 0
-        self._rows, self._validation = training, validation
+        self._rows = training
         self._epoch = self._position = self._steps = 0
         self._stopped = False
         self._pause_at = 0.0
         self._stopping, self._plateau = Patience(), Patience()
         self._best_values = np.empty(0, network.dtype)
-        self._order = training.index.copy()
+        self._feed = Feed(training, training.index.copy())
         self._shuffle_key = derive_key(recipe.seed, "shuffle")
         self._step = np.zeros(1, np.int64)
         self._updater = Updater(recipe.optimizer, network)
@@ -59,16 +61,24 @@ class Trainer:
             recipe.positive_class,
         )
         self._size = min(recipe.batch_size, len(training))
-        self._batches = {
+        self._recorded = {
             size: self._record(size) for size in {self._size, len(training) % self._size} - {0}
         }
-        self._evaluator = Evaluator(network, recipe)
-        self._probe = Probe(network, training, validation, recipe, self._updater.gradients)
+        # A replay cannot be interrupted, so its length follows from the pace of the one before.
+        self._steps_per_pause = 1
+        self._evaluator = None if validation is None else Evaluator(network, recipe, validation)
+        self._probe = Probe(network, training, validation, recipe)
 
-    def _record(self, size: int) -> Batch:
-        batch = Batch(self._objective, size, step=self._step, seed=self.recipe.seed)
-        batch.learn_into(self._updater.gradients)
-        return batch
+    def _record(self, size: int) -> Step:
+        """One step, from gathering the batch to the update."""
+        is_mixed = self.recipe.dtype_policy == "mixed_bfloat16"
+        recording = Recording(
+            size, self.network.dtype, step=self._step, seed=self.recipe.seed, is_mixed=is_mixed
+        )
+        recording.follows_statistics = True
+        batch = Batch(self._objective, recording, *self._feed.batch(recording))
+        self._updater.record(batch.weights, batch.gradients())
+        return recording.compile()
 
     @property
     def epochs_done(self) -> float:
@@ -91,30 +101,29 @@ class Trainer:
             self._probe.look(0, 0)
         while self._epoch < self.recipe.epochs and not self._stopped:
             if self.recipe.shuffle:
-                self._order[:] = self._rows.index
-                shuffle(self._order, self._shuffle_key, self._epoch)
-            while self._position < len(self._order):
+                self._feed.order[:] = self._rows.index
+                shuffle(self._feed.order, self._shuffle_key, self._epoch)
+            while self._position < len(self._rows):
                 self._take_steps()
                 yield None
-            scores = self._objective.scores(len(self._order))
+            scores = self._objective.scores(len(self._rows))
             yield from self._validate(scores)
             self._end_epoch(scores)
 
-    @np.errstate(all="ignore")
     def _take_steps(self) -> None:
-        """Step until the epoch ends or it is time to pause."""
-        rows, order, update = self._rows, self._order, self._updater.update
-        started, steps_before = perf_counter(), self._steps
-        while (left := len(order) - self._position) > 0:
-            size = self._size if left > self._size else left
-            self._steps += 1
-            self._step[0] = self._steps
-            self._batches[size].run(rows, order, self._position)
-            update(self._steps)
-            self._position += size
-            if perf_counter() >= self._pause_at:
-                break
-        note_pace(perf_counter() - started, self._steps - steps_before)
+        """Replay until the epoch's full batches are done, or until it is about time to pause."""
+        left = len(self._rows) - self._position
+        size = min(self._size, left)
+        steps = min(left // size, self._steps_per_pause, MOST_STEPS)
+        self._feed.start[0], self._step[0] = self._position, self._steps + 1
+        self._updater.prepare(self._steps, steps)
+        started = perf_counter()
+        self._recorded[size].run(steps)
+        seconds = perf_counter() - started
+        self._steps, self._position = self._steps + steps, self._position + steps * size
+        if size == self._size:
+            note_pace(seconds, steps)
+            self._steps_per_pause = max(1, int(_PAUSE_SECONDS / 2 * steps / seconds))
         if not math.isfinite(self._objective.totals[0]):
             raise self._diverged(self._epoch + 1)
 
@@ -164,15 +173,14 @@ class Trainer:
     def _close_unfinished_epoch(self) -> None:
         """Score the rows seen so far, so that the scores describe the weights that are kept."""
         scores = self._objective.scores(self._position)
-        self._evaluator = Evaluator(self.network, self.recipe)
         for _ in self._validate(scores):
             pass
         self._end_epoch(scores)
 
     def _validate(self, scores: dict[str, float]) -> Iterator[object]:
-        if self._validation is not None:
-            yield from self._evaluator.add(self._validation)
-            scores |= {f"val_{key}": value for key, value in self._evaluator.take_scores().items()}
+        if self._evaluator:
+            yield from self._evaluator.run()
+            scores |= {f"val_{key}": value for key, value in self._evaluator.scores().items()}
 
     def state(self) -> dict[str, Array]:
         """A copy of all that is needed to carry on exactly where this pause is."""

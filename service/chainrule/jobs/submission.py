@@ -9,8 +9,8 @@ import orjson
 from sqlalchemy import Connection, Row
 
 from chainrule.datasets import find_dataset, open_dataset
+from chainrule.engine.fitting.recipe import Recipe
 from chainrule.engine.graph import Graph
-from chainrule.engine.recipe import Recipe
 from chainrule.errors import Conflict, InvalidInput, quoted, within
 from chainrule.formats.keras import read_architecture
 from chainrule.jobs.control import require_inputs, require_room

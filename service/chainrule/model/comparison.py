@@ -7,10 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from chainrule.engine.fitting.losses import Loss, is_crossentropy
+from chainrule.engine.fitting.metrics import Metric, higher_is_better
+from chainrule.engine.fitting.recipe import Recipe
 from chainrule.engine.graph import Graph
-from chainrule.engine.losses import Loss, is_crossentropy
-from chainrule.engine.metrics import Metric, higher_is_better
-from chainrule.engine.recipe import Recipe
 from chainrule.errors import InvalidInput, quoted, suggest
 from chainrule.holdout.sample import Sample
 from chainrule.holdout.structure import Structure, find_structure

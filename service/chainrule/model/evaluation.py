@@ -6,12 +6,16 @@ from typing import Any
 import numpy as np
 
 from chainrule.data import Data, is_one_hot, part_of
-from chainrule.engine.evaluation import Evaluator
+from chainrule.engine.fitting.evaluation import Evaluator
+from chainrule.engine.fitting.losses import (
+    CategoricalCrossentropy,
+    Loss,
+    SparseCategoricalCrossentropy,
+)
+from chainrule.engine.fitting.recipe import Recipe
+from chainrule.engine.fitting.rows import Rows
+from chainrule.engine.fitting.targets import check_targets, infer_loss
 from chainrule.engine.graph import Graph
-from chainrule.engine.losses import CategoricalCrossentropy, Loss, SparseCategoricalCrossentropy
-from chainrule.engine.recipe import Recipe
-from chainrule.engine.rows import Rows
-from chainrule.engine.targets import check_targets, infer_loss
 from chainrule.errors import InvalidInput, within
 from chainrule.model import origins
 from chainrule.model.examples import Examples, read_examples
@@ -107,14 +111,14 @@ def score_rows(
     """The recipe's loss and metrics, as Keras's `evaluate` gives them. The rows join `scores`."""
     graph = model.network.graph
     y = as_loss_takes(examples.y, graph, recipe.loss, bool(model.classifier))
-    evaluator, done = Evaluator(model.network, recipe), 0
-    for outputs in evaluator.add(Rows(examples.x, y, rows)):
+    evaluator, done = Evaluator(model.network, recipe, Rows(examples.x, y, rows)), 0
+    for outputs in evaluator.run():
         if scores:
             with np.errstate(all="ignore"):
                 scores.add(outputs, examples.y[rows[done : done + len(outputs)]])
         done += len(outputs)
         yield done / len(rows)
-    found = evaluator.take_scores()
+    found = evaluator.scores()
     if not np.isfinite(list(found.values())).all():
         message = "The scores overflow. Check the size of the dataset's values."
         raise InvalidInput(message, code="not_finite", field="dataset")

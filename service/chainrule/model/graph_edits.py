@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from chainrule.engine.graph import Graph, Node
+from chainrule.engine.graph.network import Network
 from chainrule.engine.layers import Average, InputLayer, Layer, Shape
-from chainrule.engine.network import Network
 
 
 def _unique(layer: Layer, graph: Graph) -> Layer:
@@ -20,7 +20,7 @@ def with_first_layers(graph: Graph, input_shape: Shape, layers: Sequence[Layer])
     for layer in layers:
         nodes.append(Node(_unique(layer, graph), (last,)))
         last = nodes[-1].layer.name
-    for layer, inputs in graph.nodes[1:]:
+    for layer, inputs, _ in graph.nodes[1:]:
         nodes.append(Node(layer, tuple(last if name == source else name for name in inputs)))
     return Graph(graph.name, nodes, is_sequential=graph.is_sequential)
 
@@ -28,7 +28,7 @@ def with_first_layers(graph: Graph, input_shape: Shape, layers: Sequence[Layer])
 def without_first_layer(graph: Graph) -> Graph:
     source, first, *others = graph.nodes
     renamed = {first.layer.name: source.layer.name}
-    nodes = [Node(layer, tuple(renamed.get(n, n) for n in inputs)) for layer, inputs in others]
+    nodes = [Node(layer, tuple(renamed.get(n, n) for n in inputs)) for layer, inputs, _ in others]
     return Graph(graph.name, [source, *nodes], is_sequential=graph.is_sequential)
 
 
@@ -56,7 +56,7 @@ def averaged(networks: Sequence[Network]) -> Network:
     nodes, ends, weights = [Node(first.nodes[0].layer.model_copy(update={"name": "input"}))], [], {}
     for number, network in enumerate(networks, 1):
         names = {name: f"fold_{number}_{name}" for name in network.weights} | {source: "input"}
-        for layer, inputs in network.graph.nodes[1:]:
+        for layer, inputs, _ in network.graph.nodes[1:]:
             renamed = layer.model_copy(update={"name": names[layer.name]})
             nodes.append(Node(renamed, tuple(names[name] for name in inputs)))
             weights[renamed.name] = network.weights[layer.name]

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from chainrule.engine.fitting.recipe import Recipe
 from chainrule.engine.graph import Graph
 from chainrule.engine.layers import Rescaling
-from chainrule.engine.recipe import Recipe
 from chainrule.errors import InvalidInput
 from chainrule.model.graph_edits import (
     with_first_layers,

@@ -5,9 +5,9 @@ from typing import Any, Literal
 import numpy as np
 
 from chainrule.data import is_one_hot
+from chainrule.engine.fitting.losses import BinaryCrossentropy, Loss, is_crossentropy
+from chainrule.engine.fitting.targets import probability_source
 from chainrule.engine.graph import Graph
-from chainrule.engine.losses import BinaryCrossentropy, Loss, is_crossentropy
-from chainrule.engine.targets import probability_source
 
 Task = Literal["classification", "multilabel", "regression"]
 # A name, or {"class_name": ..., "config": {...}}.

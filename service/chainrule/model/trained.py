@@ -9,9 +9,9 @@ from typing import Any, Self
 import numpy as np
 import orjson
 
-from chainrule.engine.losses import Loss
-from chainrule.engine.network import Network
-from chainrule.engine.targets import probability_source
+from chainrule.engine.fitting.losses import Loss
+from chainrule.engine.fitting.targets import probability_source
+from chainrule.engine.graph.network import Network
 from chainrule.errors import InvalidInput, check_format
 from chainrule.formats.keras import (
     read_architecture,

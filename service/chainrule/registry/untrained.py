@@ -7,7 +7,7 @@ import numpy as np
 from sqlalchemy import Row
 
 from chainrule.engine.graph import Graph
-from chainrule.engine.network import Network
+from chainrule.engine.graph.network import Network
 from chainrule.errors import InvalidInput
 from chainrule.formats.keras import import_model, import_weights
 from chainrule.model.trained import TrainedModel

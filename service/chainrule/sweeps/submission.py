@@ -9,8 +9,8 @@ from sqlalchemy import Connection, Row
 
 from chainrule import limits
 from chainrule.datasets import find_dataset
-from chainrule.engine.metrics import Metric, higher_is_better
-from chainrule.engine.recipe import Recipe
+from chainrule.engine.fitting.metrics import Metric, higher_is_better
+from chainrule.engine.fitting.recipe import Recipe
 from chainrule.errors import InvalidInput, quoted, suggest, within
 from chainrule.jobs import PreparedJob, find_earlier, prepare_job, queue_job, retry_identity
 from chainrule.limits import check_limit

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, StrictBool, StrictFloat, StrictInt, StrictStr, model_validator
 
 from chainrule import limits
+from chainrule.engine.fitting.recipe import DtypePolicy
 from chainrule.errors import InvalidInput, Schema, UnknownField, within
 from chainrule.model.task import KerasObject, Task
 
@@ -69,6 +70,7 @@ class JobRequest(Schema):
     epochs: Annotated[StrictInt, Field(ge=1, le=limits.EPOCHS)] | None = None
     batch_size: Annotated[StrictInt, Field(ge=1, lt=2**31)] | None = None
     shuffle: StrictBool = True
+    dtype_policy: DtypePolicy | None = None
     class_weight: Literal["balanced"] | dict[str, Annotated[StrictFloat, Field(ge=0)]] | None = None
     early_stopping: StrictBool | dict[str, Any] | None = None
     reduce_lr_on_plateau: StrictBool | dict[str, Any] | None = None

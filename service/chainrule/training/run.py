@@ -10,8 +10,8 @@ import numpy as np
 import orjson
 
 from chainrule.data import Data
-from chainrule.engine.findings import findings
-from chainrule.engine.recipe import Recipe
+from chainrule.engine.fitting.recipe import Recipe
+from chainrule.engine.inspection.findings import findings
 from chainrule.engine.training import Diverged
 from chainrule.formats.keras import read_architecture
 from chainrule.model.trained import TrainedModel

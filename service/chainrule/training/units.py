@@ -9,10 +9,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from chainrule.engine.fitting.losses import Huber
+from chainrule.engine.fitting.recipe import Recipe
 from chainrule.engine.graph import Graph
 from chainrule.engine.layers import Rescaling
-from chainrule.engine.losses import Huber
-from chainrule.engine.recipe import Recipe
 
 _LAYER_NAME = "target_units"
 # A score grows with this power of the target's unit.

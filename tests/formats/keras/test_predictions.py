@@ -5,8 +5,8 @@ import json
 import numpy as np
 import pytest
 
+from chainrule.engine.graph.network import Network
 from chainrule.engine.layers import Layer
-from chainrule.engine.network import Network
 from chainrule.formats.keras import (
     compatibility,
     import_model,

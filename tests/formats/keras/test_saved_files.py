@@ -7,9 +7,9 @@ import h5py
 import numpy as np
 import pytest
 
-from chainrule.engine.losses import Loss
-from chainrule.engine.metrics import Metric
-from chainrule.engine.optimizers import Optimizer
+from chainrule.engine.fitting.losses import Loss
+from chainrule.engine.fitting.metrics import Metric
+from chainrule.engine.fitting.optimizers import Optimizer
 from chainrule.errors import InvalidInput
 from chainrule.formats.keras import (
     import_model,

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from chainrule.engine.losses import Loss
-from chainrule.engine.metrics import Metric
-from chainrule.engine.network import Network
-from chainrule.engine.optimizers import Optimizer
-from chainrule.engine.recipe import Recipe
-from chainrule.engine.rows import Rows
+from chainrule.engine.fitting.losses import Loss
+from chainrule.engine.fitting.metrics import Metric
+from chainrule.engine.fitting.optimizers import Optimizer
+from chainrule.engine.fitting.recipe import Recipe
+from chainrule.engine.fitting.rows import Rows
+from chainrule.engine.graph.network import Network
 from chainrule.engine.training import Trainer
 from chainrule.formats.keras import read_architecture
 from tests.formats.keras.models import (

@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 import pytest
 
-from chainrule.engine.network import Network
+from chainrule.engine.graph.network import Network
 from chainrule.errors import ChainruleError, InvalidInput, TooLarge
 from chainrule.formats.isolation import disposable_process
 from chainrule.formats.keras import (

@@ -2,31 +2,21 @@
 
 from typing import ClassVar
 
-import numpy as np
 from pydantic import NonNegativeFloat
 
-from chainrule.engine import formulas
-from chainrule.engine.activations import (
+from chainrule.engine.layers.base import Layer, Shape, Weights, WeightSpec, require_last_axis
+from chainrule.engine.layers.constraints import Constraint
+from chainrule.engine.layers.initializers import Initializer, Zeros
+from chainrule.engine.layers.regularizers import Regularizer
+from chainrule.engine.operations import Tensor, formulas
+from chainrule.engine.operations.activations import (
     ACTIVATIONS,
     ActivationFunction,
     ActivationName,
     elementwise,
     relu_function,
 )
-from chainrule.engine.constraints import Constraint
-from chainrule.engine.initializers import Initializer, Zeros
-from chainrule.engine.kernels import ZERO, Array, Real, inlined, kernel
-from chainrule.engine.layers.base import (
-    Forward,
-    Layer,
-    Shape,
-    Wanted,
-    Weights,
-    WeightSpec,
-    require_last_axis,
-)
-from chainrule.engine.regularizers import Regularizer
-from chainrule.engine.tape import Tape, flat
+from chainrule.engine.operations.arithmetic import leaky_relu
 from chainrule.errors import InvalidInput
 
 
@@ -73,28 +63,6 @@ class Softmax(Layer):
         return ACTIVATIONS["softmax"]
 
 
-@inlined
-def _leaky(x: Real, slope: Real) -> formulas.ValueAndSlope:
-    return formulas.bounded_relu(x, np.float32(np.inf), slope, ZERO)
-
-
-@kernel
-def _leak(x: Array, slopes: Array, y: Array) -> None:
-    for i in range(x.shape[0]):
-        for j in range(x.shape[1]):
-            y[i, j] = _leaky(x[i, j], slopes[j])[0]
-
-
-@kernel
-def _leak_backward(x: Array, slopes: Array, gradient: Array, slope_gradient: Array) -> None:
-    slope_gradient[:] = 0
-    for i in range(x.shape[0]):
-        for j in range(x.shape[1]):
-            value, above, slope = x[i, j], gradient[i, j], slopes[j]
-            slope_gradient[j] += above * min(value, ZERO)
-            gradient[i, j] = above * _leaky(value, slope)[1]
-
-
 class PReLU(Layer):
     """A leaky ReLU that learns its slopes."""
 
@@ -117,19 +85,5 @@ class PReLU(Layer):
             sizes[axis - 1] = 1
         return [self._weight("alpha", *sizes)]
 
-    def forward(self, tape: Tape, weights: Weights, *inputs: Array) -> Forward:
-        (x,) = inputs
-        rows, slopes, y = x.reshape(len(x), -1), tape.buffer(x.shape[1:]), tape.buffer(x.shape)
-        tape.run(np.copyto, slopes, weights["alpha"])
-        tape.run(_leak, rows, flat(slopes), y.reshape(rows.shape))
-
-        def backward(gradient: Array, wanted: Wanted) -> list[Array]:
-            by_cell = tape.buffer(slopes.shape)
-            tape.run(
-                _leak_backward, rows, flat(slopes), gradient.reshape(rows.shape), flat(by_cell)
-            )
-            if wanted.weights:
-                tape.sum_into(by_cell, wanted.weights["alpha"])
-            return [gradient]
-
-        return y, backward
+    def forward(self, x: Tensor, weights: Weights) -> Tensor:
+        return leaky_relu(x, weights.alpha)

@@ -1,23 +1,23 @@
-"""What every layer has: a config, shapes, weights, and a forward pass that returns its backward."""
+"""What every layer has: a config, shapes, weights, and a forward pass made of operations."""
 
-from collections.abc import Callable, Mapping
+from types import SimpleNamespace
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 from pydantic import Field
 
-from chainrule.engine.activations import ActivationFunction
 from chainrule.engine.component import Component
-from chainrule.engine.constraints import Constraint
-from chainrule.engine.initializers import Initializer
-from chainrule.engine.kernels import Array
-from chainrule.engine.regularizers import Regularizer
-from chainrule.engine.tape import Tape
+from chainrule.engine.layers.constraints import Constraint
+from chainrule.engine.layers.initializers import Initializer
+from chainrule.engine.layers.regularizers import Regularizer
+from chainrule.engine.operations import Tensor
+from chainrule.engine.operations.activations import ActivationFunction
 from chainrule.errors import InvalidInput
 
 # The shape of one row. A size of None is known only when the data arrives.
 Shape = tuple[Any, ...]
 Size = Annotated[int, Field(gt=0, lt=2**31)]
-Weights = Mapping[str, Array]
+# A layer's weights as tensors, each under its name, such as `weights.kernel`.
+Weights = SimpleNamespace
 
 CHANNELS_LAST = {"data_format": ("channels_last", None)}
 
@@ -29,24 +29,6 @@ class WeightSpec(NamedTuple):
     regularizer: Regularizer | None = None
     constraint: Constraint | None = None
     trainable: bool = True
-
-
-class Wanted(NamedTuple):
-    """The gradients that a backward pass must produce."""
-
-    # Where to put the gradient of each weight. Empty for a frozen layer.
-    weights: Weights
-    # False where nothing earlier in the network learns.
-    inputs: bool
-
-
-# Takes the gradient of the output, which it may overwrite. Returns the gradient of each input.
-Backward = Callable[[Array, Wanted], list[Array]]
-Forward = tuple[Array, Backward]
-
-
-def pass_gradient_on(gradient: Array, wanted: Wanted) -> list[Array]:
-    return [gradient]
 
 
 class Layer(Component):
@@ -70,11 +52,16 @@ class Layer(Component):
         return 0
 
     def activation_function(self) -> ActivationFunction | None:
-        """What the network applies to the result of `forward`."""
+        """The last thing that `forward` applies."""
         return None
 
-    def forward(self, tape: Tape, weights: Weights, *inputs: Array) -> Forward:
-        return inputs[0], pass_gradient_on
+    def forward(self, x: Any, weights: Weights) -> Tensor:
+        """`x` is a tensor, or a list of them if the layer takes several inputs."""
+        return self.activate(x)
+
+    def activate(self, x: Tensor) -> Tensor:
+        function = self.activation_function()
+        return function.apply(x) if function else x
 
     def _weight(self, name: str, *shape: int | None, trainable: bool = True) -> WeightSpec:
         """A weight that is set up by the fields named after it, such as `kernel_initializer`."""

@@ -2,41 +2,30 @@
 
 from typing import Annotated, ClassVar, Literal
 
-import numpy as np
 from pydantic import Field
 
-from chainrule.engine.activations import ACTIVATIONS, ActivationFunction, ActivationName
-from chainrule.engine.constraints import Constraint
-from chainrule.engine.initializers import GlorotUniform, Initializer, RandomUniform, Zeros
-from chainrule.engine.kernels import Array, add_to_rows, kernel, sum_rows
-from chainrule.engine.layers.base import (
-    Forward,
-    Layer,
-    Shape,
-    Size,
-    Wanted,
-    Weights,
-    WeightSpec,
-    pass_gradient_on,
-)
-from chainrule.engine.regularizers import Regularizer
-from chainrule.engine.tape import Tape, flat, matrix
+from chainrule.engine.layers.base import Layer, Shape, Size, Weights, WeightSpec
+from chainrule.engine.layers.constraints import Constraint
+from chainrule.engine.layers.initializers import GlorotUniform, Initializer, RandomUniform, Zeros
+from chainrule.engine.layers.regularizers import Regularizer
+from chainrule.engine.operations import Tensor, formulas
+from chainrule.engine.operations.activations import ACTIVATIONS, ActivationFunction, ActivationName
+from chainrule.engine.operations.elementwise import apply
+from chainrule.engine.operations.gather import look_up
+from chainrule.engine.runtime.arrays import Array
 from chainrule.errors import InvalidInput
 
 _NO_ADAPTERS = {"lora_rank": (None,), "lora_alpha": (None,), "quantization_config": (None,)}
 
 
 class InputLayer(Layer):
-    inert: ClassVar = {"sparse": (False, None), "ragged": (False, None), "optional": (False,)}
+    unsupported: ClassVar = {"sparse": (False, None), "ragged": (False, None), "optional": (False,)}
     shape: Annotated[tuple[Size | None, ...], Field(max_length=8)] | None = None
     dtype: Literal["float32", "int32", "int64"] = "float32"
 
-    def forward(self, tape: Tape, weights: Weights, *inputs: Array) -> Forward:
+    def forward(self, x: Tensor, weights: Weights) -> Tensor:
         """As in Keras, a whole-number input drops the fractions that it is given."""
-        (x,) = inputs
-        if self.dtype != "float32":
-            tape.run(np.trunc, x, x)
-        return x, pass_gradient_on
+        return x if self.dtype == "float32" else apply(formulas.whole_part, x)
 
 
 class _Affine(Layer):
@@ -58,27 +47,13 @@ class _Affine(Layer):
         bias = [self._weight("bias", kernel_shape[-1])] if self.use_bias else []
         return [self._weight("kernel", *kernel_shape), *bias]
 
-    def _affine(
-        self, tape: Tape, weights: Weights, x: Array, spare: Array | None = None
-    ) -> Forward:
-        """Both `x` and the result are matrices. The gradient of `x` goes in `spare`, if given."""
-        kernel = matrix(weights["kernel"])
-        z = tape.product(x, kernel)
-        if self.use_bias:
-            tape.run_on_rows(add_to_rows, (z,), weights["bias"])
-
-        def backward(gradient: Array, wanted: Wanted) -> list[Array]:
-            if "kernel" in wanted.weights:
-                tape.product(x.T, gradient, out=matrix(wanted.weights["kernel"]))
-            if "bias" in wanted.weights:
-                tape.run(sum_rows, gradient, wanted.weights["bias"])
-            return [tape.product(gradient, kernel.T, spare)] if wanted.inputs else []
-
-        return z, backward
+    def forward(self, x: Tensor, weights: Weights) -> Tensor:
+        z = x @ weights.kernel
+        return self.activate(z + weights.bias if self.use_bias else z)
 
 
 class Dense(_Affine):
-    inert: ClassVar = _NO_ADAPTERS
+    unsupported: ClassVar = _NO_ADAPTERS
     input_ranks = (1, 8)
     units: Size
 
@@ -88,29 +63,10 @@ class Dense(_Affine):
     def weight_specs(self, shape: Shape) -> list[WeightSpec]:
         return self._kernel_and_bias(shape[-1], self.units)
 
-    def forward(self, tape: Tape, weights: Weights, *inputs: Array) -> Forward:
-        (x,) = inputs
-        if x.ndim == 2:
-            return self._affine(tape, weights, x)
-        z, affine_backward = self._affine(tape, weights, matrix(x))
-
-        def backward(gradient: Array, wanted: Wanted) -> list[Array]:
-            return [each.reshape(x.shape) for each in affine_backward(matrix(gradient), wanted)]
-
-        return z.reshape(*x.shape[:-1], self.units), backward
-
-
-@kernel
-def _add_to_looked_up_rows(indices: Array, gradient: Array, table_gradient: Array) -> None:
-    for i in range(indices.size):
-        row = table_gradient[indices[i]]
-        for j in range(row.size):
-            row[j] += gradient[i, j]
-
 
 class Embedding(Layer):
-    inert: ClassVar = _NO_ADAPTERS | {"mask_zero": (False,), "sparse": (False,)}
-    cosmetic = ("input_length",)
+    unsupported: ClassVar = _NO_ADAPTERS | {"mask_zero": (False,), "sparse": (False,)}
+    ignored = ("input_length",)
     input_ranks = (0, 7)
     input_dim: Size
     output_dim: Size
@@ -133,22 +89,5 @@ class Embedding(Layer):
                 code="index_out_of_range",
             )
 
-    def _look_up(self, table: Array, x: Array, indices: Array, y: Array) -> None:
-        self.check_indices(x)
-        indices[...] = x
-        table.take(indices, axis=0, out=y, mode="clip")
-
-    def forward(self, tape: Tape, weights: Weights, *inputs: Array) -> Forward:
-        (x,) = inputs
-        indices, y = tape.buffer(x.shape, np.intp), tape.buffer((*x.shape, self.output_dim))
-        tape.run(self._look_up, weights["embeddings"], x, indices, y)
-
-        def backward(gradient: Array, wanted: Wanted) -> list[Array]:
-            if wanted.weights:
-                table_gradient = wanted.weights["embeddings"]
-                tape.run(table_gradient.fill, 0)
-                tape.run(_add_to_looked_up_rows, flat(indices), matrix(gradient), table_gradient)
-            # A small change to an index changes nothing.
-            return [tape.copy(np.zeros(x.shape))] if wanted.inputs else []
-
-        return y, backward
+    def forward(self, x: Tensor, weights: Weights) -> Tensor:
+        return look_up(weights.embeddings, x, self.check_indices)

@@ -1,12 +1,11 @@
 """Layers that join branches."""
 
-from itertools import accumulate, pairwise
+import operator
+from functools import reduce
 
-import numpy as np
-
-from chainrule.engine.kernels import Array
-from chainrule.engine.layers.base import Forward, Layer, Shape, Wanted, Weights, row_axes
-from chainrule.engine.tape import Tape
+from chainrule.engine.layers.base import Layer, Shape, Weights, row_axes
+from chainrule.engine.operations import Tensor
+from chainrule.engine.operations.gather import concatenate
 from chainrule.errors import InvalidInput
 
 
@@ -30,49 +29,21 @@ class _Elementwise(Layer):
             result.append(fixed.pop() if fixed else None if None in sizes else 1)
         return tuple(result)
 
-    def _combine(self, tape: Tape, inputs: list[Array], y: Array) -> None:
-        raise NotImplementedError
 
-    def _gradient(self, tape: Tape, inputs: list[Array], index: int, gradient: Array) -> Array:
-        """The gradient of one input, in a buffer of its own, with the output's shape."""
-        raise NotImplementedError
-
-    def forward(self, tape: Tape, weights: Weights, *inputs: Array) -> Forward:
-        y = tape.buffer((len(inputs[0]), *self.output_shape(*(x.shape[1:] for x in inputs))))
-        aligned = [x.reshape(len(x), *[1] * (y.ndim - x.ndim), *x.shape[1:]) for x in inputs]
-        self._combine(tape, aligned, y)
-
-        def input_gradient(index: int, gradient: Array) -> Array:
-            result = self._gradient(tape, aligned, index, gradient)
-            if aligned[index].shape != y.shape:
-                result = tape.sum_into(result, tape.buffer(aligned[index].shape))
-            return result.reshape(inputs[index].shape)
-
-        return y, lambda gradient, wanted: [input_gradient(i, gradient) for i in range(len(inputs))]
-
-
-def _fold(tape: Tape, operation: np.ufunc, inputs: list[Array], y: Array) -> None:
-    if len(inputs) == 1:
-        tape.run(y.__setitem__, ..., inputs[0])
-    for index, x in enumerate(inputs[1:]):
-        tape.run(operation, y if index else inputs[0], x, y)
+def _aligned(inputs: list[Tensor]) -> list[Tensor]:
+    """Keras gives an input of a lower rank its further axes after the batch's."""
+    rank = max(len(x.shape) for x in inputs)
+    return [x.reshape(x.shape[0], *[1] * (rank - len(x.shape)), *x.shape[1:]) for x in inputs]
 
 
 class Add(_Elementwise):
-    def _combine(self, tape: Tape, inputs: list[Array], y: Array) -> None:
-        _fold(tape, np.add, inputs, y)
-
-    def _gradient(self, tape: Tape, inputs: list[Array], index: int, gradient: Array) -> Array:
-        return tape.copy(gradient)
+    def forward(self, x: list[Tensor], weights: Weights) -> Tensor:
+        return reduce(operator.add, _aligned(x))
 
 
 class Average(_Elementwise):
-    def _combine(self, tape: Tape, inputs: list[Array], y: Array) -> None:
-        _fold(tape, np.add, inputs, y)
-        tape.run(np.divide, y, len(inputs), y)
-
-    def _gradient(self, tape: Tape, inputs: list[Array], index: int, gradient: Array) -> Array:
-        return tape.apply(np.divide, gradient, len(inputs))
+    def forward(self, x: list[Tensor], weights: Weights) -> Tensor:
+        return reduce(operator.add, _aligned(x)) / len(x)
 
 
 class Subtract(_Elementwise):
@@ -81,21 +52,13 @@ class Subtract(_Elementwise):
             raise _mismatch(shapes, "Subtract takes exactly two.")
         return super().output_shape(*shapes)
 
-    def _combine(self, tape: Tape, inputs: list[Array], y: Array) -> None:
-        _fold(tape, np.subtract, inputs, y)
-
-    def _gradient(self, tape: Tape, inputs: list[Array], index: int, gradient: Array) -> Array:
-        return tape.apply(np.multiply, gradient, -1 if index else 1)
+    def forward(self, x: list[Tensor], weights: Weights) -> Tensor:
+        return reduce(operator.sub, _aligned(x))
 
 
 class Multiply(_Elementwise):
-    def _combine(self, tape: Tape, inputs: list[Array], y: Array) -> None:
-        _fold(tape, np.multiply, inputs, y)
-
-    def _gradient(self, tape: Tape, inputs: list[Array], index: int, gradient: Array) -> Array:
-        result = tape.buffer(gradient.shape)
-        _fold(tape, np.multiply, [gradient, *inputs[:index], *inputs[index + 1 :]], result)
-        return result
+    def forward(self, x: list[Tensor], weights: Weights) -> Tensor:
+        return reduce(operator.mul, _aligned(x))
 
 
 class Concatenate(Layer):
@@ -118,13 +81,5 @@ class Concatenate(Layer):
                 result.append(fixed.pop() if fixed else None)
         return tuple(result)
 
-    def forward(self, tape: Tape, weights: Weights, *inputs: Array) -> Forward:
-        y = tape.buffer((len(inputs[0]), *self.output_shape(*(x.shape[1:] for x in inputs))))
-        axis = self.axis % y.ndim
-        tape.run(np.concatenate, inputs, axis, y)
-
-        def backward(gradient: Array, wanted: Wanted) -> list[Array]:
-            edges = pairwise(accumulate((x.shape[axis] for x in inputs), initial=0))
-            return [tape.copy(gradient[(*[slice(None)] * axis, slice(*edge))]) for edge in edges]
-
-        return y, backward
+    def forward(self, x: list[Tensor], weights: Weights) -> Tensor:
+        return concatenate(x, self.axis % len(x[0].shape))

@@ -2,51 +2,40 @@
 
 from typing import Annotated, Any, ClassVar
 
-import numpy as np
 from pydantic import Field, NonNegativeFloat
 
-from chainrule.engine.kernels import Array
-from chainrule.engine.layers.base import (
-    CHANNELS_LAST,
-    Forward,
-    Layer,
-    Shape,
-    Size,
-    Wanted,
-    Weights,
-    pass_gradient_on,
-)
-from chainrule.engine.randomness import derive_key, draw_dropout_mask, draw_normal
-from chainrule.engine.tape import Tape, flat
+from chainrule.engine.layers.base import CHANNELS_LAST, Layer, Shape, Size, Weights
+from chainrule.engine.operations import Recording, Tensor
+from chainrule.engine.operations.randomness import derive_key, dropout_mask, normal_noise
 from chainrule.errors import InvalidInput
 
 
 class _Random(Layer):
     seed: int | None = None
 
-    def _key(self, tape: Tape) -> int:
-        return derive_key(tape.seed, self.name) if self.seed is None else derive_key(self.seed)
+    def _key(self, recording: Recording) -> int:
+        """A layer that is used twice draws other numbers each time."""
+        origin = (recording.seed, self.name) if self.seed is None else (self.seed,)
+        earlier = recording.memo[self.name, "draws"] = (
+            recording.memo.get((self.name, "draws"), -1) + 1
+        )
+        return derive_key(*origin, earlier) if earlier else derive_key(*origin)
 
 
 class _Masking(_Random):
     rate: Annotated[float, Field(ge=0, lt=1)]
 
-    def _mask_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        """Spatial dropout drops whole channels."""
-        return (shape[0], *[1] * (len(shape) - 2), shape[-1])
+    def _mask_shape(self, shape: tuple[int, ...]) -> tuple[int | None, ...]:
+        """None stands for the batch. Spatial dropout drops whole channels."""
+        return (None, *[1] * (len(shape) - 2), shape[-1])
 
-    def forward(self, tape: Tape, weights: Weights, *inputs: Array) -> Forward:
-        (x,) = inputs
-        if not tape.training or not self.rate:
-            return x, pass_gradient_on
-        mask = tape.buffer(self._mask_shape(x.shape))
-        tape.run(draw_dropout_mask, flat(mask), self.rate, self._key(tape), tape.step)
-
-        def backward(gradient: Array, wanted: Wanted) -> list[Array]:
-            tape.run(np.multiply, gradient, mask, gradient)
-            return [gradient]
-
-        return tape.apply(np.multiply, x, mask), backward
+    def forward(self, x: Tensor, weights: Weights) -> Tensor:
+        recording = x.recording
+        if not recording.is_training or not self.rate:
+            return x
+        shape = self._mask_shape(x.shape)
+        empty = recording.empty(*(size or x.shape[0] for size in shape), has_batch=None in shape)
+        return x * dropout_mask(empty, self.rate, self._key(recording))
 
 
 class Dropout(_Masking):
@@ -64,29 +53,27 @@ class Dropout(_Masking):
             )
         return shapes[0]
 
-    def _mask_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        noise = self.noise_shape or shape
-        return tuple(size or full for size, full in zip(noise, shape[-len(noise) :], strict=True))
+    def _mask_shape(self, shape: tuple[int, ...]) -> tuple[int | None, ...]:
+        full = (None, *shape[1:])
+        noise = self.noise_shape or full
+        return tuple(size or own for size, own in zip(noise, full[-len(noise) :], strict=True))
 
 
 class SpatialDropout1D(_Masking):
-    cosmetic = ("noise_shape",)
+    ignored = ("noise_shape",)
     input_ranks = (2, 2)
 
 
 class SpatialDropout2D(_Masking):
-    cosmetic = ("noise_shape",)
-    inert: ClassVar = CHANNELS_LAST
+    ignored = ("noise_shape",)
+    unsupported: ClassVar = CHANNELS_LAST
     input_ranks = (3, 3)
 
 
 class GaussianNoise(_Random):
     stddev: NonNegativeFloat
 
-    def forward(self, tape: Tape, weights: Weights, *inputs: Array) -> Forward:
-        (x,) = inputs
-        if not tape.training:
-            return x, pass_gradient_on
-        noise = tape.buffer(x.shape)
-        tape.run(draw_normal, flat(noise), self.stddev, self._key(tape), tape.step)
-        return tape.apply(np.add, x, noise), pass_gradient_on
+    def forward(self, x: Tensor, weights: Weights) -> Tensor:
+        if not x.recording.is_training:
+            return x
+        return x + normal_noise(x.empty(), self.stddev, self._key(x.recording))

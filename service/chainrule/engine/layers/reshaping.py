@@ -3,25 +3,24 @@
 import math
 from typing import Annotated, Any, ClassVar
 
+import numpy as np
 from pydantic import Field
 
-from chainrule.engine.kernels import Array
-from chainrule.engine.layers.base import CHANNELS_LAST, Forward, Layer, Shape, Wanted, Weights
-from chainrule.engine.tape import Tape
+from chainrule.engine.layers.base import CHANNELS_LAST, Layer, Shape, Weights
+from chainrule.engine.operations import Tensor
+from chainrule.engine.operations.gather import PADDING, take
 from chainrule.errors import InvalidInput
 
 Margin = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 class _Reshaping(Layer):
-    def forward(self, tape: Tape, weights: Weights, *inputs: Array) -> Forward:
-        (x,) = inputs
-        y = x.reshape(len(x), *self.output_shape(x.shape[1:]))
-        return y, lambda gradient, wanted: [gradient.reshape(x.shape)]
+    def forward(self, x: Tensor, weights: Weights) -> Tensor:
+        return x.reshape(x.shape[0], *self.output_shape(x.shape[1:]))
 
 
 class Flatten(_Reshaping):
-    inert: ClassVar = CHANNELS_LAST
+    unsupported: ClassVar = CHANNELS_LAST
 
     def output_shape(self, *shapes: Shape) -> Shape:
         return (None if None in shapes[0] else math.prod(shapes[0]),)
@@ -49,7 +48,7 @@ class Reshape(_Reshaping):
 
 
 class _ZeroPadding(Layer):
-    inert: ClassVar = CHANNELS_LAST
+    unsupported: ClassVar = CHANNELS_LAST
 
     def _margins(self) -> tuple[tuple[int, int], ...]:
         raise NotImplementedError
@@ -59,20 +58,11 @@ class _ZeroPadding(Layer):
         margins = zip(sizes, self._margins(), strict=True)
         return (*(size and size + sum(margin) for size, margin in margins), channels)
 
-    def forward(self, tape: Tape, weights: Weights, *inputs: Array) -> Forward:
-        (x,) = inputs
-        y = tape.buffer((len(x), *self.output_shape(x.shape[1:])))
-        inside = (
-            slice(None),
-            *(slice(before, -after or None) for before, after in self._margins()),
-        )
-        tape.run(y.fill, 0)
-        tape.run(y.__setitem__, inside, x)
-
-        def backward(gradient: Array, wanted: Wanted) -> list[Array]:
-            return [tape.copy(gradient[inside])]
-
-        return y, backward
+    def forward(self, x: Tensor, weights: Weights) -> Tensor:
+        sizes = x.shape[1:-1]
+        pixels = np.arange(math.prod(sizes)).reshape(sizes)
+        padded = np.pad(pixels, self._margins(), constant_values=PADDING)
+        return take(x, padded, (x.shape[0], *padded.shape, x.shape[-1]))
 
 
 def _pair(value: Any) -> Any:

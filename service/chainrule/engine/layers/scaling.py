@@ -1,24 +1,17 @@
 """Layers that scale and shift their input by amounts that training leaves alone."""
 
-from functools import cached_property
+import math
 from typing import Any
 
 import numpy as np
 from pydantic import field_validator
 
-from chainrule.engine.initializers import Ones, Zeros
-from chainrule.engine.kernels import EPSILON, Array
-from chainrule.engine.layers.base import (
-    Forward,
-    Layer,
-    Shape,
-    Wanted,
-    Weights,
-    WeightSpec,
-    known,
-    row_axes,
-)
-from chainrule.engine.tape import Tape
+from chainrule.engine.layers.base import Layer, Shape, Weights, WeightSpec, known, row_axes
+from chainrule.engine.layers.initializers import Ones, Zeros
+from chainrule.engine.operations import Tensor, formulas
+from chainrule.engine.operations.elementwise import apply
+from chainrule.engine.runtime.arithmetic import EPSILON
+from chainrule.engine.runtime.arrays import Array
 from chainrule.errors import InvalidInput
 
 Numbers = float | list[Any]
@@ -50,11 +43,8 @@ def _fitted(value: Any, shape: Shape, field: str) -> Array:
         ) from None
 
 
-def _scale_and_shift(tape: Tape, x: Array, scale: Array, offset: Array) -> Forward:
-    y = tape.apply(np.multiply, x, scale)
-    if offset.any():
-        tape.run(np.add, y, offset, y)
-    return y, lambda gradient, wanted: [tape.apply(np.multiply, gradient, scale)]
+def _operand(x: Tensor, value: Numbers) -> Tensor | float:
+    return x.recording.constant(value) if isinstance(value, list) else value
 
 
 class Rescaling(Layer):
@@ -69,10 +59,9 @@ class Rescaling(Layer):
                 raise InvalidInput(f"{field} has more axes than a batch has.", field=field)
         return shapes[0]
 
-    def forward(self, tape: Tape, weights: Weights, *inputs: Array) -> Forward:
-        (x,) = inputs
-        scale, offset = (np.array(each, tape.dtype) for each in (self.scale, self.offset))
-        return _scale_and_shift(tape, x, scale, offset)
+    def forward(self, x: Tensor, weights: Weights) -> Tensor:
+        y = x * _operand(x, self.scale)
+        return y + _operand(x, self.offset) if np.any(self.offset) else y
 
 
 class Normalization(Layer):
@@ -84,10 +73,6 @@ class Normalization(Layer):
     invert: bool = False
 
     _check_numbers = field_validator("mean", "variance")(_finite_numbers)
-
-    @cached_property
-    def _given_statistics(self) -> Weights:
-        return {name: np.array(getattr(self, name), np.float32) for name in ("mean", "variance")}
 
     def statistics_shape(self, shape: Shape) -> tuple[int, ...]:
         """The input's shape, with 1 for each axis that shares its statistics."""
@@ -113,19 +98,17 @@ class Normalization(Layer):
             raise InvalidInput("A variance cannot be negative.", field="variance")
         return []
 
-    def forward(self, tape: Tape, weights: Weights, *inputs: Array) -> Forward:
-        (x,) = inputs
-        statistics = weights or self._given_statistics
-        filler = np.zeros(self._weight_shape(x.shape[1:]), tape.dtype)
-        shape = self.statistics_shape(x.shape[1:])
-        mean = (statistics["mean"] + filler).reshape(shape)
-        deviation = np.maximum(np.sqrt(statistics["variance"] + filler), EPSILON).reshape(shape)
-        if self.invert:
-            return _scale_and_shift(tape, x, deviation, mean)
-        y = tape.apply(np.subtract, x, mean)
-        tape.run(np.divide, y, deviation, y)
+    def _statistic(self, name: str, x: Tensor, weights: Weights) -> Tensor:
+        if self.mean is None:
+            values = getattr(weights, name)
+        else:
+            sizes = self._weight_shape(x.shape[1:])
+            values = x.recording.constant(_fitted(getattr(self, name), sizes, name))
+        return values.reshape(*self.statistics_shape(x.shape[1:]))
 
-        def backward(gradient: Array, wanted: Wanted) -> list[Array]:
-            return [tape.apply(np.divide, gradient, deviation)]
-
-        return y, backward
+    def forward(self, x: Tensor, weights: Weights) -> Tensor:
+        mean, variance = (self._statistic(name, x, weights) for name in ("mean", "variance"))
+        deviation = apply(
+            formulas.clipped, apply(formulas.square_root, variance), float(EPSILON), math.inf
+        )
+        return x * deviation + mean if self.invert else (x - mean) / deviation

@@ -59,6 +59,7 @@ def parse_architecture(given: Document, keras_version: str | None = None) -> Arc
     else:
         inputs = [tuple(layers[index].name for index in sources) for sources in flat.sources]
         graph = Graph(_portable(model.name), map(Node, layers, inputs))
+        graph.require_one_input_and_output()
     names = [layer.name for layer in layers]
     # Keras works out a graph's order anew, whatever order its config lists. So can we, as long
     # as our graph has just the layers that Keras's has.

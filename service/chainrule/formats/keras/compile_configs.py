@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from chainrule.engine.losses import Loss
-from chainrule.engine.metrics import Metric
-from chainrule.engine.optimizers import Optimizer
-from chainrule.engine.schedules import InverseTimeDecay, Schedule
+from chainrule.engine.fitting.losses import Loss
+from chainrule.engine.fitting.metrics import Metric
+from chainrule.engine.fitting.optimizers import Optimizer
+from chainrule.engine.fitting.schedules import InverseTimeDecay, Schedule
 from chainrule.errors import InvalidInput, quoted, within
 from chainrule.formats.keras.documents import class_and_config
 
@@ -26,8 +26,8 @@ def read_compile_config(given: object) -> tuple[dict[str, Any] | None, list[str]
         return None, []
     warnings = [
         f"The file's {key} is not supported, so jobs that start from it train without it."
-        for key, inert in (("weighted_metrics", []), ("loss_weights", [1]))
-        if _flattened(given.get(key)) not in ([], inert)
+        for key, neutral in (("weighted_metrics", []), ("loss_weights", [1]))
+        if _flattened(given.get(key)) not in ([], neutral)
     ]
 
     if len(_flattened(given.get("metrics"))) > _MOST_METRICS:

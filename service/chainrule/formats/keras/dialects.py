@@ -17,7 +17,7 @@ def compatibility(graph: Graph) -> dict[str, Any]:
     """Which Keras reproduces the exported model, and why the other refuses to load it."""
     special = {
         layer.name: activation
-        for layer, _ in graph.nodes
+        for layer in graph.layers.values()
         if (activation := activation_of(layer)) not in _ACTIVATIONS_OF_BOTH
     }
     return {

@@ -13,8 +13,8 @@ import h5py
 import numpy as np
 
 from chainrule.engine.graph import Graph, Node, snake_case
+from chainrule.engine.graph.network import Network
 from chainrule.engine.layers import InputLayer, Layer, LeakyReLU
-from chainrule.engine.network import Network
 from chainrule.formats.hdf5 import open_hdf5
 from chainrule.formats.keras.dialects import KERAS_2_HARD_SIGMOID, activation_of, compatibility
 from chainrule.formats.keras.documents import check_size
@@ -104,7 +104,7 @@ def write_weights(network: Network, compile_config: dict[str, Any] | None = None
         by_name.attrs.update(origin, layer_names=_strings(list(network.weights)))
         file.create_group("vars")
         counts: Counter[str] = Counter()
-        for layer, _ in graph.nodes:
+        for layer in graph.layers.values():
             kind = snake_case(type(layer).__name__)
             place = f"{kind}_{counts[kind]}" if counts[kind] else kind
             counts[kind] += 1

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from chainrule import limits
 from chainrule.engine.graph import Graph
+from chainrule.engine.graph.network import Network
 from chainrule.engine.layers import Conv1D, Conv2D, Shape
-from chainrule.engine.network import Network
 from chainrule.errors import ChainruleError, InvalidInput
 from chainrule.formats import model_files
 from chainrule.formats.isolation import disposable_process
@@ -88,7 +88,7 @@ def _with_weights(
 
 
 def _refuse_flipped_kernels(graph: Graph, backend: str | None) -> None:
-    for layer, _ in graph.nodes:
+    for layer in graph.layers.values():
         if backend == "theano" and isinstance(layer, Conv1D | Conv2D):
             raise InvalidInput(
                 f"Layer {layer.name!r} ({type(layer).__name__}): the weights come from the backend "

@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from chainrule.data import sample_of
+from chainrule.engine.fitting.losses import BinaryCrossentropy, Loss, is_crossentropy
+from chainrule.engine.fitting.targets import probability_source
 from chainrule.engine.graph import Graph
 from chainrule.engine.layers import Embedding, Layer, Normalization, Rescaling, Reshape, WeightSpec
-from chainrule.engine.losses import BinaryCrossentropy, Loss, is_crossentropy
-from chainrule.engine.targets import probability_source
 from chainrule.errors import InvalidInput, quoted
 from chainrule.model.graph_edits import with_first_layers, with_last_layer
 from chainrule.tabular.preprocessing import Preprocessing

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from chainrule.data import Data
+from chainrule.engine.fitting.losses import Loss, SparseCategoricalCrossentropy
+from chainrule.engine.fitting.recipe import Recipe
 from chainrule.engine.graph import Graph
-from chainrule.engine.losses import Loss, SparseCategoricalCrossentropy
-from chainrule.engine.recipe import Recipe
 from chainrule.errors import InvalidInput, quoted, suggest
 from chainrule.formats.arrays import ArrayData
 from chainrule.limits import LAYERS, PARAMETERS, check_limit

@@ -11,8 +11,8 @@ import numpy as np
 
 from chainrule.data import sample_of
 from chainrule.engine.graph import Graph
+from chainrule.engine.graph.network import Network
 from chainrule.engine.layers import Layer
-from chainrule.engine.network import Network
 from chainrule.model.graph_edits import rebuilt
 
 LABEL_SMOOTHING = 0.04

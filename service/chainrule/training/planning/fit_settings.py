@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from chainrule.engine.fitting.losses import BinaryCrossentropy, CategoricalCrossentropy, Loss
+from chainrule.engine.fitting.recipe import Recipe
+from chainrule.engine.fitting.targets import infer_loss, probability_source
 from chainrule.engine.graph import Graph, snake_case
-from chainrule.engine.losses import BinaryCrossentropy, CategoricalCrossentropy, Loss
-from chainrule.engine.recipe import Recipe
-from chainrule.engine.targets import infer_loss, probability_source
 from chainrule.errors import InvalidInput, quoted, within
 from chainrule.formats.keras import read_optimizer
 from chainrule.model.task import KerasObject, class_positions
@@ -86,6 +86,7 @@ def fit_settings(request: JobRequest, loss: Loss, given: Context) -> dict[str, A
         "epochs": epochs,
         "batch_size": batch_size,
         "shuffle": request.shuffle,
+        "dtype_policy": request.dtype_policy or "float32",
         "class_weight": _class_weight(request, given),
         "early_stopping": _early_stopping(request, given, patience),
         "reduce_lr_on_plateau": _callback(request, request.reduce_lr_on_plateau, given, {}),

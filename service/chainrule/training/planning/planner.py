@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chainrule.data import Data, has_test_part, part_of
-from chainrule.engine.graph import Graph
-from chainrule.engine.losses import (
+from chainrule.engine.fitting.losses import (
     CategoricalCrossentropy,
     Loss,
     SparseCategoricalCrossentropy,
     is_crossentropy,
 )
-from chainrule.engine.recipe import Recipe
+from chainrule.engine.fitting.recipe import Recipe
+from chainrule.engine.graph import Graph
 from chainrule.errors import InvalidInput, quoted, within
 from chainrule.formats.arrays import ArrayData
 from chainrule.formats.keras import write_architecture

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from chainrule.data import Data, is_one_hot, sample_of
+from chainrule.engine.fitting.losses import BinaryCrossentropy, Loss, is_crossentropy
+from chainrule.engine.fitting.targets import probability_source
 from chainrule.engine.graph import Graph
 from chainrule.engine.layers import Dense
-from chainrule.engine.losses import BinaryCrossentropy, Loss, is_crossentropy
-from chainrule.engine.targets import probability_source
 from chainrule.errors import InvalidInput, quoted, suggest, within
 from chainrule.model.examples import narrowed, rows_with_target, targets_of
 from chainrule.model.origins import Origin, target_origin

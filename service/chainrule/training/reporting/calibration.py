@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from chainrule.engine.network import Network
+from chainrule.engine.graph.network import Network
 from chainrule.model.classifier import probabilities
 from chainrule.model.task import class_positions
 from chainrule.steps import Pauses

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chainrule.data import sample_of
-from chainrule.engine.network import Network
+from chainrule.engine.graph.network import Network
 from chainrule.holdout.split import NEW, TRAINED
 from chainrule.model.examples import Examples
 from chainrule.model.used_rows import UsedRows

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chainrule.engine.network import Network
-from chainrule.engine.recipe import Recipe
+from chainrule.engine.fitting.recipe import Recipe
+from chainrule.engine.graph.network import Network
 from chainrule.errors import InvalidInput
 from chainrule.holdout.split import NEW, TRAINED, TUNED
 from chainrule.holdout.structure import Structure

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from chainrule.engine.network import Network
+from chainrule.engine.graph.network import Network
 from chainrule.model.trained import TrainedModel
 from chainrule.steps import Pauses
 from chainrule.training.reporting import flags

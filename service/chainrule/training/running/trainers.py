@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from chainrule.engine.adaptation import adapt
+from chainrule.engine.fitting.adaptation import adapt
+from chainrule.engine.fitting.optimizers import Optimizer
+from chainrule.engine.fitting.recipe import Recipe
+from chainrule.engine.fitting.rows import Rows
 from chainrule.engine.graph import Graph
-from chainrule.engine.network import Network
-from chainrule.engine.optimizers import Optimizer
-from chainrule.engine.recipe import Recipe
-from chainrule.engine.rows import Rows
+from chainrule.engine.graph.network import Network
 from chainrule.engine.training import Trainer
 from chainrule.model.evaluation import as_loss_takes
 from chainrule.model.examples import Examples

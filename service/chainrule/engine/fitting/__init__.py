@@ -1,0 +1,1 @@
+"""What training is made of: rows, losses, metrics, optimizers and callbacks."""

@@ -1,0 +1,42 @@
+"""Fitting Normalization layers to the training rows, as Keras's `adapt` does."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from chainrule.engine.fitting.rows import Rows
+from chainrule.engine.graph.network import Network, chunk_rows
+from chainrule.engine.layers import Normalization
+from chainrule.engine.runtime.arrays import Array
+
+
+def adapt(network: Network, rows: Rows) -> None:
+    """Give each Normalization layer that has no fixed statistics those of its input."""
+    for layer, inputs, _ in network.graph.nodes:
+        weights = network.weights[layer.name]
+        if isinstance(layer, Normalization) and weights and not layer.invert:
+            mean, variance = _moments(layer, _outputs(network, rows, inputs[0]))
+            weights["mean"][...] = mean.reshape(weights["mean"].shape)
+            weights["variance"][...] = variance.reshape(weights["variance"].shape)
+
+
+def _outputs(network: Network, rows: Rows, name: str) -> Iterator[Array]:
+    x = network.graph.shaped(rows.x)
+    size = chunk_rows(network.graph.sized_for(x.shape[1:]))
+    for start in range(0, len(rows), size):
+        yield network.predict_all([x[rows.index[start : start + size]]], (name,))[0]
+
+
+def _moments(layer: Normalization, chunks: Iterable[Array]) -> tuple[Array, Array]:
+    """Joins the moments of the chunks by Chan's rule, which does not cancel."""
+    count, mean, spread = 0, np.zeros(()), np.zeros(())
+    for values in chunks:
+        kept = (1, *layer.statistics_shape(values.shape[1:]))
+        axes = tuple(axis for axis, length in enumerate(kept) if length == 1)
+        shift = values.mean(axes, np.float64) - mean
+        added = values.size // shift.size
+        between = shift**2 * count * added / (count + added)
+        spread = spread + values.var(axes, np.float64) * added + between
+        count += added
+        mean = mean + shift * added / count
+    return mean, spread / count

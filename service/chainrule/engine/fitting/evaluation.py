@@ -1,0 +1,55 @@
+"""Scoring a network without training it."""
+
+from collections.abc import Iterator, Sequence
+
+from chainrule.engine.fitting.batch import Batch, Objective
+from chainrule.engine.fitting.losses import Loss
+from chainrule.engine.fitting.metrics import Metric
+from chainrule.engine.fitting.recipe import Recipe
+from chainrule.engine.fitting.rows import Feed, Rows
+from chainrule.engine.graph.network import Network, chunk_rows
+from chainrule.engine.operations import Recording
+from chainrule.engine.operations.tensor import Step
+from chainrule.engine.runtime.arrays import Array
+
+
+class Evaluator:
+    """Scores the same rows as often as it is asked, with the weights of the moment."""
+
+    def __init__(self, network: Network, recipe: Recipe, rows: Rows) -> None:
+        weights = recipe.class_weight if recipe.weigh_validation else None
+        self._objective = Objective(
+            network, rows, recipe.loss, recipe.metrics, weights, recipe.positive_class
+        )
+        self._feed = Feed(rows, rows.index)
+        self._steps: dict[int, tuple[Step, Array]] = {}
+
+    def run(self) -> Iterator[Array]:
+        """Go through the rows chunk by chunk, yielding outputs that the next chunk overwrites."""
+        count, most = len(self._feed.order), chunk_rows(self._objective.graph)
+        self._objective.totals.fill(0)
+        for start in range(0, count, most):
+            if (size := min(most, count - start)) not in self._steps:
+                self._steps[size] = self._record(size)
+            (step, outputs), self._feed.start[0] = self._steps[size], start
+            step.run()
+            yield outputs
+
+    def _record(self, size: int) -> tuple[Step, Array]:
+        recording = Recording(size, self._objective.network.dtype)
+        batch = Batch(self._objective, recording, *self._feed.batch(recording))
+        outputs = recording.keep(batch.output)
+        return recording.compile(), outputs
+
+    def scores(self) -> dict[str, float]:
+        """Once `run` has ended."""
+        return self._objective.scores(len(self._feed.order))
+
+
+def evaluate(
+    network: Network, rows: Rows, loss: Loss, metrics: Sequence[Metric] = ()
+) -> dict[str, float]:
+    evaluator = Evaluator(network, Recipe(loss=loss, metrics=list(metrics)), rows)
+    for _ in evaluator.run():
+        pass
+    return evaluator.scores()

@@ -1,0 +1,79 @@
+"""How to train: the arguments of Keras's `compile` and `fit`."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+
+from chainrule import limits
+from chainrule.engine.fitting.callbacks import EarlyStopping, ReduceLROnPlateau
+from chainrule.engine.fitting.losses import Loss
+from chainrule.engine.fitting.metrics import Metric
+from chainrule.engine.fitting.optimizers import Optimizer
+from chainrule.engine.fitting.schedules import Schedule
+from chainrule.engine.graph import Graph
+from chainrule.errors import InvalidInput, Schema, quoted, suggest
+
+DtypePolicy = Literal["float32", "mixed_bfloat16"]
+
+
+class Recipe(Schema):
+    loss: Loss
+    optimizer: Optimizer = Field(default="adam", validate_default=True)
+    metrics: list[Metric] = Field(default_factory=list)
+    epochs: Annotated[int, Field(ge=1, le=limits.EPOCHS)] = 1
+    batch_size: PositiveInt = 32
+    shuffle: bool = True
+    class_weight: dict[NonNegativeInt, NonNegativeFloat] | None = None
+    # Keras leaves validation rows unweighted.
+    weigh_validation: bool = False
+    # The class that precision, recall and AUC refer to. Left out, they follow Keras.
+    positive_class: NonNegativeInt | None = None
+    early_stopping: EarlyStopping | None = None
+    reduce_lr_on_plateau: ReduceLROnPlateau | None = None
+    seed: int = 0
+    dtype_policy: DtypePolicy = "float32"
+
+    def check(self, graph: Graph, *, has_validation: bool) -> None:
+        """Refuse settings that could not be honoured for this network."""
+        keys = ["loss", *(metric.name for metric in self.metrics)]
+        keys += [f"val_{key}" for key in keys]
+        if len({*keys, "learning_rate"}) <= len(keys):
+            raise InvalidInput("Two scores share a name. Rename or drop one.", field="metrics")
+        columns = (graph.output_shape or (1,))[-1] or 1
+        for metric in self.metrics:
+            metric.total_count(columns)
+        for field in ("early_stopping", "reduce_lr_on_plateau"):
+            if callback := getattr(self, field):
+                _check_monitor(callback.monitor, keys, has_validation, f"{field}.monitor")
+        if self.reduce_lr_on_plateau and isinstance(self.optimizer.learning_rate, Schedule):
+            raise InvalidInput(
+                "The learning rate follows a schedule, so reduce_lr_on_plateau cannot set it. "
+                "Use one of the two.",
+                field="reduce_lr_on_plateau",
+            )
+        if self.class_weight and max(self.class_weight) >= max(columns, 2):
+            raise InvalidInput(
+                f"There is no class {max(self.class_weight)}: the network's classes run from 0 "
+                f"to {max(columns, 2) - 1}.",
+                field="class_weight",
+            )
+        if not graph.trainable_count:
+            raise InvalidInput(
+                "The network has no trainable weights. Add a layer that has some, or set "
+                "trainable to true.",
+                field="architecture",
+            )
+
+
+def _check_monitor(monitor: str, keys: list[str], has_validation: bool, field: str) -> None:
+    if monitor not in keys:
+        message = (
+            f"No score is named {quoted(monitor)}. Add it to metrics. {suggest(monitor, keys)}"
+        )
+        raise InvalidInput(message, field=field)
+    if monitor.startswith("val_") and not has_validation:
+        raise InvalidInput(
+            f"{monitor} needs validation rows. Give a validation_split or a validation_dataset, "
+            f"or monitor {monitor.removeprefix('val_')}.",
+            field=field,
+        )

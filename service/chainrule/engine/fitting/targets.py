@@ -1,0 +1,132 @@
+"""Whether targets suit a network's output and a loss."""
+
+import math
+
+import numpy as np
+
+from chainrule.engine.fitting.losses import (
+    BinaryCrossentropy,
+    CategoricalCrossentropy,
+    Loss,
+    MeanSquaredError,
+    SparseCategoricalCrossentropy,
+    is_crossentropy,
+)
+from chainrule.engine.graph import Graph
+from chainrule.engine.layers import Dense, Shape
+from chainrule.engine.runtime.arrays import Array
+from chainrule.errors import InvalidInput
+
+
+def _same_shape(output: Shape, target: Shape) -> bool:
+    """Equal, but for a last axis of size 1 that either may leave out."""
+    candidates = [target, (*target, 1), *([target[:-1]] if target[-1:] == (1,) else [])]
+    return any(
+        len(each) == len(output) and all(a in (None, b) for a, b in zip(output, each, strict=True))
+        for each in candidates
+    )
+
+
+def _are_labels(graph: Graph, y: Array) -> bool:
+    output = graph.output_shape
+    return bool(output) and output[-1] != 1 and _same_shape(output[:-1], y.shape[1:])
+
+
+def _are_whole(y: Array) -> bool:
+    return y.dtype.kind in "biu" or bool((y == np.floor(y)).all())
+
+
+def infer_loss(graph: Graph, y: Array) -> Loss:
+    """The loss that follows from the output layer and the targets."""
+    activation = probability_source(graph)
+    if _are_labels(graph, y) and (activation or _are_whole(y)):
+        return SparseCategoricalCrossentropy(from_logits=not activation)
+    if activation == "softmax":
+        return CategoricalCrossentropy()
+    if activation == "sigmoid" and y.min() >= 0 and y.max() <= 1:
+        return BinaryCrossentropy()
+    return MeanSquaredError()
+
+
+def probability_source(graph: Graph) -> str | None:
+    """The softmax or sigmoid that the output comes from, through layers that keep its range."""
+    by_name = {node.name: node for node in graph.nodes}
+    layer, inputs, _ = graph.nodes[-1]
+    while type(layer).__name__ in ("Average", "Reshape", "Flatten", "Dropout"):
+        layer, inputs, _ = by_name[inputs[0]]
+    function = layer.activation_function()
+    return function.name if function and function.name in ("softmax", "sigmoid") else None
+
+
+def check_targets(graph: Graph, loss: Loss, y: Array) -> None:
+    _check_output(graph, loss)
+    if isinstance(loss, SparseCategoricalCrossentropy):
+        _check_labels(graph, y)
+        return
+    if not _same_shape(graph.output_shape, y.shape[1:]):
+        fix = "Change the last layer's units, or the targets."
+        if _are_labels(graph, y) and _are_whole(y):
+            fix = "For class numbers use sparse_categorical_crossentropy, or change the last layer."
+        raise _misfit(graph, y, fix)
+    if is_crossentropy(loss) and y.size and (y.min() < 0 or y.max() > 1):
+        raise _unsuited(
+            f"{type(loss).__name__} needs targets from 0 to 1, but they run from {y.min():g} to "
+            f"{y.max():g}. For more classes, use a softmax with a unit for each and "
+            "sparse_categorical_crossentropy. For quantities, use mse.",
+            "label_out_of_range",
+        )
+
+
+def _misfit(graph: Graph, y: Array, fix: str) -> InvalidInput:
+    output = list(graph.output_shape)
+    targets = f"shaped {list(y.shape[1:])}" if y.ndim > 1 else "single numbers"
+    if len(output) > y.ndim:
+        fix = "Put a Flatten or global pooling layer before the last Dense layer."
+    message = f"The network gives rows shaped {output}, but the targets are {targets}. {fix}"
+    return _unsuited(message, "shape_mismatch")
+
+
+def _unsuited(message: str, code: str = "unsuitable_loss") -> InvalidInput:
+    return InvalidInput(message, code=code, field="loss")
+
+
+def _check_output(graph: Graph, loss: Loss) -> None:
+    one_unit = math.prod(size or 2 for size in graph.output_shape[-1:]) == 1
+    if one_unit and graph.output_activation == "softmax":
+        raise InvalidInput(
+            "A softmax over one unit always gives 1, so it cannot learn. Use a sigmoid, "
+            "or a unit for each class.",
+            code="softmax_over_one_unit",
+            field="architecture",
+        )
+    if one_unit and isinstance(loss, CategoricalCrossentropy | SparseCategoricalCrossentropy):
+        raise _unsuited(
+            f"{type(loss).__name__} needs a unit for each class, and the network has one. "
+            "Use binary_crossentropy, or more units."
+        )
+    is_unbounded = isinstance(graph.nodes[-1].layer, Dense) and graph.output_activation == "linear"
+    if is_unbounded and not getattr(loss, "from_logits", True):
+        activation = "sigmoid" if isinstance(loss, BinaryCrossentropy) else "softmax"
+        raise _unsuited(
+            f"{type(loss).__name__} needs probabilities, but the last layer has no activation. "
+            f"Give it a {activation}, or set the loss's from_logits to true."
+        )
+
+
+def _check_labels(graph: Graph, y: Array) -> None:
+    classes = graph.output_shape[-1]
+    if not _are_labels(graph, y):
+        fix = "This loss needs class numbers. For one-hot rows use categorical_crossentropy."
+        raise _misfit(graph, y, fix)
+    if not _are_whole(y):
+        raise _unsuited(
+            "sparse_categorical_crossentropy needs whole class numbers, but the targets have "
+            "fractions. For quantities, use mse and a last layer with no activation."
+        )
+    if y.size and (y.min() < 0 or (classes and y.max() >= classes)):
+        raise InvalidInput(
+            f"The labels run from {y.min():g} to {y.max():g}, but {classes} output units take "
+            f"labels from 0 to {(classes or 1) - 1}. Renumber them, or change the last layer.",
+            code="label_out_of_range",
+            field="dataset",
+        )

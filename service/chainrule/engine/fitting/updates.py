@@ -1,0 +1,209 @@
+"""Each optimizer's update rule, as one loop over a stretch of the trainable weights.
+
+`slots` has an array for each thing that the rule remembers about a weight. `step` holds the number
+of a replay's first step, counted from 1, and `rates` the learning rate of each of its steps.
+"""
+
+import math
+
+import numpy as np
+
+from chainrule.engine.runtime.arithmetic import ZERO
+from chainrule.engine.runtime.arrays import Array, Real
+from chainrule.engine.runtime.compiler import InOut, Out, Repeat, Total, inlined, kernel
+
+
+@inlined
+def _flushed(x: Real) -> Real:
+    # The state of a dead unit decays into denormal numbers, which processors handle slowly.
+    return ZERO if abs(x) < np.float32(1e-30) else x
+
+
+@inlined
+def _towards(average: Real, value: Real, share: Real) -> Real:
+    return _flushed(average + (value - average) * share)
+
+
+@inlined
+def _moved(weight: Real, decay: Real, change: Real) -> Real:
+    return _flushed(weight - weight * decay - change)
+
+
+@kernel
+def sgd(
+    w: InOut,
+    g: Array,
+    step: Array,
+    rates: Array,
+    repeat: Repeat,
+    weight_decay: float,
+    *slots: InOut,
+) -> None:
+    rate, decay = rates[repeat], rates[repeat] * weight_decay
+    real = w.dtype.type
+    for i in range(w.size):
+        w[i] = _moved(w[i], real(decay), real(rate) * g[i])
+
+
+@kernel
+def sgd_with_momentum(
+    w: InOut,
+    g: Array,
+    step: Array,
+    rates: Array,
+    repeat: Repeat,
+    weight_decay: float,
+    mu: float,
+    nesterov: bool,
+    *slots: InOut,
+) -> None:
+    rate, decay = rates[repeat], rates[repeat] * weight_decay
+    real, velocity = w.dtype.type, slots[0]
+    for i in range(w.size):
+        push = real(rate) * g[i]
+        v = velocity[i] = _flushed(real(mu) * velocity[i] - push)
+        w[i] = _moved(w[i], real(decay), push - real(mu) * v if nesterov else -v)
+
+
+@kernel
+def adagrad(
+    w: InOut,
+    g: Array,
+    step: Array,
+    rates: Array,
+    repeat: Repeat,
+    weight_decay: float,
+    epsilon: float,
+    *slots: InOut,
+) -> None:
+    rate, decay = rates[repeat], rates[repeat] * weight_decay
+    real, squares = w.dtype.type, slots[0]
+    for i in range(w.size):
+        squares[i] += g[i] * g[i]
+        w[i] = _moved(w[i], real(decay), real(rate) * g[i] / np.sqrt(squares[i] + real(epsilon)))
+
+
+@kernel
+def rmsprop(
+    w: InOut,
+    g: Array,
+    step: Array,
+    rates: Array,
+    repeat: Repeat,
+    weight_decay: float,
+    rho: float,
+    mu: float,
+    epsilon: float,
+    centered: bool,
+    *slots: InOut,
+) -> None:
+    rate, decay = rates[repeat], rates[repeat] * weight_decay
+    real, squares, means, velocity = w.dtype.type, slots[0], slots[1], slots[2]
+    if not (centered or mu):
+        for i in range(w.size):
+            spread = squares[i] = _towards(squares[i], g[i] * g[i], real(1 - rho))
+            w[i] = _moved(w[i], real(decay), real(rate) * g[i] / np.sqrt(spread + real(epsilon)))
+        return
+    for i in range(w.size):
+        square = squares[i] = _towards(squares[i], g[i] * g[i], real(1 - rho))
+        mean = means[i] = _towards(means[i], g[i], real((1 - rho) * centered))
+        push = real(rate) * g[i] / np.sqrt(abs(square - mean * mean) + real(epsilon))
+        v = velocity[i] = _flushed(real(mu) * velocity[i] + push)
+        w[i] = _moved(w[i], real(decay), v)
+
+
+@kernel
+def adadelta(
+    w: InOut,
+    g: Array,
+    step: Array,
+    rates: Array,
+    repeat: Repeat,
+    weight_decay: float,
+    rho: float,
+    epsilon: float,
+    *slots: InOut,
+) -> None:
+    rate, decay = rates[repeat], rates[repeat] * weight_decay
+    real, squares, changes = w.dtype.type, slots[0], slots[1]
+    for i in range(w.size):
+        square = squares[i] = _towards(squares[i], g[i] * g[i], real(1 - rho))
+        change = g[i] * np.sqrt((changes[i] + real(epsilon)) / (square + real(epsilon)))
+        changes[i] = _towards(changes[i], change * change, real(1 - rho))
+        w[i] = _moved(w[i], real(decay), real(rate) * change)
+
+
+@kernel
+def adam(
+    w: InOut,
+    g: Array,
+    step: Array,
+    rates: Array,
+    repeat: Repeat,
+    weight_decay: float,
+    beta_1: float,
+    beta_2: float,
+    epsilon: float,
+    *slots: InOut,
+) -> None:
+    """With a third slot, this is AMSGrad: it divides by the largest second moment so far."""
+    t, rate, decay = float(step[0] + repeat), rates[repeat], rates[repeat] * weight_decay
+    real, first, second, peak = w.dtype.type, slots[0], slots[1], slots[-1]
+    corrected = real(rate * math.sqrt(1 - beta_2**t) / (1 - beta_1**t))
+    amsgrad = len(slots) == 3
+    for i in range(w.size):
+        m = first[i] = _towards(first[i], g[i], real(1 - beta_1))
+        v = second[i] = _towards(second[i], g[i] * g[i], real(1 - beta_2))
+        if amsgrad:
+            v = peak[i] = max(peak[i], v)
+        w[i] = _moved(w[i], real(decay), corrected * m / (np.sqrt(v) + real(epsilon)))
+
+
+@kernel
+def nadam(
+    w: InOut,
+    g: Array,
+    step: Array,
+    rates: Array,
+    repeat: Repeat,
+    weight_decay: float,
+    beta_1: float,
+    beta_2: float,
+    epsilon: float,
+    *slots: InOut,
+) -> None:
+    t, rate, decay = float(step[0] + repeat), rates[repeat], rates[repeat] * weight_decay
+    real, first, second = w.dtype.type, slots[0], slots[1]
+    present = beta_1 * (1 - 0.5 * 0.96**t)
+    following = beta_1 * (1 - 0.5 * 0.96 ** (t + 1))
+    # The product of all momentums so far, until it is too small to matter.
+    product, cooling = 1.0, 1.0
+    for _ in range(int(t)):
+        cooling *= 0.96
+        product *= beta_1 * (1 - 0.5 * cooling)
+        if product < 1e-12:
+            break
+    of_moment = real(rate * following / (1 - product * following))
+    of_gradient = real(rate * (1 - present) / (1 - product))
+    correction = real(1 / (1 - beta_2**t))
+    for i in range(w.size):
+        m = first[i] = _towards(first[i], g[i], real(1 - beta_1))
+        v = second[i] = _towards(second[i], g[i] * g[i], real(1 - beta_2))
+        change = (of_moment * m + of_gradient * g[i]) / (np.sqrt(v * correction) + real(epsilon))
+        w[i] = _moved(w[i], real(decay), change)
+
+
+@kernel
+def add_squares(g: Array, total: Total) -> None:
+    squares = 0.0
+    for i in range(g.size):
+        squares += np.float64(g[i]) * g[i]
+    total[0] += squares
+
+
+@kernel
+def shrink_to(g: Array, shrunk: Out, squares: Array, limit: float) -> None:
+    """Scale a gradient down, if the norm that these `squares` give is past the limit."""
+    factor = g.dtype.type(limit / math.sqrt(squares[0]) if squares[0] > limit * limit else 1.0)
+    for i in range(g.size):
+        shrunk[i] = g[i] * factor

@@ -1,0 +1,194 @@
+"""An architecture with its weights."""
+
+import math
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from chainrule.engine.graph.graph import Graph
+from chainrule.engine.layers.base import Weights, WeightSpec
+from chainrule.engine.operations import Recording, Tensor
+from chainrule.engine.operations.randomness import derive_key
+from chainrule.engine.operations.tensor import Step
+from chainrule.engine.runtime.arrays import Array, aligned_zeros
+from chainrule.engine.runtime.threads import thread_count
+from chainrule.errors import InvalidInput
+
+# Each weight starts on a cache line of the flat buffer.
+ALIGNMENT = 16
+# Rows go through in chunks that make about this many values.
+_CHUNK_VALUES = 2_000_000
+_CHUNK_ROWS = 1024
+# Predictions have one program for a few rows, and another for more.
+_FEW_ROWS, _MANY_ROWS = 32, 384
+# A larger program takes so long to run that recording it anew costs little.
+_MOST_IDLE_PROGRAMS, _MOST_IDLE_BYTES = 4, 4 << 20
+
+
+class Forward(NamedTuple):
+    """A recorded forward pass."""
+
+    tensors: dict[str, Tensor]
+    # By the name of the layer.
+    weights: dict[str, Weights]
+
+
+class _Predictor(NamedTuple):
+    """A program for up to as many rows as its arrays hold."""
+
+    key: tuple
+    step: Step
+    inputs: list[Array]
+    outputs: list[Array]
+    bytes: int
+
+
+def chunk_rows(graph: Graph) -> int:
+    return max(1, min(_CHUNK_VALUES // graph.values_per_row, _CHUNK_ROWS))
+
+
+class Network:
+    """Threads can share it: each prediction has its buffers to itself.
+
+    All weights are views of one flat buffer, the trainable ones first. An optimizer then updates
+    them in a single loop, and a checkpoint copies one array.
+    """
+
+    def __init__(self, graph: Graph, weights: Sequence[Any], dtype: Any = np.float32) -> None:
+        self.graph = graph
+        self.dtype = np.dtype(dtype)
+        self.starts: dict[tuple[str, str], int] = {}
+        trainable_end = self._lay_out(0, trainable=True)
+        self.values = aligned_zeros((self._lay_out(trainable_end, trainable=False),), dtype)
+        self.trainable_values = self.values[:trainable_end]
+        self.weights = self.views(self.values)
+        self._idle: deque[_Predictor] = deque(maxlen=_MOST_IDLE_PROGRAMS)
+        self._assign(weights)
+
+    @classmethod
+    def initial(cls, graph: Graph, seed: int) -> Self:
+        random = np.random.default_rng(derive_key(seed, "weights"))
+        specs = (spec for specs in graph.weight_specs.values() for spec in specs)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return cls(graph, [spec.initializer.values(spec.shape, random) for spec in specs])
+
+    def specs(self) -> Iterator[tuple[str, WeightSpec]]:
+        """Every weight with its layer's name, in the order of Keras's `get_weights()`."""
+        for name, specs in self.graph.weight_specs.items():
+            for spec in specs:
+                yield name, spec
+
+    def _lay_out(self, start: int, *, trainable: bool) -> int:
+        for name, spec in self.specs():
+            if spec.trainable == trainable:
+                self.starts[name, spec.name] = start
+                start += math.ceil(math.prod(spec.shape) / ALIGNMENT) * ALIGNMENT
+        return start
+
+    def views(self, buffer: Array) -> dict[str, dict[str, Array]]:
+        """Cut up a buffer that is laid out like `values` or `trainable_values`."""
+        views: dict[str, dict[str, Array]] = {name: {} for name in self.graph.weight_specs}
+        for name, spec in self.specs():
+            if (start := self.starts[name, spec.name]) < buffer.size:
+                part = buffer[start : start + math.prod(spec.shape)]
+                views[name][spec.name] = part.reshape(spec.shape)
+        return views
+
+    def _assign(self, weights: Sequence[Any]) -> None:
+        specs = list(self.specs())
+        if len(weights) != len(specs):
+            expected = ", ".join(f"{name}/{s.name} {list(s.shape)}" for name, s in specs[:20])
+            raise InvalidInput(
+                f"The architecture has {len(specs)} weight arrays ({expected}), "
+                f"but {len(weights)} were given.",
+                code="shape_mismatch",
+                field="weights",
+            )
+        for index, ((name, spec), given) in enumerate(zip(specs, weights, strict=True)):
+            target = self.weights[name][spec.name]
+            if problem := _copy_weight(given, target):
+                raise InvalidInput(
+                    f"The {spec.name} of the layer {name!r} {problem}.",
+                    code="invalid_weights",
+                    field=f"weights.{index}",
+                )
+
+    def get_weights(self) -> list[Array]:
+        return [self.weights[name][spec.name].copy() for name, spec in self.specs()]
+
+    def forward(self, recording: Recording, inputs: Sequence[Tensor]) -> Forward:
+        """In a recording for training, the trainable weights get gradients."""
+        weights = {name: Weights() for name in self.weights}
+        for name, spec in self.specs():
+            weight = recording.tensor(self.weights[name][spec.name])
+            weight.needs_gradient = spec.trainable and recording.is_training
+            setattr(weights[name], spec.name, weight)
+        tensors = dict(zip(self.graph.inputs, inputs, strict=True))
+        for node in self.graph.nodes:
+            layer, given = node.layer, [tensors[name] for name in node.inputs or [node.name]]
+            y = layer.forward(
+                given if layer.takes_several_inputs else given[0], weights[layer.name]
+            )
+            # Even where a layer hands its input on, its output has a gradient of its own.
+            tensors[node.name] = y.reshape(*y.shape) if y is given[0] else y
+        return Forward(tensors, weights)
+
+    def predict(self, x: Array) -> Array:
+        """For a graph with one input and one output."""
+        return self.predict_all([self.graph.shaped(x)])[0]
+
+    def predict_all(self, inputs: Sequence[Array], names: Sequence[str] = ()) -> list[Array]:
+        """The outputs, or the tensors of these names, for an array for each input."""
+        count = len(inputs[0])
+        key = count <= _FEW_ROWS, thread_count(), names, *[x.shape[1:] for x in inputs]
+        predictor = self._take_idle(key) or self._record(key)
+        _, step, places, outputs, size = predictor
+        results = [np.empty((count, *y.shape[1:]), self.dtype) for y in outputs]
+        for start in range(0, count, len(places[0])):
+            rows = min(len(places[0]), count - start)
+            for place, x in zip(places, inputs, strict=True):
+                place[:rows] = x[start : start + rows]
+            step.run(1, rows)
+            for result, y in zip(results, outputs, strict=True):
+                result[start : start + rows] = y[:rows]
+        if size <= _MOST_IDLE_BYTES:
+            self._idle.append(predictor)
+        return results
+
+    def _take_idle(self, key: tuple) -> _Predictor | None:
+        with suppress(IndexError):
+            for _ in range(len(self._idle)):
+                if (predictor := self._idle.pop()).key == key:
+                    return predictor
+                self._idle.appendleft(predictor)
+        return None
+
+    def _record(self, key: tuple) -> _Predictor:
+        is_few, _, names, *shapes = key
+        rows = min(_FEW_ROWS if is_few else _MANY_ROWS, chunk_rows(self.graph.sized_for(*shapes)))
+        recording = Recording(rows, self.dtype)
+        places = [aligned_zeros((rows, *shape), self.dtype) for shape in shapes]
+        inputs = [recording.tensor(place, has_batch=True) for place in places]
+        tensors = self.forward(recording, inputs).tensors
+        outputs = [recording.keep(tensors[name]) for name in names or self.graph.outputs]
+        step = recording.compile()
+        size = step.bytes + sum(array.nbytes for array in (*places, *outputs))
+        return _Predictor(key, step, places, outputs, size)
+
+
+def _copy_weight(given: Any, target: Array) -> str | None:
+    """Copy a weight into place, or say what is wrong with it."""
+    try:
+        array = np.asarray(given)
+    except ValueError:
+        return f"has rows of different lengths, and needs the shape {list(target.shape)}"
+    if array.dtype.kind not in "fiu":
+        return "must hold only numbers"
+    if array.shape != target.shape:
+        return f"needs the shape {list(target.shape)}, not {list(array.shape)}"
+    with np.errstate(over="ignore"):
+        target[...] = array
+    return None if np.isfinite(target).all() else "holds NaN, or a number too large for float32"

@@ -1,0 +1,1 @@
+"""Seeing inside a network: traces, gradient checks, snapshots and findings."""

@@ -1,0 +1,162 @@
+"""One step of training in float64, shown layer by layer. The network itself does not change."""
+
+from copy import copy
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from chainrule import limits
+from chainrule.engine.fitting.batch import Batch, Objective
+from chainrule.engine.fitting.losses import Loss
+from chainrule.engine.fitting.optimizers import SGD, Optimizer, Updater
+from chainrule.engine.fitting.rows import Rows
+from chainrule.engine.fitting.targets import check_targets, infer_loss
+from chainrule.engine.graph.network import Network
+from chainrule.engine.inspection.gradient_check import check_gradients
+from chainrule.engine.operations import Recording, Tensor
+from chainrule.engine.runtime.arrays import Array
+from chainrule.errors import InvalidInput
+
+# A larger array is summarised.
+_MOST_SHOWN = 5_000
+_MOST_CHECKED = 500
+# The check stops at about this many multiply-adds.
+_CHECK_WORK = 300_000_000
+
+
+@np.errstate(all="ignore")
+def trace(
+    network: Network, x: Array, y: Array | None, loss: Loss | None, optimizer: Optimizer | None
+) -> dict[str, Any]:
+    """With no `y`, the sum of the outputs takes the place of the loss."""
+    loss = _checked_loss(network, x, y, loss)
+    network = Network(network.graph, network.get_weights(), np.float64)
+    traced = _Traced(network, x, np.zeros(len(x)) if y is None else y, loss)
+    shown = traced.inspect()
+    result = {"loss": traced.loss(), **_describe(shown)}
+
+    pairs = [
+        (network.weights[name][key], gradient)
+        for name, gradients in shown.weight_gradients.items()
+        for key, gradient in gradients.items()
+    ]
+    work = len(x) * (network.graph.parameter_count + 20 * traced.objective.graph.values_per_row)
+    most = min(_CHECK_WORK // (2 * work), _MOST_CHECKED)
+    check = check_gradients(traced.loss, pairs or [(traced.x, shown.input_gradient)], most)
+
+    traced.update(optimizer or SGD())
+    result["updated_weights"] = [_shown(weight) for weight in network.get_weights()]
+    return result | {"loss_after": traced.loss(), "gradient_check": check._asdict()}
+
+
+def _checked_loss(network: Network, x: Array, y: Array | None, loss: Loss | None) -> Loss | None:
+    graph = network.graph
+    graph.check_input(x)
+    values = len(x) * graph.sized_for(graph.shaped(x).shape[1:]).values_per_row
+    fix = "Trace fewer rows, or a smaller network."
+    limits.check_limit(values + graph.parameter_count, limits.TRACE_VALUES, "The trace's size", fix)
+    if not len(x):
+        raise InvalidInput("Give at least one row.", field="x")
+    if y is None:
+        if loss:
+            raise InvalidInput("A loss needs targets. Give y, or leave the loss out.", field="y")
+        return None
+    if len(y) != len(x):
+        raise InvalidInput(f"x has {len(x)} rows, and y has {len(y)}.", field="y")
+    loss = loss or infer_loss(graph, y)
+    check_targets(graph, loss, y)
+    return loss
+
+
+class _Values(NamedTuple):
+    # For each node: its layer's name, its pre-activation, its output and that output's gradient.
+    nodes: dict[str, tuple[str, Array, Array, Array]]
+    weight_gradients: dict[str, dict[str, Array]]
+    input_gradient: Array
+
+
+class _Traced:
+    """The first training step on these rows, recorded in several ways."""
+
+    def __init__(self, network: Network, x: Array, y: Array, loss: Loss | None) -> None:
+        self.objective = Objective(network, Rows(x, y), loss)
+        self.x = np.array(x, float, order="C").reshape(len(x), *self.objective.graph.input_shape)
+        self._y = np.array(y, float, order="C").reshape(len(y), -1)
+        self._forward = self._batch()[0].recording.compile()
+
+    def _batch(
+        self, objective: Objective | None = None, updates: bool = False
+    ) -> tuple[Batch, Tensor]:
+        recording = Recording(len(self.x), np.float64, step=np.ones(1, np.int64))
+        recording.follows_statistics = updates
+        x, y = (recording.tensor(each, has_batch=True) for each in (self.x, self._y))
+        x.needs_gradient = True
+        return Batch(objective or self.objective, recording, x, y), x
+
+    def loss(self) -> float:
+        self.objective.totals.fill(0)
+        self._forward.run()
+        return self.objective.scores(len(self.x))["loss"]
+
+    def inspect(self, objective: Objective | None = None) -> _Values:
+        (batch, x), graph = self._batch(objective), self.objective.graph
+        gradients, keep = batch.gradients(), batch.recording.keep
+
+        def gradient(tensor: Tensor) -> Array:
+            return keep(gradients[tensor]) if tensor in gradients else np.zeros(tensor.shape)
+
+        nodes = {}
+        for node in graph.steps:
+            y = batch.tensors[node.name]
+            nodes[node.name] = (
+                node.layer.name,
+                keep(batch.pre_activation(node)),
+                keep(y),
+                gradient(y),
+            )
+        by_weight = {
+            name: {
+                key: gradient(each) for key, each in vars(weights).items() if each.needs_gradient
+            }
+            for name, weights in batch.weights.items()
+        }
+        values = _Values(nodes, by_weight, gradient(x))
+        batch.recording.compile().run()
+        if objective is None and self.objective.on_logits:
+            # Training skips the last output's gradient, so find it the long way round.
+            direct, last = copy(self.objective), graph.outputs[0]
+            direct.on_logits = False
+            nodes[last] = self.inspect(direct).nodes[last]
+        return values
+
+    def update(self, optimizer: Optimizer) -> None:
+        (batch, _), updater = self._batch(updates=True), Updater(optimizer, self.objective.network)
+        updater.record(batch.weights, batch.gradients())
+        updater.prepare(0, 1)
+        batch.recording.compile().run()
+
+
+def _describe(values: _Values) -> dict[str, Any]:
+    layers = [
+        {
+            "name": name,
+            "pre_activation": _shown(pre_activation),
+            "output": _shown(output),
+            "output_gradient": _shown(gradient),
+            "weight_gradients": list(map(_shown, values.weight_gradients[layer].values())),
+        }
+        for name, (layer, pre_activation, output, gradient) in values.nodes.items()
+    ]
+    return {"layers": layers, "input_gradient": _shown(values.input_gradient)}
+
+
+def _shown(values: Array) -> Any:
+    if values.size <= _MOST_SHOWN:
+        return values.tolist()
+    return {
+        "shape": list(values.shape),
+        "min": float(values.min()),
+        "max": float(values.max()),
+        "mean": float(values.mean()),
+        "std": float(values.std()),
+    }

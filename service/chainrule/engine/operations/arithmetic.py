@@ -1,0 +1,154 @@
+"""Adding, subtracting, multiplying and dividing. As in NumPy, a size of 1 is repeated to fit."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from chainrule.engine.operations import formulas
+from chainrule.engine.operations.elementwise import apply
+from chainrule.engine.operations.gather import add_back, spreading, take
+from chainrule.engine.operations.reduce import repeat_rows, sum_rows
+from chainrule.engine.operations.tensor import Tensor, operator
+from chainrule.engine.runtime.arithmetic import ZERO
+from chainrule.engine.runtime.arrays import Array, Real
+from chainrule.engine.runtime.compiler import Kernel, Out, inlined
+
+# Kernels fill whole vectors only along rows that are about this long.
+_LONG_ROW = 256
+
+
+@operator("__add__")
+def add(a: Tensor, b: Tensor | float) -> Tensor:
+    if not isinstance(b, Tensor):
+        return apply(formulas.line, a, 1, b)
+    return combine(_sum, a, b, lambda dy, a, b: (dy, dy))
+
+
+@operator("__sub__")
+def subtract(a: Tensor, b: Tensor | float) -> Tensor:
+    if not isinstance(b, Tensor):
+        return a + -b
+    return combine(_difference, a, b, lambda dy, a, b: (dy, dy * -1))
+
+
+@operator("__mul__")
+def times(a: Tensor, b: Tensor | float) -> Tensor:
+    if not isinstance(b, Tensor):
+        return apply(formulas.line, a, b, 0)
+    return combine(_product, a, b, lambda dy, a, b: (dy * b, dy * a))
+
+
+@operator("__truediv__")
+def divide(a: Tensor, b: Tensor | float) -> Tensor:
+    if not isinstance(b, Tensor):
+        return apply(formulas.quotient, a, b)
+    return combine(_quotient, a, b, lambda dy, a, b: (dy / b, dy * a / b / b * -1))
+
+
+@inlined
+def _sum(a: Real, b: Real) -> Real:
+    return a + b
+
+
+@inlined
+def _difference(a: Real, b: Real) -> Real:
+    return a - b
+
+
+@inlined
+def _product(a: Real, b: Real) -> Real:
+    return a * b
+
+
+@inlined
+def _quotient(a: Real, b: Real) -> Real:
+    return a / b
+
+
+@cache
+def _loops(formula: Callable[[Real, Real], Real]) -> tuple[Kernel, Kernel]:
+    def alike(a: Array, b: Array, y: Out) -> None:
+        for i in range(a.size):
+            y[i] = formula(a[i], b[i])
+
+    def with_row(a: Array, b: Array, y: Out) -> None:
+        for start in range(0, a.size, b.size):
+            some, results = a[start : start + b.size], y[start : start + b.size]
+            for j in range(some.size):
+                results[j] = formula(some[j], b[j])
+
+    return Kernel(alike, f"{formula.__name__}_alike"), Kernel(with_row, f"{formula.__name__}_row")
+
+
+def combine(formula: Any, a: Tensor, b: Tensor, gradient: Callable[..., tuple]) -> Tensor:
+    """`gradient(dy, a, b)` gives both gradients in the shape of the result."""
+    shape = a.shape if a.shape == b.shape else np.broadcast_shapes(a.shape, b.shape)
+    if b.has_batch and not a.has_batch:
+        a = repeat_rows(_spread(a, shape[1:]), b.empty(*shape))
+    a, (alike, with_row) = _spread(a, shape), _loops(formula)
+    y = a.empty()
+    if b.has_batch or (b.size == a.size and not a.has_batch):
+        b = _spread(b, shape)
+        a.recording.run(alike, a.flat, b.flat, y.flat)
+        return y.computed_from(a, b, gradient=lambda dy: gradient(dy, a, b))
+    # The same values go with each row of a, as a bias does, so they need no copy for each.
+    rank = max(1, len(np.trim_zeros([size - 1 for size in b.shape], "f")))
+    row_shape = shape[len(shape) - min(rank, len(shape) - a.has_batch) :]
+    b = _spread(b, row_shape if a.has_batch or len(row_shape) < len(shape) else shape)
+    if b.size == a.size and not a.has_batch:
+        return combine(formula, a, b, gradient)
+    rows, results = (each.seen_as(a.size // b.size, b.size).flat for each in (a, y))
+    a.recording.run(with_row, rows, _lengthened(b, a).flat.view, results)
+
+    def gradients(dy: Tensor) -> list[Tensor]:
+        da, db = gradient(dy, a, b)
+        return [da, sum_rows(db, b.shape)]
+
+    return y.computed_from(a, b, gradient=gradients)
+
+
+def _lengthened(row: Tensor, rows: Tensor) -> Tensor:
+    """A short row several times over, so that the kernel's loop is a long one."""
+    count = min(_LONG_ROW // row.size, rows.size // row.size // 4)
+    return repeat_rows(row, row.empty(1, count * row.size)) if count > 1 else row
+
+
+def _spread(x: Tensor, shape: tuple[int, ...]) -> Tensor:
+    if x.size == math.prod(shape):
+        return x if x.shape == shape else x.reshape(*shape)
+    small = x.shape[x.has_batch :][-len(shape) :]
+    return take(x, spreading(small, shape[x.has_batch :]), shape)
+
+
+def sum_to(x: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """For a tensor with no batch: the sum along each axis that `shape` has once."""
+    kept = tuple(np.trim_zeros([size - 1 for size in shape], "f"))
+    if kept and all(
+        size - 1 == rest for size, rest in zip(x.shape[-len(kept) :], kept, strict=True)
+    ):
+        return sum_rows(x, shape)
+    return add_back(x, spreading(shape, x.shape), shape)
+
+
+def leaky_relu(x: Tensor, slopes: Tensor) -> Tensor:
+    """With slopes that are learned."""
+
+    def gradient(dy: Tensor, x: Tensor, slopes: Tensor) -> tuple[Tensor, Tensor]:
+        return dy * combine(_leak_slope, x, slopes, gradient), dy * apply(
+            formulas.clipped, x, -math.inf, 0
+        )
+
+    return combine(_leak, x, slopes, gradient)
+
+
+@inlined
+def _leak(x: Real, slope: Real) -> Real:
+    return formulas.bounded_relu(x, np.float32(np.inf), slope, ZERO)[0]
+
+
+@inlined
+def _leak_slope(x: Real, slope: Real) -> Real:
+    return formulas.bounded_relu(x, np.float32(np.inf), slope, ZERO)[1]

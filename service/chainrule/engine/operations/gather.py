@@ -1,0 +1,139 @@
+"""Operations that move values: by a table of positions, side by side, or by looked-up row."""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from chainrule.engine.operations import tiles
+from chainrule.engine.operations.tensor import Tensor
+from chainrule.engine.runtime.arithmetic import ZERO
+from chainrule.engine.runtime.arrays import Array
+from chainrule.engine.runtime.compiler import Out, Total, kernel
+from chainrule.engine.runtime.program import WHOLE, Cut
+from chainrule.engine.runtime.vectors import PANEL_BYTES, add_run, copy_run
+
+# A position that stands for a zero.
+PADDING = -1
+
+
+@kernel
+def _take(x: Array, y: Out, positions: Array) -> None:
+    for row in range(x.shape[0]):
+        if x.shape[2] == 1:
+            for cell in range(positions.size):
+                position = positions[cell]
+                y[row, cell, 0] = ZERO if position == PADDING else x[row, np.uint32(position), 0]
+            continue
+        for cell in range(positions.size):
+            position = positions[cell]
+            copy_run(x[row, max(position, 0)], y[row, cell], position != PADDING)
+
+
+@kernel
+def _add_back(dy: Array, dx: Out, positions: Array) -> None:
+    for row in range(dx.shape[0]):
+        dx[row].reshape(dx[row].size)[:] = 0
+        for cell in range(positions.size):
+            if positions[cell] != PADDING:
+                add_run(dy[row, cell], dx[row, positions[cell]])
+
+
+def take(x: Tensor, positions: Array, shape: tuple[int, ...]) -> Tensor:
+    """A tensor of that shape, made of runs of x's values. Each row of a batch is taken alike.
+
+    A position counts runs, whose length follows from the shape.
+    """
+    y = x.empty(*shape)
+    _by_positions(_take, x, y, positions, y)
+    return y.computed_from(x, gradient=lambda dy: [add_back(dy, positions, x.shape)])
+
+
+def add_back(y: Tensor, positions: Array, shape: tuple[int, ...]) -> Tensor:
+    """The reverse of `take`: each run gets the sum of those that were taken from it."""
+    x = y.empty(*shape) if shape else y.recording.empty()
+    _by_positions(_add_back, y, x, positions, y)
+    return x.computed_from(y, gradient=lambda dx: [take(dx, positions, y.shape)])
+
+
+def _by_positions(
+    loop: kernel, source: Tensor, out: Tensor, positions: Array, taken: Tensor
+) -> None:
+    rows = source.rows if source.has_batch else WHOLE
+    run = taken.size // rows.count // positions.size
+    views = [t.view.reshape((rows.count, t.size // rows.count // run, run)) for t in (source, out)]
+    available = views[taken is source].shape[1]
+    if not PADDING <= positions.min() <= positions.max() < available:
+        raise ValueError("A position lies outside the tensor")
+    positions = np.ascontiguousarray(positions.ravel(), np.int32)
+    source.recording.run(loop, *map(Cut, views), positions, rows=rows)
+
+
+def spreading(small: tuple[int, ...], large: tuple[int, ...]) -> Array:
+    """The positions that repeat each axis of size 1, as NumPy's broadcasting does."""
+    small = (1,) * (len(large) - len(small)) + small
+    while small and small[-1] == large[-1]:
+        small, large = small[:-1], large[:-1]
+    return np.broadcast_to(np.arange(math.prod(small)).reshape(small), large)
+
+
+def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
+    first = parts[0]
+    outer, loop = math.prod(first.shape[:axis]), tiles.copier(first.recording.dtype.itemsize)
+    edges = list(pairwise(accumulate((part.size // outer for part in parts), initial=0)))
+
+    def copy(part: Tensor, joined: Tensor, edge: tuple[int, int], *, backwards: bool) -> Tensor:
+        views = [part.view.reshape((outer, edge[1] - edge[0]))]
+        views.append(joined.view.reshape((outer, edges[-1][1])).columns(*edge))
+        order = map(Cut, reversed(views) if backwards else views)
+        first.recording.run(loop, *order, PANEL_BYTES, rows=first.rows)
+        return part
+
+    def gradient(dy: Tensor) -> list[Tensor]:
+        return [
+            copy(x.empty(), dy, edge, backwards=True) for x, edge in zip(parts, edges, strict=True)
+        ]
+
+    length = sum(part.shape[axis] for part in parts)
+    y = first.empty(*first.shape[:axis], length, *first.shape[axis + 1 :])
+    for part, edge in zip(parts, edges, strict=True):
+        copy(part, y, edge, backwards=False)
+    return y.computed_from(*parts, gradient=gradient)
+
+
+@kernel
+def _look_up(indices: Array, y: Out, table: Array, stray: Array) -> None:
+    for i in range(indices.size):
+        is_inside = 0 <= indices[i] < len(table)
+        copy_run(table[int(indices[i]) if is_inside else 0], y[i], is_inside)
+        if not is_inside:
+            stray[0] = indices[i]
+
+
+@kernel
+def _add_to_looked_up(indices: Array, dy: Array, dtable: Total) -> None:
+    for i in range(indices.size):
+        if 0 <= indices[i] < len(dtable):
+            add_run(dy[i], dtable[int(indices[i])])
+
+
+def look_up(table: Tensor, indices: Tensor, refuse: Callable[[Array], None]) -> Tensor:
+    """A row of the table for each index. After a replay, `refuse` gets one that has no row."""
+    recording, y = table.recording, indices.empty(*indices.shape, table.shape[1])
+    stray = np.zeros(1, recording.dtype)
+    recording.run(_look_up, indices.flat, y.matrix, table, stray)
+
+    def check() -> None:
+        if stray[0]:
+            found, stray[0] = stray.copy(), 0
+            refuse(found)
+
+    def gradient(dy: Tensor) -> list[Tensor]:
+        dtable = table.empty()
+        recording.run(_add_to_looked_up, indices.flat, dy.matrix, recording.adding_to(dtable))
+        return [recording.collect(dtable)]
+
+    recording.checks.append(check)
+    # A small change to an index changes nothing, so the indices get no gradient.
+    return y.computed_from(table, gradient=gradient)

@@ -1,0 +1,52 @@
+"""Standardising each row by its own mean and variance."""
+
+import math
+
+from chainrule.engine.operations.tensor import Tensor
+from chainrule.engine.runtime.arithmetic import ZERO
+from chainrule.engine.runtime.arrays import Array
+from chainrule.engine.runtime.compiler import Out, kernel
+
+
+@kernel
+def _standardize(x: Array, y: Out, inverse: Out, epsilon: float) -> None:
+    real, columns = x.dtype.type, x.shape[1]
+    for i in range(x.shape[0]):
+        total, squares = 0.0, ZERO
+        for j in range(columns):
+            total += x[i, j]
+        mean = real(total / columns)
+        for j in range(columns):
+            y[i, j] = x[i, j] - mean
+            squares += y[i, j] * y[i, j]
+        factor = inverse[i] = real(1 / math.sqrt(squares / columns + epsilon))
+        for j in range(columns):
+            y[i, j] *= factor
+
+
+@kernel
+def _standardize_backward(y: Array, inverse: Array, dy: Array, dx: Out) -> None:
+    """Every value moved its row's mean and variance, and takes its share of their gradients."""
+    share = dy.dtype.type(1 / dy.shape[1])
+    for i in range(dy.shape[0]):
+        along, total, factor = ZERO, ZERO, inverse[i]
+        for j in range(dy.shape[1]):
+            along += dy[i, j] * y[i, j]
+            total += dy[i, j]
+        for j in range(dy.shape[1]):
+            dx[i, j] = (dy[i, j] - (y[i, j] * along + total) * share) * factor
+
+
+def standardize(x: Tensor, width: int, epsilon: float) -> Tensor:
+    """Each run of `width` values gets the mean 0 and the variance 1."""
+    shape = x.size // width, width
+    y, inverse = x.empty(), x.empty(shape[0])
+    x.recording.run(_standardize, x.seen_as(*shape), y.seen_as(*shape), inverse, epsilon)
+
+    def gradient(dy: Tensor) -> list[Tensor]:
+        dx = x.empty()
+        matrices = (each.seen_as(*shape) for each in (dy, dx))
+        x.recording.run(_standardize_backward, y.seen_as(*shape), inverse, *matrices)
+        return [dx]
+
+    return y.computed_from(x, gradient=gradient)

@@ -1,0 +1,149 @@
+"""The kernels behind a matrix product: multiplying in tiles, and rearranging its factors."""
+
+from functools import cache
+
+import numpy as np
+
+from chainrule.engine.operations.formulas import bfloat16_bits
+from chainrule.engine.runtime.arrays import Array, Real
+from chainrule.engine.runtime.compiler import (
+    Kernel,
+    Out,
+    Strided,
+    StridedOut,
+    Total,
+    inlined,
+    kernel,
+)
+from chainrule.engine.runtime.vectors import (
+    PANEL_BYTES,
+    TILE_VECTORS,
+    VECTOR_BYTES,
+    block_copiers,
+    tile,
+)
+
+# Narrow tiles have room for more rows. A last row or two get a low tile, which wastes less.
+_WIDE_HEIGHT, _NARROW_HEIGHT, _LOW = 6, 8, 2
+# One row reads each value of the right factor once, which is quickest along a few long lines.
+_STREAMED_DEPTH, _STREAMED_PANELS = 8, 4
+
+
+def _height(vectors: int) -> int:
+    return _WIDE_HEIGHT if vectors > TILE_VECTORS // 2 else _NARROW_HEIGHT
+
+
+@cache
+def multiplier(width: int, are_pairs: bool, adds: bool) -> Kernel:
+    """A kernel for out = left @ right, or with `adds`, out += left @ right.
+
+    `right` has contiguous rows within each panel of columns, and `panel` bytes lie between panels.
+    The sums are taken `depth` terms at a time, so that this part of a panel stays in the cache.
+    """
+    lanes, most = VECTOR_BYTES // width, TILE_VECTORS
+    whole, whole_low = (tile(width, rows, most, False, are_pairs) for rows in (_height(most), _LOW))
+    counts = [min(vectors, most) for vectors in (1, 2, 3, 4)]
+    one, two, three, four = (tile(width, _height(n), n, True, are_pairs) for n in counts)
+    low1, low2, low3, low4 = (tile(width, _LOW, n, True, are_pairs) for n in counts)
+    long = tile(width, 1, _STREAMED_PANELS * most, False, are_pairs)
+    span = _STREAMED_PANELS * most * lanes
+
+    def multiply(left: Strided, right: Strided, out: Out, panel: int, depth: int) -> None:
+        start, _, _, left_row, left_inner = left
+        factor, inner, _, right_row, _ = right
+        (rows, columns), out_row = out.shape, out.strides[0]
+        done = columns - columns % span if rows == 1 and panel == PANEL_BYTES else 0
+        for k in range(0, inner if done else 0, _STREAMED_DEPTH):
+            terms, continues = min(_STREAMED_DEPTH, inner - k), np.int64(adds or k > 0)
+            for j in range(0, done, span):
+                a, b = start + k * left_inner, factor + k * right_row + j * width
+                c = np.int64(out.ctypes.data) + j * width
+                long(a, 0, left_inner, b, right_row, c, 0, 1, span, terms, continues)
+        for k in range(0, inner, depth):
+            terms, continues = min(depth, inner - k), np.int64(adds or k > 0)
+            for j in range(done, columns, most * lanes):
+                count = min(most * lanes, columns - j)
+                vectors = (count + lanes - 1) // lanes
+                height = _WIDE_HEIGHT if vectors > most // 2 else _NARROW_HEIGHT
+                b = factor + j // (most * lanes) * panel + k * right_row
+                for i in range(0, rows, height):
+                    a = start + i * left_row + k * left_inner
+                    c = np.int64(out.ctypes.data) + i * out_row + j * width
+                    where = a, left_row, left_inner, b, right_row, c, out_row
+                    words = (*where, rows - i, count, terms, continues)
+                    is_low = rows - i <= _LOW
+                    if count == most * lanes:
+                        whole_low(*words) if is_low else whole(*words)
+                    elif vectors == 1:
+                        low1(*words) if is_low else one(*words)
+                    elif vectors == 2:
+                        low2(*words) if is_low else two(*words)
+                    elif vectors == 3:
+                        low3(*words) if is_low else three(*words)
+                    else:
+                        low4(*words) if is_low else four(*words)
+
+    if adds:
+        multiply.__annotations__["out"] = Total
+    return Kernel(multiply, f"multiply_{width}_{are_pairs:d}{adds:d}")
+
+
+@kernel
+def dot_rows(left: Array, right: Array, out: Out) -> None:
+    """out = left @ right.T"""
+    for i in range(out.shape[0]):
+        for j in range(out.shape[1]):
+            total = out.dtype.type(0)
+            for k in range(left.shape[1]):
+                total += left[i, k] * right[j, k]
+            out[i, j] = total
+
+
+@cache
+def copier(width: int) -> Kernel:
+    """A kernel that copies a matrix, in either orientation, to one with contiguous rows.
+
+    `panel` bytes lie between the target's panels of columns.
+    """
+    lanes, (copy_vector, transpose_block) = VECTOR_BYTES // width, block_copiers(width)
+
+    def copy(source: Strided, target: StridedOut, panel: int) -> None:
+        start, rows, columns, source_row, source_column = source
+        place, _, _, target_row, _ = target
+        if source_column == width:
+            for i in range(rows):
+                for j in range(0, columns, lanes):
+                    at = place + i * target_row + _across(j * width, panel)
+                    copy_vector(start + i * source_row + j * width, at, columns - j)
+            return
+        for j in range(0, columns, lanes):
+            for i in range(0, rows, lanes):
+                block = start + j * source_column + i * width
+                at = place + i * target_row + _across(j * width, panel)
+                transpose_block(block, source_column, columns - j, rows - i, at, target_row)
+
+    return Kernel(copy, f"copy_{width}")
+
+
+@inlined
+def _across(offset: int, panel: int) -> int:
+    return offset // PANEL_BYTES * panel + offset % PANEL_BYTES
+
+
+@inlined
+def _pair(first: Real, second: Real) -> Real:
+    """Two bfloat16s in the place of one float32."""
+    return np.uint32(bfloat16_bits(first) | bfloat16_bits(second) << 16).view(np.float32)
+
+
+@kernel
+def pair_columns(x: Array, pairs: Out) -> None:
+    for i in range(pairs.size):
+        pairs[i] = _pair(x[2 * i], x[2 * i + 1])
+
+
+@kernel
+def pair_rows(x: Array, pairs: Out) -> None:
+    for i in range(pairs.shape[0]):
+        for j in range(pairs.shape[1]):
+            pairs[i, j] = _pair(x[2 * i, j], x[2 * i + 1, j])

@@ -1,0 +1,1 @@
+"""Compiling kernels, and replaying a program of them without the interpreter."""

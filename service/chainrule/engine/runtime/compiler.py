@@ -1,0 +1,149 @@
+"""Kernels: loops that are written for Numba, and called by their address from a program.
+
+A kernel's annotations say how it uses each argument. It is compiled for the types that it meets,
+such as float32, and float64 for a gradient check. It must not allocate or raise.
+"""
+
+import inspect
+import types
+import zlib
+from collections.abc import Callable
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic, register_jitable
+from numba.np.arrayobj import populate_array
+
+from chainrule.engine.runtime.arrays import Array, Real
+
+FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
+
+# A plain `Array` is only read. These are written, read and written, and added to.
+Out = Annotated[Array, "out"]
+InOut = Annotated[Array, "inout"]
+Total = Annotated[Array, "total"]
+# A matrix with any strides: its address, rows and columns, and their strides in bytes.
+Strided = Annotated[tuple[int, int, int, int, int], "strided"]
+StridedOut = Annotated[tuple[int, int, int, int, int], "strided out"]
+# The runtime supplies these: the first row of this piece of the batch, and which of a replay's
+# steps this is.
+First = Annotated[int, "first"]
+Repeat = Annotated[int, "repeat"]
+
+_PLAIN_ROLES = {Array: "in", Real: "real", float: "float", int: "int", bool: "int"}
+# An array's words begin with its address, how far that moves for each row of the loop and for each
+# part, and the length of its first axis, fixed and for each row. Its other sizes follow.
+ARRAY_WORDS = 5
+
+# Sums may be reordered, so they vectorise. NaN and infinity keep their meaning.
+_REORDERING: Any = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
+AS_WRITTEN: Any = {"error_model": "numpy", "fastmath": {"contract"}, "forceinline": True}
+
+
+@cache
+def source_digest() -> str:
+    """Numba's cache notices changes to a function's own file, but not to those that it calls."""
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].glob("*/*.py")))
+    return f"{zlib.crc32(b''.join(text for text in sources if b'engine.runtime.' in text)):08x}"
+
+
+def inlined(function: FunctionT) -> FunctionT:
+    """Let kernels call this function at no cost."""
+    return register_jitable(**AS_WRITTEN)(function)
+
+
+def compiled(function: FunctionT, nogil: bool = False) -> FunctionT:
+    """For a loop that Python calls directly."""
+    function.__qualname__ += f"_{source_digest()}"
+    return numba.njit(cache=True, nogil=nogil, **_REORDERING)(function)
+
+
+class Kernel:
+    def __init__(self, function: Callable[..., None], name: str | None = None) -> None:
+        """A loop that is made for several formulas needs a `name` for each."""
+        self.name = function.__qualname__ = name or function.__name__
+        self._function = register_jitable(forceinline=True, **_REORDERING)(function)
+        self._entries: dict[str, Any] = {}
+
+    @cached_property
+    def roles(self) -> list[str]:
+        """One for each parameter. The last one's goes for all further arguments."""
+        annotations = inspect.get_annotations(self._function).items()
+        kinds = (kind for name, kind in annotations if name != "return")
+        return [_PLAIN_ROLES.get(kind) or kind.__metadata__[0] for kind in kinds]
+
+    def address(self, signature: str) -> int:
+        if signature not in self._entries:
+            scope = {**globals(), "_KERNEL": self._function, "_SIGNATURE": signature}
+            entry = types.FunctionType(_entry.__code__, scope)
+            entry.__qualname__ = f"{self.name}_{zlib.crc32(signature.encode()):x}_{source_digest()}"
+            compile_entry = numba.cfunc(numba.void(*[numba.int64] * 5), cache=True, **_REORDERING)
+            # The table keeps the code alive, so a thread that loses a race must use the winner's.
+            self._entries.setdefault(signature, compile_entry(entry))
+        return self._entries[signature].address
+
+
+kernel = Kernel
+_KERNEL: Any = None
+_SIGNATURE = ""
+
+
+def _entry(words: int, first: int, count: int, part: int, repeat: int) -> None:
+    _KERNEL(*_unpacked(_SIGNATURE, words, first, count, part, repeat))
+
+
+def _type_of(code: str) -> Any:
+    """A code is a role or a dtype, such as "first" or "float32", or "float32:2" for a matrix."""
+    name, _, axes = code.partition(":")
+    if name == "strided":
+        return numba.types.UniTuple(numba.int64, 5)
+    value = numba.int64 if name in ("first", "repeat") else numba.from_dtype(np.dtype(name))
+    return numba.types.Array(value, int(axes), "C") if axes else value
+
+
+def _unpack(
+    _: Any, signature: Any, words: Any, first: Any, count: Any, part: Any, repeat: Any
+) -> Any:
+    """A kernel's arguments for one piece of a loop, from its words in the program."""
+    codes = signature.literal_value.split()
+    result = numba.types.Tuple([_type_of(code) for code in codes])
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        start, first, count, part, repeat = arguments[1:]
+        position, word = 0, ir.IntType(64)
+
+        def read(kind: Any = word) -> Any:
+            nonlocal position
+            place = builder.inttoptr(builder.add(start, word(8 * position)), kind.as_pointer())
+            position += 1
+            return builder.load(place, typ=kind)
+
+        def argument(code: str, kind: Any) -> Any:
+            if code in ("first", "repeat"):
+                return first if code == "first" else repeat
+            if ":" not in code and code != "strided":
+                return read(context.get_value_type(kind))
+            address = builder.add(read(), builder.mul(read(), first))
+            address = builder.add(address, builder.mul(read(), part))
+            length = builder.add(read(), builder.mul(read(), count))
+            if code == "strided":
+                return context.make_tuple(builder, kind, [address, length, read(), read(), read()])
+            shape = [length, *(read() for _ in range(kind.ndim - 1))]
+            strides = [word(kind.dtype.bitwidth // 8)]
+            for size in shape[:0:-1]:
+                strides.insert(0, builder.mul(strides[0], size))
+            array = context.make_array(kind)(context, builder)
+            data = builder.inttoptr(address, array.data.type)
+            populate_array(array, data, shape, strides, strides[-1], meminfo=None)
+            return array._getvalue()
+
+        return context.make_tuple(builder, result, list(map(argument, codes, result)))
+
+    return result(signature, words, first, count, part, repeat), emit
+
+
+_unpacked: Any = intrinsic(prefer_literal=True)(_unpack)

@@ -1,0 +1,73 @@
+"""Ordering a program's calls into loops over rows, and the loops into stages.
+
+A loop takes a few rows through all of its calls before it starts on the next few, so their values
+stay in the cache, and threads can take different rows. A stage ends where a call needs rows other
+than its own, as a weight's gradient needs the whole batch. Only there do threads wait.
+"""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from chainrule.engine.runtime.arrays import Buffer
+from chainrule.engine.runtime.program import Access, Call, Rows
+
+
+class Loop(NamedTuple):
+    stage: int
+    rows: Rows
+    calls: list[Call]
+
+
+def schedule(calls: list[Call]) -> list[Loop]:
+    """The loops, by stage. Those of one stage do not depend on each other."""
+    calls = _needed(calls)
+    waits = _dependencies(calls)
+    earliest: dict[Call, int] = {}
+    for call in calls:
+        earliest[call] = max((earliest[before] + gap for before, gap in waits[call]), default=0)
+    # Each call goes as late as it can, which puts it beside the calls that use its result.
+    last = max(earliest.values(), default=0)
+    last_of_batch = max((earliest[call] for call in calls if call.rows.is_batch), default=0)
+    stages = {call: last_of_batch if call.rows.is_batch else last for call in calls}
+    for call in reversed(calls):
+        for before, gap in waits[call]:
+            stages[before] = min(stages[before], stages[call] - gap)
+    loops: dict[tuple[int, Rows], list[Call]] = defaultdict(list)
+    for call in calls:
+        loops[stages[call], call.rows].append(call)
+    return [Loop(stage, rows, loops[stage, rows]) for stage, rows in sorted(loops)]
+
+
+def _needed(calls: list[Call]) -> list[Call]:
+    """Without those whose results nobody reads, such as the gradient of the network's input."""
+    read: set[Buffer] = set()
+    kept = []
+    for call in reversed(calls):
+        results = (each.view.buffer for each in call.accesses if each.writes)
+        if any(buffer.is_visible or buffer in read for buffer in results):
+            read.update(each.view.buffer for each in call.accesses)
+            kept.append(call)
+    return kept[::-1]
+
+
+def _dependencies(calls: list[Call]) -> dict[Call, list[tuple[Call, int]]]:
+    """The earlier calls that each must follow, and by how many stages."""
+    history: dict[Buffer, list[tuple[Call, Access]]] = defaultdict(list)
+    waits = {}
+    for call in calls:
+        waits[call] = [
+            (before, 0 if _share_rows(before, earlier, call, access) else 1)
+            for access in call.accesses
+            for before, earlier in history[access.view.buffer]
+            if (access.writes or earlier.writes) and not access.role == earlier.role == "total"
+        ]
+        for access in call.accesses:
+            history[access.view.buffer].append((call, access))
+    return waits
+
+
+def _share_rows(first: Call, used: Access, second: Call, again: Access) -> bool:
+    """Whether each piece of the second call touches only what the same piece of the first did."""
+    if first.rows != second.rows or used.part_step or again.part_step:
+        return False
+    return first.rows.count == 1 or 0 < used.row_step == again.row_step
