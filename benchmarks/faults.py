@@ -40,7 +40,7 @@ def dataset():
     return {"x": x.tolist(), "y": x[:, :3].argmax(axis=1).tolist()}
 
 
-def job_request(model, seed, epochs=100):
+def job_request(model, seed, epochs=500):
     layers = [{"class_name": name, "config": config} for name, config in LAYERS]
     return {
         "model": model,

@@ -34,3 +34,12 @@ def test_every_link_between_the_docs_leads_somewhere():
     ]
     assert len(links) > 20
     assert [link for link in links if not link.exists()] == []
+
+
+def test_the_engines_page_quotes_the_source_as_it_is():
+    page = (ROOT / "docs/engine.md").read_text()
+    quotes = re.findall(r"`(\S+\.py)`:\n\n```python\n(.*?)```", page, re.S)
+    assert len(quotes) == 3
+    for path, code in quotes:
+        source = (ROOT / "service/chainrule/engine" / path).read_text()
+        assert " ".join(code.split()) in " ".join(source.split())

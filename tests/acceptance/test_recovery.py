@@ -8,7 +8,7 @@ from benchmarks.faults import job_processes, job_request, outcome, signal_all
 from tests.support.servers import wait_until
 from tests.support.service import XOR, Process, Service, checked, dense_architecture
 
-LONG = job_request("long", seed=1, epochs=300)
+LONG = job_request("long", seed=1, epochs=2_000)
 ENDLESS = job_request("endless", seed=1, epochs=1_000_000)
 NO_CHECKPOINTS = {"CHAINRULE_CHECKPOINT_SECONDS": 3600}
 
@@ -109,7 +109,12 @@ def test_a_cluster_serves_without_redis_and_says_so_without_postgres(servers):
     env = servers.new_environment()
     Process(env=env).cli("migrate")
     architecture = dense_architecture(2, (4, "tanh"), (1, "sigmoid"))
-    request = {"model": "xor", "dataset": "xor", "architecture": architecture, "epochs": 5}
+    request = {"model": "xor", "dataset": "xor", "architecture": architecture, "seed": 1}
+    # Only a version that has learned becomes the default.
+    request |= {
+        "epochs": 200,
+        "optimizer": {"class_name": "Adam", "config": {"learning_rate": 0.1}},
+    }
     row = {"instances": [[0, 1]]}
     with (
         Service("api", env=env) as api,
