@@ -115,7 +115,7 @@ def test_bytes_train_like_the_same_floats_and_are_not_copied():
 
 def test_a_run_that_diverges_names_the_epoch():
     x, y = blobs(100)
-    with pytest.raises(training.Diverged, match=r"diverged in epoch \d.*learning rate below 10"):
+    with pytest.raises(training.Diverged, match=r"diverged in epoch \d.*learning rate below 0\.01"):
         train(
             sequential((8,), L.Dense(units=1)),
             x,

@@ -26,6 +26,8 @@ from chainrule.errors import InvalidInput
 __all__ = ["Diverged", "Recipe", "Trainer"]
 
 _PAUSE_SECONDS = 0.02
+# Below this, few networks with scaled inputs diverge.
+_SAFE_RATE = 0.01
 
 
 class Diverged(InvalidInput):
@@ -130,8 +132,9 @@ class Trainer:
     def _diverged(self, epoch: int) -> Diverged:
         return Diverged(
             f"Training diverged in epoch {epoch}: the loss or the weights are no longer finite. "
-            f"Try a learning rate below {self._updater.rate:g}, scale the inputs and targets, "
-            "or clip the gradients with the optimizer's clipnorm if nothing clips them yet.",
+            f"Try a learning rate below {min(self._updater.rate, _SAFE_RATE):g}, scale the inputs "
+            "and targets, or clip the gradients with the optimizer's clipnorm if nothing clips "
+            "them yet.",
             details=[
                 {"field": "optimizer", "message": f"Diverged in epoch {epoch}.", "epoch": epoch}
             ],
