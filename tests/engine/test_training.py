@@ -1,4 +1,6 @@
+import gc
 import io
+import weakref
 
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ import pytest
 from chainrule.engine import layers as L  # noqa: N812
 from chainrule.engine import training
 from chainrule.engine.fitting.evaluation import evaluate
+from chainrule.engine.fitting.losses import Loss
 from chainrule.engine.fitting.optimizers import Optimizer
 from chainrule.engine.fitting.rows import Rows
 from tests.engine.networks import blobs, optimizer, sequential, train, trainer_for
@@ -150,3 +153,15 @@ def test_bfloat16_rounds_differently_and_learns_as_well():
     mixed, plain = loss("mixed_bfloat16"), loss("float32")
     assert mixed != plain
     assert mixed == pytest.approx(plain, rel=0.01)
+
+
+def test_scoring_lets_go_of_the_rows_at_once():
+    x, y = blobs(100)
+    rows = weakref.ref(x)
+    gc.disable()
+    try:
+        evaluate(classifier(), Rows(x, y), Loss.from_keras(LOSS))
+        del x
+        assert rows() is None
+    finally:
+        gc.enable()

@@ -199,7 +199,9 @@ class Recording:
     def compile(self) -> "Step":
         for total, _ in list(self._shares.values()):
             self.collect(total)
-        return Step(Replay(self.program), self.checks)
+        # Tensors form reference cycles, which would hold a dataset until the next collection.
+        program, self.program = self.program, Program(self.dtype)
+        return Step(Replay(program), self.checks)
 
 
 class Step:
