@@ -31,7 +31,8 @@ def rows_of(data: Data, rows: np.ndarray) -> Data:
     """`rows` are sorted."""
     if isinstance(data, Table):
         return replace(data, arrow=take_rows(data.arrow, rows))
-    return ArrayData(data.x[rows], None if data.y is None else data.y[rows])
+    y, weights = (None if part is None else part[rows] for part in (data.y, data.sample_weight))
+    return ArrayData(data.x[rows], y, sample_weight=weights)
 
 
 def sample_of(rows: np.ndarray, most: int) -> np.ndarray:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 _LONGEST_QUOTE = 80
 _MOST_DETAILS = 20
+_MOST_CAUSES = 100
 
 
 class ChainruleError(Exception):
@@ -32,6 +33,16 @@ class ChainruleError(Exception):
 
     def as_json(self) -> dict[str, Any]:
         return {"code": self.code, "message": self.message, "details": self.details}
+
+    def place(self, field: str, subject: str = "") -> None:
+        """Put it under `field`, and start its message with `subject`."""
+        self.details = [
+            {**detail, "field": _field_path(field, detail.get("field"))}
+            for detail in self.details or [{"field": "", "message": self.message}]
+        ]
+        if subject:
+            self.message = f"{subject}: {self.message}"
+            self.args = (self.message,)
 
 
 class BadRequest(ChainruleError):
@@ -116,14 +127,22 @@ def within(field: str, subject: str = "") -> Iterator[None]:
     try:
         yield
     except ChainruleError as error:
-        error.details = [
-            {**detail, "field": _field_path(field, detail.get("field"))}
-            for detail in error.details or [{"field": "", "message": error.message}]
-        ]
-        if subject:
-            error.message = f"{subject}: {error.message}"
-            error.args = (error.message,)
+        error.place(field, subject)
         raise
+
+
+def all_at_once(faults: Sequence[InvalidInput]) -> InvalidInput:
+    """One error that names every fault. A cause that recurs is named once, with its count."""
+    by_cause: dict[str, list[InvalidInput]] = {}
+    for fault in faults:
+        by_cause.setdefault(fault.details[0]["message"], []).append(fault)
+    kinds = list(by_cause.values())[:_MOST_CAUSES]
+    message = " ".join(
+        first.message + f" So it is with {len(others)} more." * bool(others)
+        for first, *others in kinds
+    )
+    details = [detail for first, *_ in kinds for detail in first.details]
+    return InvalidInput(message, code=faults[0].code, details=details)
 
 
 class Schema(BaseModel):

@@ -10,14 +10,17 @@ DECOMPRESSED_BYTES = 32 * GB
 # JSON is parsed whole, and takes several times its size in memory.
 JSON_BYTES = 256 * MB
 JSON_DEPTH = 64
-ARCHITECTURE_BYTES = 4 * MB
+ARCHITECTURE_BYTES = 8 * MB
 MODEL_FILE_BYTES = 2 * GB
 TABLE_COLUMNS = 20_000
 
-LAYERS = 1_000
-PARAMETERS = 100_000_000
-# The outputs of all layers together, for one row.
-VALUES_PER_ROW = 100_000_000
+LAYERS = 3_000
+PARAMETERS = 200_000_000
+# For one row: the values that one layer makes and works with, and those of all layers together.
+VALUES_PER_LAYER = 100_000_000
+VALUES_PER_ROW = 500_000_000
+# A network's inputs, and its outputs.
+NAMED_ARRAYS = 256
 EPOCHS = 1_000_000
 PREDICTION_ROWS = 100_000
 # The weights of a traced network and the values that its rows make, together.

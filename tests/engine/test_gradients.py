@@ -57,8 +57,61 @@ LAYERS = [
     ((3, 4, 2), L.GlobalAveragePooling2D()),
     ((3, 2), L.ZeroPadding1D(padding=(0, 2))),
     ((3, 2, 2), L.ZeroPadding2D(padding=((1, 0), 2))),
+    ((4,), L.Identity()),
+    ((3, 2), L.Masking()),
+    ((3, 2, 4), L.Permute(dims=(3, 1, 2))),
+    ((3, 2, 4), L.Permute(dims=(2, 1, 3))),
+    ((3,), L.RepeatVector(n=2)),
+    ((5, 2), L.Cropping1D(cropping=(2, 1))),
+    ((4, 5, 2), L.Cropping2D(cropping=((1, 0), 2))),
+    ((3, 2), L.UpSampling1D(size=3)),
+    ((3, 2, 2), L.UpSampling2D(interpolation="bilinear")),
+    ((5, 4, 2), L.Resizing(height=2, width=7, crop_to_aspect_ratio=True)),
+    ((3, 4), L.GlobalAveragePooling1D(data_format="channels_first")),
+    ((5, 4), L.Conv1D(filters=6, kernel_size=2, groups=2)),
+    ((4, 3, 2), L.Conv2D(filters=4, kernel_size=2, groups=2)),
+    ((7, 2), L.DepthwiseConv1D(kernel_size=3, dilation_rate=2, padding="same")),
+    ((5, 4, 19), L.DepthwiseConv2D(kernel_size=3, strides=2, depth_multiplier=2, padding="same")),
+    ((6, 2), L.SeparableConv1D(filters=3, kernel_size=2, strides=2)),
+    ((4, 4, 2), L.SeparableConv2D(filters=3, kernel_size=3, padding="same")),
+    ((4, 2), L.Conv1DTranspose(filters=3, kernel_size=2, strides=3)),
+    ((3, 2, 2), L.Conv2DTranspose(filters=3, kernel_size=3, strides=2, padding="same")),
+    ((4, 5, 2), L.RandomFlip()),
+    ((4, 5, 2), L.RandomRotation(factor=0.2, fill_mode="constant", fill_value=1)),
+    ((4, 5, 2), L.RandomZoom(height_factor=0.4, fill_mode="wrap")),
+    ((4, 5, 2), L.RandomTranslation(height_factor=0.3, width_factor=0.6, interpolation="nearest")),
+    ((4, 5, 2), L.RandomContrast(factor=(0.5, 0.5), value_range=(-9, 9))),
+    ((4, 5, 2), L.RandomBrightness(factor=0.1, value_range=(-9, 9))),
+    ((4, 2), L.SimpleRNN(units=3, dropout=0.3, recurrent_dropout=0.3)),
+    ((4, 2), L.LSTM(units=3, return_sequences=True, go_backwards=True)),
+    ((4, 2), L.LSTM(units=35, dropout=0.3, recurrent_dropout=0.3)),
+    ((4, 2), L.GRU(units=3, return_sequences=True, use_bias=False)),
+    ((4, 2), L.GRU(units=3, dropout=0.3, recurrent_dropout=0.3)),
+    ((4, 2), L.GRU(units=3, reset_after=False)),
+    ((4, 2), L.GRU(units=3, reset_after=False, recurrent_dropout=0.3)),
+    ((4, 2), L.Bidirectional(layer=L.LSTM(units=3, return_sequences=True), merge_mode="mul")),
+    ((3, 4), L.TimeDistributed(layer=L.Dense(units=2, activation="softmax"))),
+    ((3, 4, 2), L.TimeDistributed(layer=L.GRU(units=2))),
+    ((2, 3, 4, 2), L.TimeDistributed(layer=L.Conv2D(filters=2, kernel_size=2))),
 ]
-MERGES = [L.Add, L.Subtract, L.Multiply, L.Average, L.Concatenate]
+MERGES = [L.Add, L.Subtract, L.Multiply, L.Average, L.Concatenate, L.Maximum, L.Minimum]
+HEADS = L.MultiHeadAttention(num_heads=2, key_dim=3, value_dim=2, dropout=0.2)
+# Each takes two sequences, or for a recurrent layer the first alone, with masks and without.
+READERS = [
+    L.Dot(axes=2),
+    L.Dot(axes=1, normalize=True),
+    L.Attention(use_scale=True, dropout=0.2),
+    L.Attention().called(use_causal_mask=True, return_attention_scores=True),
+    HEADS,
+    HEADS.called(use_causal_mask=True, return_attention_scores=True),
+    L.Multiply(),
+    L.Maximum(),
+    L.LSTM(units=2, return_sequences=True, return_state=True),
+    L.GRU(units=2, return_state=True, zero_output_for_mask=True),
+    L.Bidirectional(layer=L.SimpleRNN(units=2, return_sequences=True), merge_mode=None),
+    L.GlobalAveragePooling1D(),
+    L.BatchNormalization(),
+]
 
 
 def assert_gradients_hold(network, x=None, y=None, loss="mse", seed=0):
@@ -74,7 +127,12 @@ def assert_gradients_hold(network, x=None, y=None, loss="mse", seed=0):
 
 
 def test_the_tables_cover_every_layer_type():
-    covered = {type(layer) for _, layer in LAYERS} | {*MERGES, L.InputLayer, L.Embedding}
+    covered = {type(layer) for _, layer in LAYERS} | {
+        *MERGES,
+        L.InputLayer,
+        L.Embedding,
+        *map(type, READERS),
+    }
     assert covered == set(L.Layer.members.values())
 
 
@@ -109,8 +167,45 @@ def test_a_merge_shares_out_the_gradient(merge, pooled):
     assert_gradients_hold(Network.initial(Graph("merged", nodes), 0))
 
 
+@pytest.mark.parametrize("is_masked", [False, True])
+@pytest.mark.parametrize("layer", READERS, ids=lambda layer: type(layer).__name__)
+def test_a_layer_of_sequences_passes_on_the_true_gradient(layer, is_masked):
+    tables = [
+        L.Embedding(name=name, input_dim=9, output_dim=3, mask_zero=is_masked) for name in "ab"
+    ]
+    takes_two = layer.takes_several_inputs and not isinstance(
+        layer, L.LSTM | L.GRU | L.Bidirectional
+    )
+    node = Node(layer.model_copy(update={"name": "it"}), ("a", "b") if takes_two else ("a",))
+    flat = [Node(L.Flatten(name=f"flat{i}"), (name,)) for i, name in enumerate(node.outputs)]
+    nodes = [Node(L.InputLayer(name="in", shape=(4,))), *(Node(each, ("in",)) for each in tables)]
+    last = Node(L.Concatenate(name="out"), tuple(each.name for each in flat))
+    graph = Graph("sequences", [*nodes, node, *flat, last], ["out"])
+    x = np.array([[1, 2, 3, 4], [0, 0, 5, 6], [7, 8, 0, 0], [2, 0, 1, 0]])
+    assert_gradients_hold(Network.initial(graph, 0), x)
+
+
+def test_initial_states_get_the_true_gradient():
+    nodes = [
+        Node(L.InputLayer(name="in", shape=(3, 2))),
+        encoder := Node(L.LSTM(name="encoder", units=2, return_state=True), ("in",)),
+        Node(L.LSTM(name="decoder", units=2), ("in", *encoder.outputs[1:])),
+    ]
+    assert_gradients_hold(Network.initial(Graph("states", nodes), 0))
+
+
+# These need positive outputs.
+ON_PROBABILITIES = ("KLDivergence", "Poisson", "MeanSquaredLogarithmicError")
 LOSS_CASES = [
-    *((name, {}, ["linear"]) for name in Loss.members if "Crossentropy" not in name),
+    *(
+        (name, {}, ["softmax" if name in ON_PROBABILITIES else "linear"])
+        for name in Loss.members
+        if "Crossentropy" not in name
+    ),
+    ("BinaryFocalCrossentropy", {"apply_class_balancing": True}, ["sigmoid"]),
+    ("BinaryFocalCrossentropy", {"label_smoothing": 0.1, "gamma": 1.5}, ["sigmoid", "linear"]),
+    ("CategoricalFocalCrossentropy", {"alpha": [0.2, 0.3, 0.5]}, ["softmax"]),
+    ("CategoricalFocalCrossentropy", {}, ["sigmoid"]),
     ("BinaryCrossentropy", {"label_smoothing": 0.1}, ["sigmoid"]),
     ("BinaryCrossentropy", {"from_logits": True}, ["linear"]),
     ("BinaryCrossentropy", {}, ["sigmoid", "linear"]),
@@ -133,7 +228,13 @@ def test_a_loss_has_the_true_gradient(name, config, activations, shape):
         *(L.Activation(activation=each) for each in rest),
     )
     labels = np.random.default_rng(2).integers(3, size=(5, *shape[:-1]))
-    y = labels if "Sparse" in name else np.eye(3)[labels] if "entropy" in name else None
+    y = (
+        labels
+        if "Sparse" in name
+        else np.eye(3)[labels]
+        if "entropy" in name or "Hinge" in name
+        else None
+    )
     assert_gradients_hold(network, y=y, loss={"class_name": name, "config": config})
 
 

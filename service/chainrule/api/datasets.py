@@ -8,7 +8,7 @@ from pydantic import Field
 
 from chainrule import datasets
 from chainrule.errors import InvalidInput, Schema
-from chainrule.formats.arrays.stored import NAMES
+from chainrule.formats.arrays.stored import NAMES, WEIGHTS
 from chainrule.limits import check_limit
 from chainrule.names import check_name
 from chainrule.tabular.reading import ReadOptions
@@ -29,7 +29,7 @@ from chainrule.web import (
 blueprint = Blueprint("datasets", __name__, url_prefix="/api/v1")
 
 _MOST_VALUES_SHOWN = 2_000_000
-_FILE_PARTS = ("file", *NAMES)
+_FILE_PARTS = ("file", *NAMES, WEIGHTS)
 
 _VALUE_COUNT: Any = shape("ValueCount", value=str | bool, count=int)
 _WARNING: Any = shape("DatasetWarning", code=str, column=str | None, message=str)
@@ -65,9 +65,11 @@ _DATASET = shape(
     created_at=str,
     warnings=list[_WARNING],
 )
+_NAMED: Any = list[Any] | dict[str, list[Any]]
 _BODIES = {
     "application/octet-stream": BINARY,
-    "application/json": shape("Arrays", {"y": list[Any]}, x=list[Any]) | list[dict[str, Any]],
+    "application/json": shape("Arrays", {"y": _NAMED, WEIGHTS: list[Any]}, x=_NAMED)
+    | list[dict[str, Any]],
     "multipart/form-data": {
         "type": "object",
         "properties": {"name": {"type": "string"}, **dict.fromkeys(_FILE_PARTS, BINARY)},
@@ -94,13 +96,14 @@ def upload_dataset(query: UploadQuery) -> Reply:
 
     A table is CSV, TSV, xlsx, Parquet, JSON records or JSON Lines, as the body or the part `file`.
     Arrays are JSON, NPZ or HDF5 holding `x` and `y` (or `x_train`, `y_train`, `x_test` and
-    `y_test`), or parts with those names, each NPY or IDX. Any of them may be gzipped. The options
+    `y_test`), or parts with those names, each NPY or IDX. Several inputs or targets are named as
+    in `x.user`, and `sample_weight` weighs the rows. Any of them may be gzipped. The options
     are for tables, and a refusal names the one that is needed.
     """
     if query.name is not None:
         check_name(query.name)
     options = ReadOptions.model_construct(**{k: v for k, v in query if k != "name"})
-    with receive_upload(("name", *_FILE_PARTS)) as upload:
+    with receive_upload(("name", *_FILE_PARTS), families=NAMES) as upload:
         row = datasets.create_dataset(
             current_store(), _name(query, upload), _files(upload), options
         )

@@ -14,6 +14,7 @@ from chainrule.api._rows import RowsQuery, RowsRequest, checked_rows, refuse_rea
 from chainrule.api.evaluation import find_data, queue
 from chainrule.api.jobs import IDEMPOTENCY_HEADER, WaitQuery, accepted
 from chainrule.errors import Conflict
+from chainrule.records import as_objects, as_records
 from chainrule.serving import bulk, predicting
 from chainrule.serving.cache import Served
 from chainrule.serving.results import MEDIA_TYPES, write_chunks
@@ -113,14 +114,17 @@ def encode(name: str, query: RowsQuery) -> Reply:
             predicting.check_reply_size(predicting.row_count(instances) * encoder.width)
         with predicting.room_for(model, instances):
             x, warnings = model.encode(instances, strict)
-            x = np.ascontiguousarray(x, np.float32)
+            if x.dtype.names:
+                x = as_records({name: x[name] for name in model.network.graph.inputs})
+            else:
+                x = np.ascontiguousarray(x, model.network.input_dtypes[0])
             if model.input_origins:
                 x = x + np.array(model.input_origins)
             if _wanted_form() == "npy":
                 np.save(file := io.BytesIO(), x)
                 return _file_reply(version, file, "npy", len(warnings))
             columns = encoder.names if encoder else None
-            return _json_reply(version, {"columns": columns, "encoded": x}, warnings)
+            return _json_reply(version, {"columns": columns, "encoded": as_objects(x)}, warnings)
 
     return with_rows(name, query, answer)
 
@@ -173,7 +177,7 @@ def _prediction_reply(version: Served, instances: Instances, strict: bool) -> Re
         if form != "json":
             return _prediction_file(version, instances, strict, form)
         prediction = model.predict(instances, strict)
-        fields: dict[str, Any] = {"predictions": prediction.predictions}
+        fields: dict[str, Any] = {"predictions": as_objects(prediction.predictions)}
         if prediction.class_names is not None:
             fields["classes"] = prediction.classes
             fields["class_names"] = prediction.class_names

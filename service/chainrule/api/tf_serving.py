@@ -72,7 +72,7 @@ def predict_tensors(query: StrictQuery, **path: Any) -> Reply:
         model, request = _find(**path).model, _parse(body)
         prediction = predict(model, messages.read_predict(model, request), query.strict)
         key = "predictions" if "instances" in request else "outputs"
-        return _reply(key, prediction.predictions, prediction)
+        return _reply(key, messages.predict_results(prediction, key == "predictions"), prediction)
 
     return with_body(answer)
 

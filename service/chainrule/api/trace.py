@@ -9,12 +9,15 @@ from pydantic import Field
 from chainrule import limits
 from chainrule.engine.fitting.losses import Loss
 from chainrule.engine.fitting.optimizers import Optimizer
+from chainrule.engine.fitting.recipe import read_loss
 from chainrule.engine.inspection.trace import trace
 from chainrule.errors import InvalidInput, Schema, quoted, suggest, within
 from chainrule.model.evaluation import as_loss_takes
 from chainrule.model.examples import narrowed
+from chainrule.model.outputs import compile_outputs, for_one_output
 from chainrule.model.task import KerasObject
 from chainrule.model.trained import TrainedModel
+from chainrule.records import as_records
 from chainrule.serving.cache import model_cache
 from chainrule.serving.inputs import from_rows
 from chainrule.serving.tensors import nested_shape, to_array
@@ -71,16 +74,21 @@ def trace_step(name: str, query: TraceQuery) -> dict[str, Any]:
     """
     request = TraceRequest.parse(read_json(16 * limits.MB))
     version = model_cache(current_store()).get(name, query.version)
-    model = version.model
+    model, graph = version.model, version.model.network.graph
     x, warnings = model.encode(from_rows(model, _as_batch(model, request.x), "x"))
     with within("optimizer", "optimizer"):
         optimizer = Optimizer.from_keras(request.optimizer)
     named = request.loss
     if named is None and request.y is not None:
         named = (model.compile_config or {}).get("loss")
-    with within("loss", "loss"):
-        loss = None if named is None else Loss.from_keras(named)
-    y = None if request.y is None else _targets(model, request.y, len(x), loss)
+    if model.tasks and request.y is not None:
+        y: Any = _named_targets(model, request.y, len(x))
+        settings = compile_outputs(graph, y, model.compile_config or {}, loss=request.loss)
+        loss: Loss | None = read_loss(settings["loss"], settings["loss_weights"])
+    else:
+        named = named if model.tasks else for_one_output(graph, named, "loss")
+        loss = None if named is None else read_loss(named)
+        y = None if request.y is None else _targets(model, request.y, len(x), loss)
     step = trace(model.network, x, y, loss, optimizer)
     return {"model": name, "version": version.number, **step, "warnings": warnings}
 
@@ -88,10 +96,27 @@ def trace_step(name: str, query: TraceQuery) -> dict[str, Any]:
 def _as_batch(model: TrainedModel, x: Any) -> Any:
     if not isinstance(x, list):
         return [x]
+    if model.network.graph.inputs[1:] and not model.features:
+        return x
     row_shape = (len(model.features),) if model.features else model.network.graph.input_shape
     is_flat = not any(isinstance(row, dict) for row in x[:1])
     is_one_row = is_flat and len(nested_shape(x, "x")) == len(row_shape) and row_shape != (1,)
     return [x] if is_one_row else x
+
+
+def _named_targets(model: TrainedModel, y: Any, rows: int) -> np.ndarray:
+    """Like predictions, each row is an object keyed by output. Or an object has all the rows."""
+    if isinstance(y, list) and y and all(isinstance(row, dict) for row in y):
+        y = {name: [row.get(name) for row in y] for name in y[0]}
+    elif isinstance(y, dict) and rows == 1:
+        y = {name: [values] for name, values in y.items()}
+    if not isinstance(y, dict) or not y or not y.keys() <= model.tasks.keys():
+        message = f"Give y for each row as an object keyed by output: {quoted(list(model.tasks))}."
+        raise InvalidInput(message, field="y")
+    arrays = {name: to_array(values, f"y.{name}") for name, values in y.items()}
+    if any(len(array) != rows for array in arrays.values()):
+        raise InvalidInput(f"x has {rows} rows, so every output needs as many targets.", field="y")
+    return as_records(arrays)
 
 
 def _targets(model: TrainedModel, y: Any, rows: int, loss: Loss | None) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Versions, and their downloads."""
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from flask import Blueprint, url_for
 from pydantic import Field, StrictInt, model_validator
@@ -8,7 +8,12 @@ from sqlalchemy import Row
 
 from chainrule import limits, registry
 from chainrule.errors import InvalidInput, NotFound, Schema, within
-from chainrule.formats.keras import read_architecture, write_keras_zip
+from chainrule.formats.keras import (
+    read_architecture,
+    write_architecture,
+    write_keras_zip,
+    write_weights,
+)
 from chainrule.registry import untrained
 from chainrule.serving.tensors import to_array
 from chainrule.training.request import Seed
@@ -29,8 +34,10 @@ from chainrule.web import (
 
 blueprint = Blueprint("versions", __name__, url_prefix="/api/v1")
 
+_END: Any = shape("InputOrOutput", name=str, shape=list[int | None], dtype=str)
 VERSION = shape(
     "Version",
+    {"inputs": list[_END], "outputs": list[_END]},
     id=str,
     model=str,
     version=int,
@@ -177,21 +184,41 @@ def _find(name: str, version: str) -> Row:
         return registry.resolve_version(tx, name, version)
 
 
-def _stored(version: Row, filename: str, content_type: str = "application/json") -> Reply:
+def _stored(
+    version: Row, filename: str, content_type: str = "application/json"
+) -> tuple[bytes, int, list[tuple[str, str]]]:
     content = registry.read_version_file(current_store(), version, filename)
     return content, 200, [("Content-Type", content_type)]
 
 
-@route(blueprint, f"{_ONE}/architecture.json")
-def download_architecture(name: str, version: str) -> Reply:
+class ExportQuery(Schema):
+    keras: Literal["2", "3"] | None = Field(
+        None,
+        description="2 for tf-keras, where `compatibility` says that one file cannot serve both.",
+    )
+
+    @property
+    def release(self) -> Any:
+        return self.keras and int(self.keras)
+
+
+@route(blueprint, f"{_ONE}/architecture.json", query=ExportQuery)
+def download_architecture(name: str, version: str, query: ExportQuery) -> Reply:
     """The architecture, for Keras's `model_from_json`."""
-    return _stored(_find(name, version), "architecture.json")
+    content, status, headers = _stored(_find(name, version), "architecture.json")
+    if query.keras:
+        content = write_architecture(read_architecture(content), query.release).encode()
+    return content, status, headers
 
 
-@route(blueprint, f"{_ONE}/weights.h5", reply={"application/x-hdf5": BINARY})
-def download_weights(name: str, version: str) -> Reply:
+@route(blueprint, f"{_ONE}/weights.h5", query=ExportQuery, reply={"application/x-hdf5": BINARY})
+def download_weights(name: str, version: str, query: ExportQuery) -> Reply:
     """The weights, for Keras's `load_weights`."""
-    return _stored(_find(name, version), "weights.h5", "application/x-hdf5")
+    if not query.keras:
+        return _stored(_find(name, version), "weights.h5", "application/x-hdf5")
+    trained = registry.load_version(current_store(), _find(name, version))
+    content = write_weights(trained.exported(), trained.compile_config, query.release)
+    return content, 200, [("Content-Type", "application/x-hdf5")]
 
 
 @route(blueprint, f"{_ONE}/weights.json", reply=shape("Weights", weights=list[Any]))
@@ -201,11 +228,11 @@ def download_weights_json(name: str, version: str) -> dict[str, Any]:
     return {"weights": trained.network.get_weights()}
 
 
-@route(blueprint, f"{_ONE}/model.keras", reply={"application/zip": BINARY})
-def download_model(name: str, version: str) -> Reply:
+@route(blueprint, f"{_ONE}/model.keras", query=ExportQuery, reply={"application/zip": BINARY})
+def download_model(name: str, version: str, query: ExportQuery) -> Reply:
     """The whole model, for Keras's `load_model`."""
     trained = registry.load_version(current_store(), _find(name, version))
-    archive = write_keras_zip(trained.exported(), trained.compile_config)
+    archive = write_keras_zip(trained.exported(), trained.compile_config, query.release)
     attachment = ("Content-Disposition", "attachment; filename=model.keras")
     return archive, 200, [("Content-Type", "application/zip"), attachment]
 

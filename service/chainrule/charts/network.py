@@ -9,6 +9,7 @@ from markupsafe import Markup
 from chainrule.charts import svg
 from chainrule.engine.graph import Graph, Node
 from chainrule.engine.graph.network import Network
+from chainrule.engine.layers import Dense
 
 _LEFT, _SPAN, _ROW = 138, 240, 58
 _MOST_UNITS = 10
@@ -33,11 +34,11 @@ def network_chart(network: Network) -> Markup:
         y, shown = 24.0 + _ROW * depth, row[:_MOST_BRANCHES]
         marks += _labels(graph, row, y)
         for column, node in enumerate(shown):
-            name = node.layer.name
-            place = places[name] = _place(graph.shapes[name], column, len(shown), y)
+            place = places[node.name] = _place(graph.shapes[node.name], column, len(shown), y)
             marks.append(_layer(graph, node, place))
-            for source in filter(places.__contains__, node.inputs):
-                edges += _connections(network.weights[name].get("kernel"), places[source], place)
+            weights = network.weights[node.layer.name] if isinstance(node.layer, Dense) else {}
+            for source in filter(places.__contains__, (graph.makers[n].name for n in node.inputs)):
+                edges += _connections(weights.get("kernel"), places[source], place)
     height = _ROW * len(rows)
     if hidden := len(graph.nodes) - len(places):
         marks.append(svg.note(_LEFT + _SPAN / 2, height + 6, f"and {hidden} more layers"))
@@ -50,7 +51,8 @@ def _rows(graph: Graph) -> list[list[Node]]:
     depths: dict[str, int] = {}
     rows: dict[int, list[Node]] = {}
     for node in graph.nodes:
-        depth = depths[node.layer.name] = max((depths[name] + 1 for name in node.inputs), default=0)
+        depth = max((depths[name] + 1 for name in node.inputs), default=0)
+        depths |= dict.fromkeys(node.outputs, depth)
         rows.setdefault(depth, []).append(node)
     return list(rows.values())
 
@@ -117,12 +119,12 @@ def _labels(graph: Graph, row: list[Node], y: float) -> list[Markup]:
 
 
 def _kind(node: Node) -> str:
-    kind, activation = type(node.layer).__name__, node.layer.config().get("activation")
+    kind, activation = node.layer.kind, getattr(node.layer, "activation", None)
     return kind if activation in (None, "linear") else f"{kind} · {activation}"
 
 
 def _shape(graph: Graph, node: Node) -> str:
-    return "×".join(str(size or "?") for size in graph.shapes[node.layer.name])
+    return "×".join(str(size or "?") for size in graph.shapes[node.name])
 
 
 def _weight_count(graph: Graph, node: Node) -> int:

@@ -12,9 +12,10 @@ from chainrule.data import Data, sample_of
 from chainrule.datasets import find_dataset, open_dataset
 from chainrule.errors import InvalidInput, NotFound
 from chainrule.limits import check_limit
-from chainrule.model.examples import targets_of
+from chainrule.model.examples import suited_to, targets_of
 from chainrule.model.task import class_positions
 from chainrule.model.trained import TrainedModel
+from chainrule.records import as_matrix
 from chainrule.store import Store
 from chainrule.tabular.table import Table
 
@@ -43,8 +44,8 @@ def boundary_chart(
 
 def _checked_block(model: TrainedModel) -> int:
     graph, types = model.network.graph, list(model.feature_types.values())
-    has_two_inputs = types == ["number"] * 2 if model.features else graph.input_shape == (2,)
-    if not has_two_inputs or not (model.class_names or graph.output_shape == (1,)):
+    has_two_inputs = types == ["number"] * 2 if model.features else graph.input_shapes == ((2,),)
+    if not has_two_inputs or not (model.class_names or graph.output_shapes == ((1,),)):
         raise InvalidInput(
             "A boundary is drawn only for a version that takes two numbers, and gives a class or "
             "one number.",
@@ -77,8 +78,8 @@ def _sample(model: TrainedModel, data: Data) -> tuple[np.ndarray, np.ndarray]:
         x = model.preprocessing.read_table(data)
         complete = ~np.isnan(x).any(axis=1) & ~np.isnan(y)
         return x[complete], y[complete]
-    y = targets_of(data, model.preprocessing)[rows]
-    return model.encode(data.x[rows])[0].reshape(-1, 2).astype(float), y
+    y = targets_of(suited_to(model.network.graph, data), model.preprocessing)[rows]
+    return as_matrix(model.encode(data.x[rows])[0]).astype(float), y
 
 
 def _window(model: TrainedModel, x: np.ndarray) -> tuple[list[float], list[float]]:

@@ -13,6 +13,7 @@ from chainrule.charts.network import network_chart
 from chainrule.charts.versions import boundary_chart
 from chainrule.dashboard.formatting import PAGE_SIZE
 from chainrule.dashboard.work_pages import ListQuery, dataset_name
+from chainrule.engine.graph import Graph
 from chainrule.errors import InvalidInput, NotFound, TooLarge
 from chainrule.serving.cache import model_cache
 from chainrule.tabular.table import Table
@@ -92,17 +93,22 @@ def version_page(name: str, reference: str) -> str:
         dataset=dataset,
         network=network_chart(model.network),
         boundary=boundary,
-        example=None if model.features else _example_row(version, has_dataset=bool(dataset)),
+        example=None
+        if model.features
+        else _example_row(model.network.graph, version, has_dataset=bool(dataset)),
     )
 
 
-def _example_row(version: dict[str, Any], has_dataset: bool) -> str:
+def _example_row(graph: Graph, version: dict[str, Any], has_dataset: bool) -> str:
     """The first training row, or else zeros, as JSON to edit."""
-    shape = [size or 1 for size in version["input_shape"]]
-    if np.prod(shape) > _MOST_EXAMPLE_VALUES:
+    shapes = [[size or 1 for size in shape] for shape in graph.input_shapes]
+    if sum(map(np.prod, shapes)) > _MOST_EXAMPLE_VALUES:
         return ""
     if not has_dataset:
-        return orjson.dumps(np.zeros(shape, int).tolist()).decode()
+        zeros = {
+            n: np.zeros(shape, int).tolist() for n, shape in zip(graph.inputs, shapes, strict=True)
+        }
+        return orjson.dumps(zeros if len(zeros) > 1 else zeros.popitem()[1]).decode()
     with current_store().read() as tx:
         row = datasets.find_dataset(tx, version["dataset"])
     return orjson.dumps(datasets.open_dataset(current_store(), row).records(0, 1)[0]["x"]).decode()

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, Row, or_, select
 from chainrule.datasets.uploads import read_upload
 from chainrule.errors import Conflict, NotFound, quoted, suggest
 from chainrule.formats.arrays import ArrayData, open_arrays
+from chainrule.formats.arrays.stored import file_names
 from chainrule.names import timestamp
 from chainrule.store import Store, insert_row, new_id
 from chainrule.store.pagination import page
@@ -26,9 +27,7 @@ def create_dataset(
     dataset_id = new_id()
     with store.files.scratch() as folder:
         kind, rows, details = read_upload(upload, folder / TABLE_FILE, options)
-        files = (
-            [f"{array}.npy" for array in details["arrays"]] if kind == "arrays" else [TABLE_FILE]
-        )
+        files = file_names(details["arrays"]).values() if kind == "arrays" else [TABLE_FILE]
         for file in files:
             store.files.move_in(f"datasets/{dataset_id}/{file}", folder / file)
     with store.write() as tx:

@@ -40,12 +40,13 @@ def _read_arrays(
         raise too_deep() from None
     details: dict[str, Any] = {f"{name}_shape": array["shape"] for name, array in profiles.items()}
     details |= {"arrays": profiles, "warnings": []}
-    if "x_test" in profiles:
-        details["test_rows"] = profiles["x_test"]["shape"][0]
-    if "y" not in profiles:
+    rows = {name.partition(".")[0]: array["shape"][0] for name, array in profiles.items()}
+    if "x_test" in rows:
+        details["test_rows"] = rows["x_test"]
+    if "y" not in rows:
         message = "There is no y, so this dataset can be predicted but not trained on."
         details["warnings"].append({"code": "no_targets", "column": None, "message": message})
-    return "arrays", profiles["x"]["shape"][0], details
+    return "arrays", rows["x"], details
 
 
 def _array_reader(source: Path, folder: Path, options: ReadOptions) -> ArrayReader | None:
@@ -71,7 +72,7 @@ def _array_reader(source: Path, folder: Path, options: ReadOptions) -> ArrayRead
 def _holds_arrays(document: dict[str, Any]) -> bool:
     """Anything but a wrapped list of records, or one flat record."""
     lists = [value for value in document.values() if isinstance(value, list)]
-    if any(name.lower() in NAMES for name in document):
+    if any(name.partition(".")[0].lower() in NAMES for name in document):
         return bool(lists) or all(name in NAMES for name in document)
     return not document or (
         bool(lists) and not any(isinstance(item, dict) for item in lists[0][:1])

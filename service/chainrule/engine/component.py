@@ -19,6 +19,7 @@ class Component(Schema):
 
     family: ClassVar[str]
     members: ClassVar[dict[str, type[Any]]]
+    has_keras_name: ClassVar[bool] = True
     # Names accepted besides the class name and its snake-case form.
     short_names: ClassVar[tuple[str, ...]] = ()
     # Older names of fields.
@@ -32,7 +33,7 @@ class Component(Schema):
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
         if Component in cls.__bases__:
             cls.members = {}
-        elif not cls.__name__.startswith("_"):
+        elif not cls.__name__.startswith("_") and cls.has_keras_name:
             cls.members[cls.__name__] = cls
 
     @classmethod
@@ -42,13 +43,13 @@ class Component(Schema):
                 raise InvalidInput(f"{old} and {new} are one setting. Give one.", field=old)
         for key in cls.ignored:
             given.pop(key, None)
-        for key, harmless in cls.unsupported.items():
-            if (value := given.pop(key, harmless[0])) not in harmless:
-                raise InvalidInput(
-                    f"{key}={quoted(value)} is not supported. Only {harmless[0]!r} is.",
-                    code="unsupported_setting",
-                    field=key,
-                )
+        found = {key: given.pop(key, harmless[0]) for key, harmless in cls.unsupported.items()}
+        if lacking := [key for key, value in found.items() if value not in cls.unsupported[key]]:
+            causes = (
+                f"{key}={quoted(found[key])} is not supported. Only {cls.unsupported[key][0]!r} is."
+                for key in lacking
+            )
+            raise InvalidInput(" ".join(causes), code="unsupported_setting", field=lacking[0])
         return given
 
     @classmethod
@@ -93,7 +94,7 @@ class Component(Schema):
             return member.parse(given.get("config", {}))
 
     def config(self) -> dict[str, Any]:
-        return self.model_dump(mode="json")
+        return self.model_dump(mode="json", by_alias=True)
 
     def to_keras(self) -> dict[str, Any]:
         return {"class_name": type(self).__name__, "config": self.config()}

@@ -78,7 +78,7 @@ class Trainer:
             size, self.network.dtype, step=self._step, seed=self.recipe.seed, is_mixed=is_mixed
         )
         recording.follows_statistics = True
-        batch = Batch(self._objective, recording, *self._feed.batch(recording))
+        batch = Batch(self._objective, recording, self._feed.batch(recording, self.network))
         self._updater.record(batch.weights, batch.gradients())
         return recording.compile()
 
@@ -126,7 +126,7 @@ class Trainer:
         if size == self._size:
             note_pace(seconds, steps)
             self._steps_per_pause = max(1, int(_PAUSE_SECONDS / 2 * steps / seconds))
-        if not math.isfinite(self._objective.totals[0]):
+        if not math.isfinite(self._objective.loss_total):
             raise self._diverged(self._epoch + 1)
 
     def _diverged(self, epoch: int) -> Diverged:

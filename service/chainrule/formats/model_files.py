@@ -4,6 +4,7 @@ The module stands outside `formats.keras` so that the process starts without the
 """
 
 import io
+import re
 import zipfile
 from collections.abc import Iterator
 from functools import cache
@@ -34,6 +35,13 @@ _MOST_OBJECTS = 20 * LAYERS
 _DEEPEST_GROUP = 32
 # Keras names the group of a model's layers after whichever attribute led it to them first.
 _CONTAINERS = {"layers", "_layers", "_layer_checkpoint_dependencies", "_functional", "_operations"}
+# A wrapper's one inner layer or model has no place of its own either.
+_CONTAINERS |= {"layer"}
+_INNER_LAYERS = re.compile(r"cell|(for|back)ward_layer|_?(query|key|value|output)_dense")
+TENSORFLOW_JS = (
+    "This is a TensorFlow.js model. Convert it with `tensorflowjs_converter "
+    "--input_format=tfjs_layers_model --output_format=keras model.json model.h5`, and send that."
+)
 _OTHER_FORMATS = {
     b"\x80": "a Python pickle, which is never opened because it can run code",
     b"version https://git-lfs": "a Git LFS pointer, not the file that it points to",
@@ -92,9 +100,11 @@ def read_arrays(path: str, most_bytes: int, array_paths: list[str]) -> list[np.n
 
 def _is_zip(path: str) -> bool:
     with Path(path).open("rb") as file:
-        head = file.read(64)
+        head = file.read(4096)
     if head.startswith((b"PK", HDF5_SIGNATURE)):
         return head.startswith(b"PK")
+    if b'"modelTopology"' in head or b'"weightsManifest"' in head:
+        raise InvalidInput(TENSORFLOW_JS, code="unknown_format")
     kinds = [kind for start, kind in _OTHER_FORMATS.items() if head.lstrip().startswith(start)]
     kind = kinds[0] if kinds else "neither HDF5 nor a .keras archive" if head else "empty"
     raise InvalidInput(f"The model file is {kind}. {_HOW_TO_SAVE}", code="unknown_format")
@@ -104,6 +114,9 @@ def _unzip(path: str, name: str, most_bytes: int) -> bytes:
     """One member, wherever it lies: people zip the folder of an unpacked model again."""
     with zipfile.ZipFile(path) as archive:
         found = [info for info in archive.infolist() if PureWindowsPath(info.filename).name == name]
+        names = {PureWindowsPath(each).name for each in archive.namelist()}
+        if not found and "model.json" in names and any(each.endswith(".bin") for each in names):
+            raise InvalidInput(TENSORFLOW_JS, code="unknown_format")
         if len(found) != 1:
             raise InvalidInput(
                 f"A .keras archive holds one {name}, and this zip holds {len(found)}. "
@@ -146,7 +159,10 @@ def _require_modest(is_modest: bool) -> None:
 
 def _shapes(group: h5py.Group, names: list[str]) -> list[tuple[str, tuple[int, ...]]]:
     _require_modest(len(names) <= _MOST_OBJECTS)
-    return [(f"{group.name}/{name}", numeric_dataset(group, name).shape) for name in names]
+    arrays = {name: numeric_dataset(group, name) for name in names}
+    # A row of whole numbers is no weight, but the state of a layer's random generator.
+    kept = {name: each for name, each in arrays.items() if each.ndim != 1 or each.dtype.kind == "f"}
+    return [(f"{group.name}/{name}", each.shape) for name, each in kept.items()]
 
 
 def _named_layers(root: h5py.Group) -> Iterator[StoredLayer]:
@@ -174,7 +190,9 @@ def _placed_layers(
     _require_modest(depth <= _DEEPEST_GROUP)
     for name in member_names(group):
         parts = name.split("\\")  # On Windows, some releases joined paths with backslashes.
-        if name != "vars" and (in_container or parts[0] in _CONTAINERS):
+        if name != "vars" and (
+            in_container or parts[0] in _CONTAINERS or _INNER_LAYERS.fullmatch(parts[0])
+        ):
             child = member(group, name)
             if isinstance(child, h5py.Group):
                 inner = place + [part for part in parts if part not in _CONTAINERS]

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from chainrule.records import as_matrix, row_size
 from chainrule.tabular.table import Table, name_key
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -25,9 +26,9 @@ def with_targets(hashes: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 def hash_rows(values: np.ndarray) -> np.ndarray:
     """One hash for each row of an array."""
-    step = max(1, _CHUNK_VALUES // values[0].size)
+    step = max(1, _CHUNK_VALUES // row_size(values))
     chunks = (values[start : start + step] for start in range(0, len(values), step))
-    return np.concatenate([_hash_chunk(chunk.reshape(len(chunk), -1)) for chunk in chunks])
+    return np.concatenate([_hash_chunk(as_matrix(chunk)) for chunk in chunks])
 
 
 def _hash_chunk(values: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 
 from chainrule.data import Data, is_one_hot, rows_of, sample_of
 from chainrule.holdout.fingerprints import hash_cells, hash_rows, repeated_share
+from chainrule.records import as_matrix
 from chainrule.tabular.table import Table
 
 _MOST_ROWS = 20_000
@@ -32,7 +33,7 @@ class Sample:
         columns = data.columns if isinstance(data, Table) else ()
         self.columns = [column for column in columns if column.name != target]
         self._positions = {column.name: i for i, column in enumerate(self.columns)}
-        y = y[chosen]
+        y = as_matrix(y[chosen]) if y.dtype.names else y[chosen]
         self._are_quantities = not are_classes and y.size == len(y)
         labels = y.argmax(axis=1) if is_one_hot(y) else y.ravel() if y.size == len(y) else None
         _, codes, counts = np.unique(

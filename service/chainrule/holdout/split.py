@@ -8,6 +8,7 @@ import numpy as np
 from chainrule.data import Data, is_one_hot
 from chainrule.errors import InvalidInput, Schema
 from chainrule.holdout.structure import ALL_INPUTS, Structure
+from chainrule.records import fields_of
 
 # What an earlier version did with a row. A row that it tuned on chose its epoch or its threshold.
 NEW, TUNED, TRAINED = 0, 1, 2
@@ -191,7 +192,8 @@ class _Draw:
             order = order[
                 np.log2(np.bincount(self._units)[order]).astype(int).argsort(kind="stable")
             ]
-        y, firsts = self._y, self._rows[self._firsts[order]]
+        # Of several targets, the first is kept in proportion.
+        y, firsts = next(iter(fields_of(self._y).values())), self._rows[self._firsts[order]]
         if y.size == len(y):
             labels = y.reshape(-1)[firsts]
         elif is_one_hot(y):

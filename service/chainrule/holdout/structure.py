@@ -18,6 +18,7 @@ from chainrule.holdout.fingerprints import (
 from chainrule.holdout.groups import Groups, find_groups, target_gap
 from chainrule.holdout.sample import Sample
 from chainrule.holdout.times import find_time, times_of
+from chainrule.records import as_matrix
 from chainrule.tabular.table import TEXT_TYPES, Column, Table
 
 # Rows that repeat more often than this are cases that will come again, rather than slips.
@@ -147,7 +148,7 @@ def _copies(sample: Sample) -> Structure | None:
             if names and has_copies(sample.cells(names), sum_cells)
         ]
     else:
-        x = sample.data.x.reshape(sample.rows, -1)
+        x = as_matrix(sample.data.x)
         found = [(ALL_INPUTS, hash_rows(x))] if has_copies(x, hash_rows) else []
     if not found:
         return None

@@ -154,7 +154,7 @@ def _find_source(tx: Connection, request: JobRequest) -> Row | None:
     if request.from_version is None:
         return None
     with within("from_version"):
-        return resolve_version(tx, request.model, request.from_version)
+        return resolve_version(tx, request.from_model or request.model, request.from_version)
 
 
 def _with_holders_split(tx: Connection, request: JobRequest, holder: Row | None) -> JobRequest:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from chainrule.engine.fitting.losses import Loss, is_crossentropy
+from chainrule.engine.fitting.losses import Loss, PerOutput, is_crossentropy
 from chainrule.engine.fitting.metrics import Metric, higher_is_better
 from chainrule.engine.fitting.recipe import Recipe
 from chainrule.engine.graph import Graph
@@ -83,6 +83,9 @@ def standing(
     recipe = recipe.model_copy(update={"positive_class": position})
     compiled = yield from as_share(score_rows(model, examples, rows, recipe, scores), 0, 2)
     metrics, name = compiled | scores.metrics(), metric or scores.main
+    if model.tasks:
+        # Only these can be worked out again for each block.
+        metrics = compiled if metric and metric not in compiled else metrics
     if name not in metrics:
         reason = "is undefined on these rows" if name in scores.rises else "is not reported"
         message = f"The metric {quoted(name)} {reason}. {suggest(name, metrics)}"
@@ -105,12 +108,14 @@ def standing(
 def definition(graph: Graph, recipe: Recipe, name: str) -> str:
     """What "loss", or the name of one of the recipe's metrics, stands for."""
     by_name: dict[str, Loss | Metric] = {metric.name: metric for metric in recipe.metrics}
+    if isinstance(recipe.loss, PerOutput):
+        by_name |= {f"{output}_loss": loss for output, loss in recipe.loss.losses.items()}
     if name != "loss" and name not in by_name:
         return "nothing"
     score = by_name.get(name, recipe.loss)
     specs = (spec for specs in graph.weight_specs.values() for spec in specs)
     has_penalty = any(spec.regularizer for spec in specs) or any(
-        node.layer.activity_regularizer for node in graph.nodes
+        node.layer.output_regularizer for node in graph.nodes
     )
     if name == "loss" and has_penalty:
         raise InvalidInput(
@@ -120,7 +125,9 @@ def definition(graph: Graph, recipe: Recipe, name: str) -> str:
             field="metric",
         )
     settings = score.model_dump(exclude_defaults=True, exclude={"name", "from_logits"})
-    is_log_loss = score is recipe.loss and is_crossentropy(recipe.loss)
+    is_log_loss = (
+        isinstance(score, Loss) and is_crossentropy(score) and not score.bends_probabilities
+    )
     return f"{'Crossentropy' if is_log_loss else type(score).__name__}{settings or ''}"
 
 
@@ -145,5 +152,7 @@ def require_same_question(questions: Collection[str]) -> None:
 
 
 def question(model: TrainedModel) -> str:
+    if model.tasks:
+        return f"the outputs {quoted(sorted(model.tasks))}"
     target = "y" if model.target is None else quoted(name_key(model.target))
     return f"the {'value' if model.class_names is None else 'class'} of {target}"

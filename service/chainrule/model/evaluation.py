@@ -1,6 +1,5 @@
 """Scoring a model on a dataset, in short steps and one pass."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,26 +9,35 @@ from chainrule.engine.fitting.evaluation import Evaluator
 from chainrule.engine.fitting.losses import (
     CategoricalCrossentropy,
     Loss,
+    PerOutput,
     SparseCategoricalCrossentropy,
 )
-from chainrule.engine.fitting.recipe import Recipe
+from chainrule.engine.fitting.recipe import Recipe, read_loss
 from chainrule.engine.fitting.rows import Rows
 from chainrule.engine.fitting.targets import check_targets, infer_loss
 from chainrule.engine.graph import Graph
 from chainrule.errors import InvalidInput, within
 from chainrule.model import origins
-from chainrule.model.examples import Examples, read_examples
-from chainrule.model.scores import ClassScores, MultilabelScores, QuantityScores, Scores
+from chainrule.model.examples import Examples, read_examples, suited_to
+from chainrule.model.outputs import Metrics, compile_outputs, for_one_output
+from chainrule.model.scores import (
+    ClassScores,
+    MultilabelScores,
+    OutputScores,
+    QuantityScores,
+    Scores,
+)
 from chainrule.model.task import KerasObject, are_flags
 from chainrule.model.trained import TrainedModel
+from chainrule.records import fields_of
 from chainrule.steps import Pauses, Steps, as_share
 
 
 def as_loss_takes(y: np.ndarray, graph: Graph, loss: Loss, are_labels: bool) -> np.ndarray:
     """Class positions become one-hot rows, unless the loss or a single output takes them."""
-    units = (graph.output_shape or (1,))[-1] or 1
-    takes_labels = units == 1 or isinstance(loss, SparseCategoricalCrossentropy)
-    if not are_labels or takes_labels or y.size != len(y):
+    if not are_labels or y.size != len(y) or isinstance(loss, SparseCategoricalCrossentropy):
+        return y
+    if (units := (graph.output_shape or (1,))[-1] or 1) == 1:
         return y
     return (y.reshape(-1, 1) == np.arange(units)).view(np.uint8)
 
@@ -38,7 +46,9 @@ def stored_loss(compiled: dict[str, Any], graph: Graph, y: np.ndarray | None) ->
     """A version's loss. A sparse one takes its other form for one-hot targets."""
     if compiled.get("loss") is None:
         return None
-    loss = Loss.from_keras(compiled["loss"])
+    loss = read_loss(compiled["loss"], compiled.get("loss_weights"))
+    if isinstance(loss, PerOutput):
+        return loss
     has_rows = y is not None and y.shape[1:] == graph.output_shape and is_one_hot(y)
     if has_rows and isinstance(loss, SparseCategoricalCrossentropy):
         return CategoricalCrossentropy(from_logits=loss.from_logits)
@@ -58,10 +68,11 @@ def check_examples(graph: Graph, loss: Loss, x: np.ndarray, y: np.ndarray, label
                 code="label_out_of_range",
             )
         y = as_loss_takes(y[:1], graph, loss, are_labels=True)
-    check_targets(graph.sized_for(graph.shaped(x).shape[1:]), loss, y)
+    check_targets(graph.fitted_to(x), loss, y)
 
 
 def examples_for(model: TrainedModel, data: Data) -> Pauses[Examples]:
+    data = suited_to(model.network.graph, data)
     with within("dataset"):
         examples = yield from read_examples(data, model.preprocessing, model.target_origin)
         model.network.graph.check_input(examples.x)
@@ -72,18 +83,23 @@ def recipe_for(
     model: TrainedModel,
     examples: Examples,
     loss: KerasObject | None = None,
-    metrics: Sequence[KerasObject] | None = None,
+    metrics: Metrics | None = None,
 ) -> Recipe:
     """The version's own loss and metrics, or others, once it is clear that they suit the rows."""
     graph, compiled = model.network.graph, model.compile_config or {}
     y = examples.y if len(examples.rows) == len(examples.y) else examples.y[examples.rows]
-    recipe = Recipe.parse(
-        {
+    if model.tasks:
+        recipe = Recipe.parse(compile_outputs(graph, y, compiled, loss=loss, metrics=metrics))
+    else:
+        loss, metrics = (
+            for_one_output(graph, loss, "loss"),
+            for_one_output(graph, metrics, "metrics"),
+        )
+        settings = {
             "loss": loss or stored_loss(compiled, graph, y) or infer_loss(graph, y),
             "metrics": compiled.get("metrics", []) if metrics is None else metrics,
-            "positive_class": model.decision.positive,
         }
-    )
+        recipe = Recipe.parse(settings | {"positive_class": model.decision.positive})
     check_examples(graph, recipe.loss, examples.x[:1], y, len(model.class_names or ()))
     origins.check_scores(recipe, model.target_origin)
     return recipe
@@ -93,6 +109,9 @@ def new_scores(
     model: TrainedModel, y: np.ndarray, rows: int, positive: int | None = None
 ) -> Scores:
     """Empty scores of the model's kind, for that many of the targets `y`."""
+    if model.tasks:
+        named = [(name, head) for name, head in model.heads.items() if name in fields_of(y)]
+        return OutputScores({name: new_scores(head, y[name], rows) for name, head in named})
     if model.classifier:
         return ClassScores(rows, model.classifier, positive)
     # An imported autoencoder looks like a multi-label network until it meets its targets.
@@ -130,7 +149,7 @@ def evaluation(
     data: Data,
     split: str | None = None,
     loss: KerasObject | None = None,
-    metrics: Sequence[KerasObject] | None = None,
+    metrics: Metrics | None = None,
 ) -> Steps[dict[str, Any]]:
     data, split = part_of(data, split)
     examples = yield from as_share(examples_for(model, data), 0, 1)

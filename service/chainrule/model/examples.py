@@ -4,18 +4,25 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from chainrule.data import Data
-from chainrule.errors import InvalidInput
+from chainrule.engine.fitting.targets import targets_by_output
+from chainrule.engine.graph import Graph
+from chainrule.errors import InvalidInput, quoted, within
 from chainrule.formats.arrays import ArrayData
+from chainrule.formats.arrays.stored import check_weights
 from chainrule.holdout.fingerprints import hash_rows, with_targets
 from chainrule.limits import MB
 from chainrule.model.origins import Origin
+from chainrule.records import row_size
 from chainrule.steps import Pauses
 from chainrule.tabular.preprocessing import Preprocessing
 from chainrule.tabular.table import Table
+
+DataT = TypeVar("DataT", bound=Data | None)
 
 IN_MEMORY_BYTES = 256 * MB
 _CHUNK_VALUES = 1 << 19
@@ -32,10 +39,12 @@ class Examples:
     # Where they come from.
     data: Data
     preprocessing: Preprocessing | None
+    # Only training and its validation count them.
+    weights: np.ndarray | None = None
 
     def fingerprints(self) -> Pauses[np.ndarray]:
         hashes = np.empty(len(self.x), np.uint64)
-        step = max(1, _CHUNK_VALUES // self.x[0].size)
+        step = max(1, _CHUNK_VALUES // row_size(self.x))
         for start in range(0, len(hashes), step):
             place = slice(start, start + step)
             hashes[place] = with_targets(hash_rows(self.x[place]), self.y[place])
@@ -59,8 +68,39 @@ def targets_of(data: Data, preprocessing: Preprocessing | None) -> np.ndarray:
     return np.asarray(data.y)
 
 
+def suited_to(graph: Graph | None, data: DataT) -> DataT:
+    """The targets of a network with one output as a plain array, even if they have its name."""
+    if not (graph and isinstance(data, ArrayData) and data.y is not None) or graph.outputs[1:]:
+        return data
+    with within("dataset"):
+        y, y_test = (
+            None if part is None else targets_by_output(graph, part).popitem()[1]
+            for part in (data.y, data.y_test)
+        )
+    return replace(data, y=y, y_test=y_test)
+
+
+def weights_of(data: Data, column: str | None, rows: np.ndarray) -> np.ndarray | None:
+    """Arrays hold their own, and a table has them in that column. `rows` have a target."""
+    if isinstance(data, ArrayData):
+        return data.sample_weight
+    if column is None:
+        return None
+    with within("sample_weight", "sample_weight"):
+        table = data.spelt_as({column})
+        if table.column(column).type != "number":
+            raise InvalidInput(f"The column {quoted(column)} must hold numbers.")
+        weights = table.numbers(column)
+        if len(gaps := rows[np.isnan(weights[rows])]):
+            raise InvalidInput(f"Row {gaps[0]} has no weight in {quoted(column)}. Give it one.")
+    check_weights(weights[rows].min(), weights[rows].max(), column)
+    return np.nan_to_num(weights).astype(np.float32)
+
+
 def narrowed(y: np.ndarray, origin: Origin) -> np.ndarray:
     """Targets as the network learns them."""
+    if y.dtype.names:
+        return y
     return (y if origin is None else y - np.array(origin)).astype(np.float32, copy=False)
 
 
@@ -90,7 +130,9 @@ def read_examples(
         return Examples(np.asarray(data.x), y, rows, data, None)
     assert preprocessing
     x = yield from _encoded(data, preprocessing, scratch)
-    return Examples(x, y, rows, preprocessing.aligned(data), preprocessing)
+    return Examples(
+        preprocessing.for_network(x), y, rows, preprocessing.aligned(data), preprocessing
+    )
 
 
 def _encoded(

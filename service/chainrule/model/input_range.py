@@ -36,7 +36,7 @@ class InputRange(Schema):
             least = min(least, earlier.least_peak)
         return cls(low=lows.min(), high=highs.max(), least_peak=least)
 
-    def warnings(self, x: np.ndarray, first_row: int) -> list[dict[str, Any]]:
+    def warnings(self, x: np.ndarray, first_row: int, name: str = "x") -> list[dict[str, Any]]:
         # One row is the usual request, and plain numbers are quicker for it than arrays.
         lows, highs = (float(x.min()), float(x.max())) if len(x) == 1 else _extremes(x)
         margin, small = (self.high - self.low) / 2, _TOO_SMALL * self.least_peak
@@ -50,7 +50,7 @@ class InputRange(Schema):
                 f"The row's values run from {x[row].min():g} to {x[row].max():g}, and the training "
                 f"rows' from {self.low:g} to {self.high:g}. Scale it as they were scaled."
             )
-            warnings.append(row_warning(first_row + row, "x", "out_of_range", message))
+            warnings.append(row_warning(first_row + row, name, "out_of_range", message))
         return warnings
 
 

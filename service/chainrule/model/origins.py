@@ -23,6 +23,15 @@ from chainrule.tabular.preprocessing.features import origin_for
 
 # One number, or one for each value of a row.
 Origin = float | list[Any] | None
+_OF_ERRORS = (
+    "MeanSquaredError",
+    "RootMeanSquaredError",
+    "MeanAbsoluteError",
+    "Huber",
+    "LogCosh",
+    "LogCoshError",
+    "R2Score",
+)
 
 
 def target_origin(y: np.ndarray) -> Origin:
@@ -31,14 +40,15 @@ def target_origin(y: np.ndarray) -> Origin:
 
 
 def check_scores(recipe: Recipe, origin: Origin) -> None:
-    """Every other score for quantities is the same wherever their zero lies."""
-    kinds = [type(score).__name__ for score in (recipe.loss, *recipe.metrics)]
-    if origin is not None and "MeanAbsolutePercentageError" in kinds:
-        raise InvalidInput(
-            "These targets differ by less than 0.01% of their size, so a percentage error says "
-            "nothing about them. Use mae.",
-            field="loss" if kinds[0] == "MeanAbsolutePercentageError" else "metrics",
-        )
+    """Only scores of the errors themselves are the same wherever the targets' zero lies."""
+    for score in (recipe.loss, *recipe.metrics) if origin is not None else ():
+        if (kind := type(score).__name__) not in _OF_ERRORS:
+            what = "a percentage error" if kind == "MeanAbsolutePercentageError" else kind
+            raise InvalidInput(
+                f"These targets differ by less than 0.01% of their size, so {what} says "
+                "nothing about them. Use mae.",
+                field="loss" if score is recipe.loss else "metrics",
+            )
 
 
 def with_origins(graph: Graph, inputs: Origin, target: Origin) -> Graph:
@@ -48,6 +58,12 @@ def with_origins(graph: Graph, inputs: Origin, target: Origin) -> Graph:
     if target is not None:
         graph = with_last_layer(graph, Rescaling(name="target_origin", scale=1.0, offset=target))
     return graph
+
+
+def without_origin_layers(graph: Graph) -> Graph:
+    """For an architecture that was downloaded with them."""
+    first, last = graph.nodes[1].name == "input_origin", graph.nodes[-1].name == "target_origin"
+    return without_origins(graph, 0 if first else None, 0 if last else None)
 
 
 def without_origins(graph: Graph, inputs: Origin, target: Origin) -> Graph:

@@ -5,29 +5,53 @@ from typing import Any, Literal
 import numpy as np
 
 from chainrule.data import is_one_hot
-from chainrule.engine.fitting.losses import BinaryCrossentropy, Loss, is_crossentropy
+from chainrule.engine.fitting.losses import (
+    BinaryCrossentropy,
+    CategoricalHinge,
+    Loss,
+    PerOutput,
+    is_crossentropy,
+    is_margin,
+)
 from chainrule.engine.fitting.targets import probability_source
 from chainrule.engine.graph import Graph
+from chainrule.records import fields_of
 
-Task = Literal["classification", "multilabel", "regression"]
+OutputTask = Literal["classification", "multilabel", "regression"]
+Task = Literal[OutputTask, "multioutput"]
 # A name, or {"class_name": ..., "config": {...}}.
 KerasObject = str | dict[str, Any]
 
 
 def task_of(graph: Graph, loss: Loss | None, y: np.ndarray | None = None) -> Task:
     """By the output layer and the loss, and by the targets where there are some."""
+    if len(graph.outputs) > 1:
+        return "multioutput"
     if len(graph.output_shape) != 1 or not (units := graph.output_shape[0]):
         return "regression"
     source = probability_source(graph)
-    is_yes_or_no = source == "sigmoid" or isinstance(loss, BinaryCrossentropy)
+    is_yes_or_no = source == "sigmoid" or isinstance(loss, BinaryCrossentropy) or is_margin(loss)
     if units == 1:
         is_binary = is_crossentropy(loss) or (is_yes_or_no and (y is None or are_flags(y)))
         return "classification" if is_binary else "regression"
     is_categorical = is_crossentropy(loss) and not isinstance(loss, BinaryCrossentropy)
+    is_categorical = is_categorical or isinstance(loss, CategoricalHinge)
     has_one_label = y is not None and (y.size == len(y) or (is_yes_or_no and is_one_hot(y)))
     if source == "softmax" or is_categorical or has_one_label:
         return "classification"
     return "multilabel" if is_yes_or_no and (y is None or are_flags(y)) else "regression"
+
+
+def output_tasks(graph: Graph, loss: Loss | None, y: np.ndarray | None = None) -> dict[str, Task]:
+    """By name, for a network with several outputs."""
+    losses, targets = (
+        loss.losses if isinstance(loss, PerOutput) else {},
+        {} if y is None else fields_of(y),
+    )
+    heads = graph.heads if len(graph.outputs) > 1 else {}
+    return {
+        name: task_of(head, losses.get(name), targets.get(name)) for name, head in heads.items()
+    }
 
 
 def are_flags(y: np.ndarray) -> bool:

@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import orjson
 
-from chainrule.engine.fitting.losses import Loss
+from chainrule.engine.fitting.recipe import read_loss
 from chainrule.engine.fitting.targets import probability_source
+from chainrule.engine.graph import Graph
 from chainrule.engine.graph.network import Network
-from chainrule.errors import InvalidInput, check_format
+from chainrule.errors import InvalidInput, check_format, quoted
 from chainrule.formats.keras import (
     read_architecture,
     read_own_weights,
@@ -23,8 +24,9 @@ from chainrule.model.classifier import Classifier, Decision
 from chainrule.model.graph_edits import rebuilt
 from chainrule.model.input_range import InputRange
 from chainrule.model.origins import Origin, with_origins, without_origins
-from chainrule.model.task import Task, task_of
+from chainrule.model.task import Task, output_tasks, task_of
 from chainrule.model.used_rows import UsedRows
+from chainrule.records import as_matrix, as_records, fields_of
 from chainrule.tabular.preprocessing import Instances, Label, Preprocessing
 from chainrule.tabular.table import Column, Table
 
@@ -63,28 +65,43 @@ class TrainedModel:
     compile_config: dict[str, Any] | None = None
     decision: Decision = Decision()  # noqa: RUF009
     target_origin: Origin = None
-    input_range: InputRange | None = None
+    # By the name of the input, which is empty where there is one.
+    input_ranges: dict[str, InputRange] = field(default_factory=dict)
     # Serving never needs them, so they are read on demand.
     read_used_rows: Callable[[], UsedRows] = UsedRows
+    # By name, where there are several outputs.
+    tasks: dict[str, Task] = field(default_factory=dict)
 
     @classmethod
     def of(cls, network: Network, compile_config: dict[str, Any] | None = None) -> Self:
         """For weights that no job has trained."""
         named = (compile_config or {}).get("loss")
-        task = task_of(network.graph, None if named is None else Loss.from_keras(named))
-        return cls(network, task, compile_config=compile_config)
+        graph, loss = network.graph, None if named is None else read_loss(named)
+        task, tasks = task_of(graph, loss), output_tasks(graph, loss)
+        return cls(network, task, compile_config=compile_config, tasks=tasks)
+
+    @cached_property
+    def heads(self) -> dict[str, "TrainedModel"]:
+        """Of a model with several outputs: for each, a model that gives that one alone."""
+        losses, graphs = (self.compile_config or {}).get("loss", {}), self.network.graph.heads
+        return {
+            name: TrainedModel(
+                rebuilt(graphs[name], self.network), task, None, {"loss": losses.get(name)}
+            )
+            for name, task in self.tasks.items()
+        }
 
     def with_weights(self, network: Network) -> Self:
         """What was learned about the old weights says nothing about new ones."""
         decision = Decision(positive=self.decision.positive)
-        forgotten: dict[str, Any] = {"input_range": None, "read_used_rows": UsedRows}
+        forgotten: dict[str, Any] = {"input_ranges": {}, "read_used_rows": UsedRows}
         return replace(self, network=network, decision=decision, **forgotten)
 
     @cached_property
     def gives_logits(self) -> bool:
-        loss = (self.compile_config or {}).get("loss")
-        from_logits = isinstance(loss, dict) and loss.get("config", {}).get("from_logits")
-        return bool(from_logits) and not probability_source(self.network.graph)
+        named = (self.compile_config or {}).get("loss")
+        from_logits = named is not None and getattr(read_loss(named), "from_logits", False)
+        return from_logits and not probability_source(self.network.graph)
 
     @cached_property
     def classifier(self) -> Classifier | None:
@@ -132,15 +149,18 @@ class TrainedModel:
             "task": self.task,
             "class_names": self.class_names,
             "features": self.features,
-            "input_shape": list(graph.input_shape),
-            "output_shape": list(graph.output_shape),
+            **describe_ends(graph),
             "parameters": graph.parameter_count,
         }
         if not preprocessing:
             return facts
+        dtypes = {"number": "float32", "boolean": "bool"}
+        inputs = [feature.describe() for feature in preprocessing.features]
         return facts | {
             "target": self.target,
-            "inputs": [feature.describe() for feature in preprocessing.features],
+            "inputs": [
+                each | {"shape": [], "dtype": dtypes.get(each["type"], "string")} for each in inputs
+            ],
             "left_out": preprocessing.left_out,
         }
 
@@ -150,17 +170,26 @@ class TrainedModel:
         """What the network takes for these rows. Warnings count rows from `first_row`."""
         if self.preprocessing:
             x, warnings = self.preprocessing.encode(instances, first_row)
+            x = self.preprocessing.for_network(x)
         else:
             x = self._as_array(instances) if isinstance(instances, Table) else np.asarray(instances)
             warnings = []
         self.network.graph.check_input(x)
-        if self.input_range and x.size:
-            warnings = self.input_range.warnings(x, first_row)
+        if self.input_ranges and x.size:
+            for name, values in self.named_inputs(x).items():
+                warnings += self.input_ranges[name].warnings(values, first_row, name or "x")
         if strict and warnings:
             raise _strictly_refused(warnings)
         return x, warnings
 
+    def named_inputs(self, x: np.ndarray) -> dict[str, np.ndarray]:
+        """The only input has an empty name, whatever the rows call it."""
+        fields = fields_of(x)
+        return fields if len(fields) > 1 else {"": fields.popitem()[1]}
+
     def _as_array(self, table: Table) -> np.ndarray:
+        if (names := self.network.graph.inputs)[1:]:
+            return as_records({name: _numbers_in(table, name) for name in names})
         shape = [size or 0 for size in self.network.graph.input_shape]
         is_plain = all(column.type == "number" for column in table.columns)
         has_gaps = any(cells.null_count for cells in table.arrow.columns)
@@ -175,7 +204,7 @@ class TrainedModel:
     def predict(self, instances: Instances, strict: bool = False, first_row: int = 0) -> Prediction:
         x, warnings = self.encode(instances, strict, first_row)
         outputs = self.network.predict(x)
-        if not (finite := np.isfinite(outputs)).all():
+        if not (finite := np.isfinite(as_matrix(outputs) if self.tasks else outputs)).all():
             row = first_row + int(np.argwhere(~finite)[0, 0])
             raise InvalidInput(
                 f"The prediction for row {row} overflows. Check the size of that row's values.",
@@ -194,7 +223,8 @@ class TrainedModel:
             "has_preprocessing": self.preprocessing is not None,
             "decision": self.decision.model_dump(),
             "target_origin": self.target_origin,
-            "input_range": self.input_range.model_dump() if self.input_range else None,
+            "input_ranges": {name: each.model_dump() for name, each in self.input_ranges.items()},
+            "tasks": self.tasks,
         }
         network = self.exported()
         files = {
@@ -236,9 +266,37 @@ class TrainedModel:
             facts["compile_config"],
             Decision.parse(facts.get("decision", {})),
             origin,
-            InputRange.parse(facts["input_range"]) if facts.get("input_range") else None,
+            {name: InputRange.parse(each) for name, each in facts.get("input_ranges", {}).items()},
             read_used_rows,
+            facts.get("tasks", {}),
         )
+
+
+def describe_ends(graph: Graph) -> dict[str, Any]:
+    """`input_shape` and `output_shape` are those of the only input or output, or else None."""
+    dtypes = [getattr(graph.layers[name], "dtype", "") for name in graph.inputs]
+    inputs = zip(graph.inputs, graph.input_shapes, dtypes, strict=True)
+    outputs = zip(
+        graph.output_names, graph.output_shapes, ["float32"] * len(graph.outputs), strict=True
+    )
+    facts: dict[str, Any] = {}
+    for key, ends in (("input", inputs), ("output", outputs)):
+        listed = [
+            {"name": name, "shape": list(shape), "dtype": dtype} for name, shape, dtype in ends
+        ]
+        facts |= {f"{key}s": listed, f"{key}_shape": None if listed[1:] else listed[0]["shape"]}
+    return facts
+
+
+def _numbers_in(table: Table, name: str) -> np.ndarray:
+    """For an input that is named after a column."""
+    table = table.spelt_as({name})
+    if table.column(name).type not in ("number", "boolean") or table.arrow[name].null_count:
+        raise InvalidInput(
+            f"The input {quoted(name)} takes numbers, and this column has text or gaps.",
+            code="not_numeric",
+        )
+    return table.numbers(name)
 
 
 def _strictly_refused(warnings: Warnings) -> InvalidInput:

@@ -32,6 +32,7 @@ from chainrule.holdout.fingerprints import (
 from chainrule.holdout.split import NEW, TRAINED, TUNED
 from chainrule.holdout.structure import Structure
 from chainrule.model.examples import Examples
+from chainrule.records import as_matrix
 from chainrule.steps import Pauses
 from chainrule.tabular.table import Table
 
@@ -186,8 +187,8 @@ def _views(record: Record, examples: Examples, fingerprints: np.ndarray) -> Iter
             lambda numbers: hash_rows(preprocessing.encoder(numbers)),
         )
     else:
-        x = examples.x.reshape(len(examples.x), -1)
-        yield _View(record.fingerprints, fingerprints, x.__getitem__, hash_rows)
+        x = examples.x
+        yield _View(record.fingerprints, fingerprints, lambda rows: as_matrix(x[rows]), hash_rows)
 
 
 def _looked_up(hashes: np.ndarray, stored: np.ndarray, uses: np.ndarray) -> np.ndarray:

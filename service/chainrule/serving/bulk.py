@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field, StrictBool, StrictInt
@@ -18,6 +18,7 @@ from chainrule.holdout.split import NEW, TRAINED
 from chainrule.model import comparison as comparing
 from chainrule.model.evaluation import evaluation as evaluate
 from chainrule.model.evaluation import examples_for
+from chainrule.model.outputs import Metrics
 from chainrule.model.task import KerasObject
 from chainrule.model.trained import TrainedModel
 from chainrule.serving.predicting import (
@@ -52,7 +53,7 @@ class PredictDatasetRequest(DatasetRequest):
 
 class EvaluateRequest(DatasetRequest):
     loss: KerasObject | None = Field(None, description="Instead of the version's own.")
-    metrics: Annotated[list[KerasObject], Field(max_length=32)] | None = None
+    metrics: Metrics | None = None
 
 
 class CompareRequest(DatasetRequest):
@@ -71,7 +72,7 @@ def is_large(model: TrainedModel, instances: Instances, passes: int = 1) -> bool
     return (
         rows > _MOST_ROWS
         or rows * graph.multiply_adds > _MOST_MULTIPLY_ADDS
-        or rows * math.prod(graph.output_shape) > _MOST_OUTPUTS
+        or rows * sum(map(math.prod, graph.output_shapes)) > _MOST_OUTPUTS
     )
 
 

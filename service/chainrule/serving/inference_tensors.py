@@ -42,7 +42,8 @@ def datatype_of(tensor: np.ndarray) -> str:
 def from_json(name: str, dtype: np.dtype, shape: list[int], data: Any, cells: bool) -> np.ndarray:
     """With `cells`, values stay as they were written, and may be null, for a table model."""
     if dtype.kind == "f" and not cells:
-        tensor = to_array(data, name)
+        tensor = to_array(data, name, np.promote_types(dtype, np.float32))
+        check_finite(tensor, name)
     else:
         tensor = _typed_values(name, dtype, data, cells)
     if list(tensor.shape) not in (shape, [math.prod(shape)]):

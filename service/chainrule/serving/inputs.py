@@ -1,5 +1,6 @@
 """What a version takes, and how rows or named tensors from any protocol become that."""
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from chainrule import limits
 from chainrule.errors import InvalidInput, quoted
 from chainrule.limits import check_limit
 from chainrule.model.trained import TrainedModel
+from chainrule.records import as_records
 from chainrule.serving.tensors import to_array
 from chainrule.tabular.preprocessing import Instances
 
@@ -25,15 +27,20 @@ def input_specs(model: TrainedModel) -> list[TensorSpec]:
     """One tensor where numbers will do, and otherwise one for each column."""
     graph = model.network.graph
     if model.features is None:
-        return [TensorSpec(graph.nodes[0].layer.name, float, _batch_of(graph.input_shape))]
+        pairs = zip(graph.inputs, graph.input_shapes, strict=True)
+        kinds = dict.fromkeys(graph.wide_inputs, int)
+        return [TensorSpec(name, kinds.get(name, float), _batch_of(shape)) for name, shape in pairs]
     numeric = {name: model.feature_types[name] == "number" for name in model.features}
-    if all(numeric.values()):
+    if all(numeric.values()) and not graph.inputs[1:]:
         return [TensorSpec("input", float, [-1, len(numeric)])]
     return [TensorSpec(name, float if numeric[name] else str, [-1]) for name in numeric]
 
 
-def predictions_spec(model: TrainedModel) -> TensorSpec:
-    return TensorSpec("predictions", float, _batch_of(model.network.graph.output_shape))
+def output_specs(model: TrainedModel) -> list[TensorSpec]:
+    graph = model.network.graph
+    names = graph.output_names if model.tasks else ["predictions"]
+    pairs = zip(names, graph.output_shapes, strict=True)
+    return [TensorSpec(name, float, _batch_of(shape)) for name, shape in pairs]
 
 
 def _batch_of(row_shape: tuple[int | None, ...]) -> list[int]:
@@ -52,17 +59,48 @@ def from_rows(model: TrainedModel, rows: Any, field: str) -> Instances:
     _check_row_count(len(rows))
     if model.features is not None:
         return rows
+    graph = model.network.graph
+    if graph.inputs[1:] or (type(rows[0]) is dict and rows[0].keys() == {*graph.inputs}):
+        for number, row in enumerate(rows):
+            _check_names(model, row if type(row) is dict else (), f"{field}[{number}]", field)
+        return _by_input(model, {name: [row[name] for row in rows] for name in graph.inputs}, field)
     if type(rows[0]) is dict:
         raise InvalidInput(
             "This version takes arrays, not objects keyed by column. Send each row as a list of "
-            f"numbers shaped {list(model.network.graph.input_shape)}.",
+            f"numbers shaped {list(graph.input_shape)}.",
             field=field,
         )
-    return _several_rows(model, to_array(rows, field), field)
+    return _several_rows(model, to_array(rows, field, model.network.input_dtypes[0]), field)
+
+
+def _check_names(model: TrainedModel, given: Collection[str], subject: str, field: str) -> None:
+    graph = model.network.graph
+    if set(given) != set(graph.inputs):
+        shapes = dict(zip(graph.inputs, map(list, graph.input_shapes), strict=True))
+        raise InvalidInput(
+            f"{subject} has {quoted(list(given)) if given else 'no names'}. This version takes an "
+            f"object with a value for each input, shaped {shapes}.",
+            code="shape_mismatch",
+            field=field,
+        )
+
+
+def _by_input(model: TrainedModel, tensors: dict[str, Any], field: str) -> np.ndarray:
+    arrays = {}
+    for name, dtype in zip(model.network.graph.inputs, model.network.input_dtypes, strict=True):
+        values = tensors[name]
+        arrays[name] = (
+            values if isinstance(values, np.ndarray) else to_array(values, f"{field}.{name}", dtype)
+        )
+    if len({len(array) for array in arrays.values()}) > 1:
+        lengths = quoted({name: len(array) for name, array in arrays.items()})
+        message = f"Every input needs as many rows, but they have {lengths}."
+        raise InvalidInput(message, code="shape_mismatch", field=field)
+    return as_records(arrays)
 
 
 def _several_rows(model: TrainedModel, x: np.ndarray, field: str) -> np.ndarray:
-    if x.shape == model.network.graph.input_shape and x.size > 1:
+    if (x.shape,) == model.network.graph.input_shapes and x.size > 1:
         message = (
             f"{field} is a single row. Put it in a list of rows, as in [[0.5, 1.5]], so that its "
             f"shape is {[1, *x.shape]}."
@@ -76,7 +114,10 @@ def _check_row_count(rows: int) -> None:
 
 
 def from_named(model: TrainedModel, tensors: dict[str, Any], field: str) -> Instances:
-    """One tensor of whole rows, under any name, or else one tensor for each table column."""
+    """One tensor of whole rows, under any name, or else one for each input or table column."""
+    if model.features is None and model.network.graph.inputs[1:]:
+        _check_names(model, tensors, field, field)
+        return _by_input(model, tensors, field)
     if len(tensors) == 1:
         ((name, tensor),) = tensors.items()
         if model.features is None or _holds_whole_rows(model.features, name, tensor):

@@ -14,7 +14,7 @@ from chainrule.serving.inputs import (
     TensorSpec,
     from_named,
     input_specs,
-    predictions_spec,
+    output_specs,
 )
 from chainrule.tabular.preprocessing import Instances
 
@@ -99,7 +99,12 @@ def write_outputs(
         reply["parameters"] = {"warnings": orjson.dumps(prediction.warnings).decode()}
     binary = []
     for name, as_bytes in _wanted_outputs(model, request):
-        tensor = prediction.predictions if name == "predictions" else _classes(model, prediction)
+        if model.tasks:
+            tensor = np.ascontiguousarray(prediction.predictions[name])
+        else:
+            tensor = (
+                prediction.predictions if name == "predictions" else _classes(model, prediction)
+            )
         output: dict[str, Any] = {
             "name": name,
             "datatype": tensors.datatype_of(tensor),
@@ -116,6 +121,7 @@ def write_outputs(
 
 def _wanted_outputs(model: TrainedModel, request: InferRequest) -> list[tuple[str, bool]]:
     names = ["predictions"] if model.class_names is None else ["predictions", "classes"]
+    names = list(model.tasks) or names
     all_binary = flag(request, "binary_data_output")
     wanted = {one.name: flag(one, "binary_data", all_binary) for one in request.outputs or ()}
     for name in wanted:
@@ -136,7 +142,7 @@ def _classes(model: TrainedModel, prediction: Prediction) -> np.ndarray:
 
 
 def metadata(name: str, numbers: list[int], model: TrainedModel) -> dict[str, Any]:
-    outputs = [predictions_spec(model)]
+    outputs = output_specs(model)
     if model.class_names is not None:
         outputs.append(TensorSpec("classes", _label_kind(model), outputs[0].shape[:-1]))
     described = _tensor_metadata(outputs)

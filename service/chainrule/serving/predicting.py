@@ -38,7 +38,7 @@ def room_for(model: TrainedModel, instances: Instances) -> AbstractContextManage
         and rows * graph.values_per_row < load.LARGE_VALUES
     ):
         return _AT_ONCE
-    check_reply_size(rows * math.prod(graph.output_shape))
+    check_reply_size(rows * sum(map(math.prod, graph.output_shapes)))
     return load.turn()
 
 
@@ -53,10 +53,10 @@ def row_count(instances: Instances) -> int:
 def sized_graph(model: TrainedModel, instances: Instances) -> Graph:
     """The network's graph, with any sizes that it leaves open taken from these rows."""
     graph = model.network.graph
-    if None not in graph.input_shape:
+    if not graph.has_open_sizes:
         return graph
     x = instances if isinstance(instances, np.ndarray) else model.encode(instances)[0]
-    return graph.sized_for(graph.shaped(x).shape[1:])
+    return graph.fitted_to(x)
 
 
 def stored_instances(data: Data, split: str | None) -> tuple[Instances, str]:

@@ -14,6 +14,7 @@ from numpy.lib import format as npy
 
 from chainrule.model.classifier import label_text
 from chainrule.model.trained import Prediction
+from chainrule.records import as_matrix, as_objects, fields_of
 from chainrule.tabular.preprocessing import Label
 
 MEDIA_TYPES = {
@@ -42,7 +43,7 @@ def write_chunks(form: str, chunks: Iterable[Chunk], rows: int, file: IO[bytes])
 @lru_cache(maxsize=64)
 def _npy_header(shape: tuple[int, ...], dtype: np.dtype) -> bytes:
     """Cached, because writing one takes a good part of a small prediction's time."""
-    header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+    header = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
     npy.write_array_header_1_0(file := io.BytesIO(), header)
     return file.getvalue()
 
@@ -54,7 +55,7 @@ def _write_npy(_: int, prediction: Prediction, file: IO[bytes]) -> None:
 def _write_lines(first: int, prediction: Prediction, file: IO[bytes]) -> None:
     warnings, classes = _warnings_by_row(prediction), prediction.classes
     probabilities = prediction.probabilities if classes else prediction.predictions
-    for row, outputs in enumerate(prediction.predictions, first):
+    for row, outputs in enumerate(as_objects(prediction.predictions), first):
         line = {"row": row, "prediction": outputs, "warnings": warnings.get(row, [])}
         if classes is not None:
             line |= {"class": classes[row - first], "probabilities": probabilities[row - first]}
@@ -80,17 +81,19 @@ def _write_csv(first: int, prediction: Prediction, file: IO[bytes]) -> None:
 
 
 def _output_columns(prediction: Prediction) -> Iterator[tuple[str, Any]]:
-    outputs = prediction.predictions.reshape(len(prediction.predictions), -1)
     names, classes = prediction.class_names, prediction.classes
     if names is not None and classes is not None:
         cells = {name: _as_cell(name) for name in names}
         yield "class", pa.array([cells[label] for label in classes])
         for name, scores in zip(names, prediction.probabilities.T, strict=True):
             yield f"probability_{label_text(name)}", scores
-    elif outputs.shape[1] == 1:
-        yield "prediction", outputs[:, 0]
-    else:
-        yield from ((f"prediction_{index}", values) for index, values in enumerate(outputs.T))
+        return
+    for name, field in fields_of(prediction.predictions).items():
+        outputs, name = as_matrix(field), name or "prediction"
+        if outputs.shape[1] == 1:
+            yield name, np.ascontiguousarray(outputs[:, 0])
+        else:
+            yield from ((f"{name}_{index}", values) for index, values in enumerate(outputs.T))
 
 
 def _as_cell(label: Label) -> Label:

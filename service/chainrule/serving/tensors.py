@@ -10,19 +10,20 @@ import numpy as np
 from chainrule.errors import InvalidInput, quoted
 
 _MOST_AXES = 16
+_FLOAT32 = np.dtype(np.float32)
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-def to_array(values: Any, field: str) -> np.ndarray:
-    """A float32 array of finite numbers, or an error that points at the first value at fault."""
+def to_array(values: Any, field: str, dtype: np.dtype = _FLOAT32) -> np.ndarray:
+    """An array of finite floats, or an error that points at the first value at fault."""
     shape = nested_shape(values, field)
     rows = innermost_lists(values, shape, field)
     try:
         # Packing checks each row's length and types, and is twice as fast as `np.array`.
-        packed = bytearray().join(starmap(struct.Struct(f"{shape[-1]}f").pack, rows))
+        packed = bytearray().join(starmap(struct.Struct(f"{shape[-1]}{dtype.char}").pack, rows))
     except (struct.error, TypeError, OverflowError):
         raise _first_fault(values, shape, field) from None
-    array = np.frombuffer(packed, np.float32)
+    array = np.frombuffer(packed, dtype)
     # Booleans pack as 0 and 1, so only arrays that hold one of those need a second look.
     has_booleans = (array == array.astype(bool)).any() and bool in set(map(type, chain(*rows)))
     if has_booleans or not np.isfinite(array).all():

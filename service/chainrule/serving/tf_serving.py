@@ -4,16 +4,19 @@ import base64
 import re
 from typing import Any
 
+import numpy as np
+
 from chainrule.errors import InvalidInput, quoted, suggest
 from chainrule.model.classifier import label_text
 from chainrule.model.trained import Prediction, TrainedModel
+from chainrule.records import as_objects, fields_of, row_size
 from chainrule.serving.inputs import (
     TensorSpec,
     from_named,
     from_rows,
     input_specs,
     only_value,
-    predictions_spec,
+    output_specs,
 )
 from chainrule.tabular.preprocessing import Instances
 
@@ -84,7 +87,7 @@ def _read_rows(model: TrainedModel, rows: Any, field: str) -> Instances:
 
 
 def _names_a_whole_row(model: TrainedModel, row: Any) -> bool:
-    if type(row) is not dict or len(row) != 1:
+    if type(row) is not dict or len(row) != 1 or model.network.graph.inputs[1:]:
         return False
     return model.features is None or type(next(iter(row.values()))) is list
 
@@ -107,6 +110,13 @@ def _decode_text(value: Any) -> Any:
         raise InvalidInput(f"{quoted(value)} must hold UTF-8 text in Base64.") from None
 
 
+def predict_results(prediction: Prediction, by_rows: bool) -> Any:
+    outputs = prediction.predictions
+    if by_rows or not outputs.dtype.names:
+        return as_objects(outputs)
+    return {name: np.ascontiguousarray(field) for name, field in fields_of(outputs).items()}
+
+
 def classify_results(prediction: Prediction) -> list:
     if prediction.class_names is None:
         raise InvalidInput("This version is not a classifier. Use :predict or :regress.")
@@ -118,9 +128,9 @@ def classify_results(prediction: Prediction) -> list:
 
 def regress_results(prediction: Prediction) -> Any:
     outputs = prediction.predictions
-    if outputs.size != len(outputs):
+    if row_size(outputs) != 1:
         raise InvalidInput(
-            f"This version gives {outputs[0].size} numbers for a row, not one. Use :predict."
+            f"This version gives {row_size(outputs)} numbers for a row, not one. Use :predict."
         )
     return outputs.ravel()
 
@@ -133,7 +143,7 @@ def status(numbers: list[int]) -> dict[str, Any]:
 def metadata(name: str, number: int, model: TrainedModel) -> dict[str, Any]:
     signature = {
         "inputs": _tensor_infos(input_specs(model)),
-        "outputs": _tensor_infos([predictions_spec(model)]),
+        "outputs": _tensor_infos(output_specs(model)),
         "method_name": "tensorflow/serving/predict",
     }
     return {
@@ -145,7 +155,7 @@ def metadata(name: str, number: int, model: TrainedModel) -> dict[str, Any]:
 def _tensor_infos(specs: list[TensorSpec]) -> dict[str, Any]:
     return {
         name: {
-            "dtype": "DT_STRING" if kind is str else "DT_FLOAT",
+            "dtype": {str: "DT_STRING", int: "DT_INT64", float: "DT_FLOAT"}[kind],
             "tensor_shape": {
                 "dim": [{"size": str(size), "name": ""} for size in shape],
                 "unknown_rank": False,

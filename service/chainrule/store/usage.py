@@ -34,6 +34,13 @@ def _users(tx: Connection, kind: str, resource_id: str) -> Iterator[str]:
         live = select(table.c.id).where(table.c.status.in_(LIVE), needs_it)
         if found := tx.scalar(live.limit(1)):
             yield f"{user} {found}"
+    if kind == "model":
+        # Another model's job may start from one of its versions.
+        sources = select(versions.c.id).where(versions.c.model_id == resource_id)
+        starting = select(jobs.c.id).where(
+            jobs.c.status.in_(LIVE), jobs.c.source_version_id.in_(sources)
+        )
+        yield from (f"job {job}" for job in tx.scalars(starting.limit(1)).all())
     if kind == "version":
         # A comparison lists its versions by number.
         evaluations = (

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from pydantic import Field
+
 from chainrule.errors import Schema, check_format
 from chainrule.holdout.split import Split
 from chainrule.model.classifier import Decision
@@ -34,6 +36,12 @@ class Plan(Schema):
     refits_on_test: bool = False
     # Whether the learning rate's schedule is ours, and so may be cut to another length.
     has_default_schedule: bool = False
+    # A table's column.
+    sample_weight: str | None = None
+    # For a new architecture, the layers that start from the weights of from_version.
+    transferred: list[str] | None = None
+    # By name, where there are several outputs.
+    tasks: dict[str, Task] = Field(default_factory=dict)
     # For a sweep's trial: the score that ranks it, and whether it has others to beat.
     rank_by: str | None = None
     competes: bool = False

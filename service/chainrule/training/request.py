@@ -3,17 +3,27 @@
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StrictBool, StrictFloat, StrictInt, StrictStr, model_validator
+from pydantic import (
+    ConfigDict,
+    Field,
+    StrictBool,
+    StrictFloat,
+    StrictInt,
+    StrictStr,
+    model_validator,
+)
 
 from chainrule import limits
 from chainrule.engine.fitting.recipe import DtypePolicy
 from chainrule.errors import InvalidInput, Schema, UnknownField, within
-from chainrule.model.task import KerasObject, Task
+from chainrule.model.outputs import Metrics
+from chainrule.model.task import KerasObject, OutputTask
 
 MOST_FOLDS = 20
 
 Seed = Annotated[StrictInt, Field(ge=0, lt=2**63)]
 Share = Annotated[StrictFloat, Field(gt=0, le=1)]
+Weight = Annotated[StrictFloat, Field(ge=0)]
 
 # What people bring from Keras, where the nearest field name is no help.
 _RATE = 'Set it in the optimizer: {"class_name": "Adam", "config": {"learning_rate": 0.01}}.'
@@ -24,6 +34,7 @@ _GIVEN_ELSEWHERE = {
     "verbose": "Leave it out, and follow the job at /jobs/{id}/log.",
 }
 _SPLIT_BY = 'split_by is "random", {"time": COLUMN} or {"group": COLUMN}.'
+_LAYERS = '{} is a list of layer names, {{"until": NAME}} or {{"from": NAME}}.'
 _THRESHOLD = 'threshold is a probability from 0 to 1, {"recall": 0.8} or {"precision": 0.9}.'
 
 
@@ -51,27 +62,48 @@ class ThresholdGoal(Schema):
     precision: Share | None = None
 
 
+class LayerRange(Schema):
+    """Layers in the order of the model's summary. Both ends are included."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    first: str | None = Field(None, alias="from")
+    until: str | None = None
+
+
+Layers = list[str] | LayerRange
+
+
 class JobRequest(Schema):
     model: str
     dataset: str
     architecture: dict[str, Any] | str | None = None
     from_version: StrictInt | str | None = None
+    from_model: str | None = Field(
+        None, description="Whose from_version is meant, if not this model's."
+    )
+    freeze: Layers | None = None
+    unfreeze: Layers | None = None
 
     target: str | None = None
     features: Annotated[list[str], Field(min_length=1)] | None = None
     ignore: list[str] | None = None
-    task: Task | None = None
+    task: OutputTask | None = None
     positive_class: StrictBool | StrictInt | StrictFloat | StrictStr | None = None
     threshold: Annotated[StrictFloat, Field(ge=0, le=1)] | ThresholdGoal | None = None
 
-    loss: KerasObject | None = None
+    loss: KerasObject | list[KerasObject] | None = None
+    loss_weights: dict[str, Weight] | list[Weight] | None = None
     optimizer: KerasObject | None = None
-    metrics: Annotated[list[KerasObject], Field(max_length=32)] | None = None
+    metrics: Metrics | None = None
     epochs: Annotated[StrictInt, Field(ge=1, le=limits.EPOCHS)] | None = None
     batch_size: Annotated[StrictInt, Field(ge=1, lt=2**31)] | None = None
     shuffle: StrictBool = True
     dtype_policy: DtypePolicy | None = None
-    class_weight: Literal["balanced"] | dict[str, Annotated[StrictFloat, Field(ge=0)]] | None = None
+    class_weight: Literal["balanced"] | dict[str, Weight] | None = None
+    sample_weight: str | None = Field(
+        None, description="A column of a table. Arrays hold their own."
+    )
     early_stopping: StrictBool | dict[str, Any] | None = None
     reduce_lr_on_plateau: StrictBool | dict[str, Any] | None = None
     seed: Seed | None = None
@@ -100,6 +132,8 @@ class JobRequest(Schema):
             )
         _check_choice(given, "split_by", SplitBy, lambda value: value == "random", _SPLIT_BY)
         _check_choice(given, "threshold", ThresholdGoal, _is_probability, _THRESHOLD)
+        for name in ("freeze", "unfreeze"):
+            _check_choice(given, name, LayerRange, _are_names, _LAYERS.format(name))
         if isinstance(given.get("architecture"), list):
             raise InvalidInput(
                 "architecture is a bare list. Put the layers in "
@@ -112,7 +146,7 @@ class JobRequest(Schema):
     def _refuse_contradictions(self) -> Self:
         for exclusive in (
             ("validation_split", "validation_dataset", "folds"),
-            ("architecture", "from_version"),
+            ("class_weight", "sample_weight"),
         ):
             given = [name for name in exclusive if getattr(self, name) is not None]
             if len(given) > 1:
@@ -120,10 +154,18 @@ class JobRequest(Schema):
                 raise InvalidInput(message, field=given[0])
         if isinstance(goal := self.threshold, ThresholdGoal) and goal.recall and goal.precision:
             raise InvalidInput(f"One threshold cannot set both. {_THRESHOLD}", field="threshold")
+        if self.from_model is not None and self.from_version is None:
+            raise InvalidInput(
+                "from_model needs from_version: a number or an alias.", field="from_model"
+            )
         if self.fold is not None and self.fold >= (self.folds or 0):
             message = "fold counts from 0 and must be below folds. Give both, or neither."
             raise InvalidInput(message, field="fold")
         return self
+
+
+def _are_names(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(name, str) for name in value)
 
 
 def _is_probability(value: Any) -> bool:

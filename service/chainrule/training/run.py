@@ -14,6 +14,7 @@ from chainrule.engine.fitting.recipe import Recipe
 from chainrule.engine.inspection.findings import findings
 from chainrule.engine.training import Diverged
 from chainrule.formats.keras import read_architecture
+from chainrule.model.examples import suited_to
 from chainrule.model.trained import TrainedModel
 from chainrule.steps import Pauses
 from chainrule.training.plan import Plan
@@ -45,7 +46,9 @@ class Run:
         self._graph = read_architecture(plan.architecture)
         self._recipe = Recipe.parse(plan.recipe)
         self._units = Units.of(self._graph, self._recipe)
-        self._reading = read_job_rows(plan, data, validation, start, scratch)
+        self._reading = read_job_rows(
+            plan, suited_to(self._graph, data), suited_to(self._graph, validation), start, scratch
+        )
         self._ensemble: Ensemble | None = None
         self._refit: Ensemble | None = None
         self._outcome: Outcome | None = None

@@ -44,12 +44,15 @@ def is_multipart() -> bool:
 
 @contextmanager
 def receive_upload(
-    part_names: Collection[str], limit: int = limits.UPLOAD_BYTES
+    part_names: Collection[str], limit: int = limits.UPLOAD_BYTES, families: Collection[str] = ()
 ) -> Iterator[Upload]:
-    """The files last until the block ends. Parts with other names are refused."""
+    """The files last until the block ends. Parts with other names are refused.
+
+    A part may also be named after one of the `families` and a dot, as x.user is.
+    """
     with current_store().files.scratch() as folder:
         if is_multipart():
-            yield _receive_parts(body_chunks(limit), folder, part_names)
+            yield _receive_parts(body_chunks(limit), folder, part_names, families)
         else:
             yield Upload(body=_receive_body(limit, folder / "body"))
 
@@ -88,12 +91,15 @@ def _self_ending(limit: int) -> Iterator[bytes]:
     yield body
 
 
-def _receive_parts(chunks: Iterator[bytes], folder: Path, names: Collection[str]) -> Upload:
+def _receive_parts(
+    chunks: Iterator[bytes], folder: Path, names: Collection[str], families: Collection[str]
+) -> Upload:
     upload = Upload()
     with ExitStack() as files:
         for event in _multipart_events(chunks):
             if isinstance(event, multipart.Field | multipart.File):
-                _check_part_name(event.name, names, upload)
+                is_member = event.name.partition(".")[0] in families
+                _check_part_name(event.name, [*names, *[event.name] * is_member], upload)
                 upload.parts[event.name] = folder / f"part-{len(upload.parts)}"
                 if isinstance(event, multipart.File):
                     upload.filenames[event.name] = event.filename
@@ -107,6 +113,9 @@ def _check_part_name(name: str, names: Collection[str], upload: Upload) -> None:
     if name not in names:
         message = f"Unknown part {quoted(name)}. {suggest(name, names)}"
         raise InvalidInput(message, code="unknown_field", field=name)
+    limits.check_limit(
+        len(upload.parts), 2 * limits.NAMED_ARRAYS, "The number of parts", "Send NPZ."
+    )
     if name in upload.parts:
         raise InvalidInput(f"The part {name!r} was sent twice. Send it once.", field=name)
 

@@ -6,6 +6,8 @@ import os
 
 import numpy as np
 
+from chainrule.formats.keras import write_architecture, write_keras_zip, write_weights
+
 VECTOR, SEQUENCE, IMAGE = (6,), (9, 3), (8, 7, 2)
 TOKENS = (5,)
 
@@ -104,12 +106,81 @@ LAYERS = [
     (SEQUENCE, "ZeroPadding1D", {"padding": (1, 2)}),
     (IMAGE, "ZeroPadding2D", {"padding": ((1, 0), (2, 3))}),
     (TOKENS, "Embedding", {"input_dim": 7, "output_dim": 3}),
-    *[(VECTOR, name, {}) for name in ("Add", "Subtract", "Multiply", "Average", "Concatenate")],
+    (TOKENS, "Embedding", {"input_dim": 7, "output_dim": 3, "mask_zero": True}),
+    (VECTOR, "Identity", {}),
+    (SEQUENCE, "Masking", {}),
+    (VECTOR, "RepeatVector", {"n": 3}),
+    (IMAGE, "Permute", {"dims": (3, 1, 2)}),
+    (SEQUENCE, "GlobalAveragePooling1D", {"data_format": "channels_first"}),
+    (IMAGE, "GlobalMaxPooling2D", {"data_format": "channels_first", "keepdims": True}),
+    (SEQUENCE, "Cropping1D", {"cropping": (2, 0)}),
+    (IMAGE, "Cropping2D", {"cropping": ((1, 2), (0, 3))}),
+    (SEQUENCE, "UpSampling1D", {"size": 3}),
+    (IMAGE, "UpSampling2D", {"size": (2, 3)}),
+    (IMAGE, "UpSampling2D", {"interpolation": "bilinear"}),
+    (IMAGE, "Resizing", {"height": 5, "width": 11}),
+    (IMAGE, "Resizing", {"height": 3, "width": 10, "interpolation": "nearest"}),
+    (IMAGE, "Resizing", {"height": 3, "width": 6, "crop_to_aspect_ratio": True}),
+    (SEQUENCE, "Conv1D", {"filters": 6, "kernel_size": 3, "groups": 3}),
+    ((5, 4, 6), "Conv2D", {"filters": 4, "kernel_size": 2, "groups": 2, "padding": "same"}),
+    (SEQUENCE, "DepthwiseConv1D", {"kernel_size": 3, "strides": 2, "depth_multiplier": 2}),
+    ((5, 4, 70), "DepthwiseConv2D", {"kernel_size": 3, "strides": 2, "padding": "same"}),
+    (IMAGE, "DepthwiseConv2D", {"kernel_size": (2, 3), "dilation_rate": 2, "use_bias": False}),
+    (SEQUENCE, "SeparableConv1D", {"filters": 4, "kernel_size": 3, "padding": "same"}),
+    (IMAGE, "SeparableConv2D", {"filters": 3, "kernel_size": 3, "depth_multiplier": 2}),
+    (SEQUENCE, "Conv1DTranspose", {"filters": 2, "kernel_size": 2, "strides": 3}),
+    (IMAGE, "Conv2DTranspose", {"filters": 3, "kernel_size": 3, "strides": 2, "padding": "same"}),
+    (
+        IMAGE,
+        "Conv2DTranspose",
+        {"filters": 1, "kernel_size": (4, 2), "strides": (2, 3), "padding": "same"},
+    ),
+    (IMAGE, "Conv2DTranspose", {"filters": 2, "kernel_size": 3, "strides": 2, "output_padding": 1}),
+    (IMAGE, "RandomFlip", {"mode": "horizontal"}),
+    (IMAGE, "RandomRotation", {"factor": 0.1, "fill_mode": "nearest"}),
+    (IMAGE, "RandomZoom", {"height_factor": 0.1, "seed": 3}),
+    (IMAGE, "RandomTranslation", {"height_factor": 0.1, "width_factor": (-0.2, 0.1)}),
+    (IMAGE, "RandomContrast", {"factor": 0.1}),
+    (IMAGE, "RandomBrightness", {"factor": 0.1}),
+    (SEQUENCE, "SimpleRNN", {"units": 4, "return_sequences": True, "dropout": 0.1}),
+    (SEQUENCE, "LSTM", {"units": 4, "dropout": 0.1, "recurrent_dropout": 0.1}),
+    (SEQUENCE, "LSTM", {"units": 70, "return_sequences": True, "go_backwards": True}),
+    (SEQUENCE, "LSTM", {"units": 4, "activation": "relu", "use_bias": False}),
+    (
+        SEQUENCE,
+        "LSTM",
+        {"units": 4, "recurrent_regularizer": "l2", "recurrent_constraint": "non_neg"},
+    ),
+    (SEQUENCE, "GRU", {"units": 4, "return_sequences": True}),
+    (SEQUENCE, "GRU", {"units": 4, "reset_after": False, "activation": None}),
+    (SEQUENCE, "Bidirectional", {"layer": ("LSTM", 4)}),
+    (SEQUENCE, "Bidirectional", {"layer": ("GRU", 3), "merge_mode": "ave"}),
+    (SEQUENCE, "TimeDistributed", {"layer": ("Dense", 4, "tanh")}),
+    (IMAGE, "TimeDistributed", {"layer": ("Conv1D", 2, 3)}),
+    (IMAGE, "TimeDistributed", {"layer": ("LSTM", 2)}),
+    (VECTOR, "Dot", {"axes": 1, "normalize": True}),
+    (SEQUENCE, "Dot", {"axes": (2, 2)}),
+    (SEQUENCE, "Dot", {"axes": 1}),
+    (SEQUENCE, "Attention", {"use_scale": True}),
+    *[
+        (VECTOR, name, {})
+        for name in ("Add", "Subtract", "Multiply", "Average", "Concatenate", "Maximum", "Minimum")
+    ],
     (SEQUENCE, "Concatenate", {"axis": 1}),
     *[(VECTOR, "Activation", {"activation": name}) for name in SHARED_ACTIVATIONS],
 ]
 KERAS_3_LAYERS = [(VECTOR, "Activation", {"activation": name}) for name in KERAS_3_ACTIVATIONS]
-MERGES = ("Add", "Subtract", "Multiply", "Average", "Concatenate")
+MERGES = (
+    "Add",
+    "Subtract",
+    "Multiply",
+    "Average",
+    "Concatenate",
+    "Maximum",
+    "Minimum",
+    "Dot",
+    "Attention",
+)
 
 
 def real(package):
@@ -149,6 +220,9 @@ def around_layer(keras, case):
     """The layer between two Dense layers, so that gradients pass through it."""
     shape, class_name, arguments = case
     layers = keras.layers
+    if "layer" in arguments:
+        inner, *settings = arguments["layer"]
+        arguments = arguments | {"layer": getattr(layers, inner)(*settings)}
     layer = getattr(layers, class_name)(**arguments)
     if class_name in MERGES:
         start = keras.Input(shape)
@@ -208,3 +282,23 @@ def outputs_of(model, x):
 def assert_close(actual, expected, tolerance=1e-5):
     assert np.shape(actual) == np.shape(expected)
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance)
+
+
+def loaders(keras, network, folder, asked=None):
+    """Every way in which Keras can load the export, each as a function."""
+    weights = write_weights(network, keras=asked)
+    (folder / "ours.h5").write_bytes(weights)
+    (folder / "ours.weights.h5").write_bytes(weights)
+    (folder / "ours.keras").write_bytes(write_keras_zip(network, keras=asked))
+
+    def from_json(name):
+        model = keras.models.model_from_json(write_architecture(network.graph, asked))
+        model.load_weights(str(folder / name))
+        return model
+
+    return [
+        lambda: keras.models.load_model(str(folder / "ours.keras")),
+        lambda: keras.models.load_model(str(folder / "ours.h5")),
+        lambda: from_json("ours.h5"),
+        lambda: from_json("ours.weights.h5"),
+    ]

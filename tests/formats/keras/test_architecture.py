@@ -3,15 +3,17 @@
 import copy
 import json
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from chainrule.engine.graph.network import Network
 from chainrule.errors import ChainruleError, InvalidInput, TooLarge
-from chainrule.formats.keras import read_architecture, write_architecture
+from chainrule.formats.keras import compatibility, read_architecture, write_architecture
 from chainrule.formats.keras.compile_configs import read_compile_config
 from chainrule.formats.keras.documents import load_document
-from tests.formats.keras.models import functional, sequential
+from tests.formats.keras.models import assert_close, functional, sequential
 
 LINE = sequential(("Dense", {"units": 1, "input_dim": 2}))
 INPUT = ("x", "InputLayer", {"batch_input_shape": [None, 4]}, [])
@@ -99,8 +101,8 @@ OWN_CLASS = {"module": "mine", "class_name": "L2", "config": {}}
 @pytest.mark.parametrize(
     ("class_name", "config", "cause"),
     [
-        ("LSTM", {"units": 2}, "LSTM"),
-        ("TimeDistributed", {"layer": {"class_name": "Dense", "config": {}}}, "TimeDistributed"),
+        ("LSTM", {"units": 2, "stateful": True, "time_major": True}, "stateful.*time_major"),
+        ("TimeDistributed", {"layer": {"class_name": "Dense", "config": {}}}, "layer: units"),
         ("Lambda", {"function": ["4wEAAAA=", None, None]}, "hold code"),
         ("Dense", {"units": 2, "dtype": HALF}, "dtype='mixed_float16'"),
         ("Dense", {"units": 2, "dtype": "float64"}, "dtype='float64'"),
@@ -113,12 +115,12 @@ OWN_CLASS = {"module": "mine", "class_name": "L2", "config": {}}
         ("Dense", {"output_dim": 2, "init": "uniform"}, "Keras 1"),
         ("Dense", {"units": 2, "input_dim": 2, "input_shape": [3]}, "different input shapes"),
         ("Conv2D", {**CONVOLUTION, "data_format": "channels_first"}, "data_format"),
-        ("Conv2D", {**CONVOLUTION, "groups": 2}, "groups"),
+        ("Conv2D", {**CONVOLUTION, "groups": 3}, "groups"),
         ("Flatten", {"data_format": "channels_first"}, "data_format"),
         ("BatchNormalization", {"axis": [1]}, "axis"),
         ("BatchNormalization", {"renorm": True}, "renorm"),
         ("LayerNormalization", {"rms_scaling": True}, "rms_scaling"),
-        ("Embedding", {"input_dim": 3, "output_dim": 2, "mask_zero": True}, "mask_zero"),
+        ("Embedding", {"input_dim": 3, "output_dim": 2, "lora_rank": 2}, "lora_rank"),
         ("InputLayer", {}, "must come first"),
     ],
 )
@@ -159,15 +161,18 @@ FIRST_LAYER = ("config", "layers", 0)
         (changed(LINE, (*FIRST_LAYER, "registered_name"), "Mine>Dense"), "Mine>Dense"),
         (changed(LINE, (*FIRST_LAYER, "units"), 3), "inside `config`"),
         (sequential(*[("ReLU", {"name": "twice"})] * 2), "named 'twice'"),
-        (changed(RESIDUAL, ("config", "output_layers"), [["a", 0, 0], ["b", 0, 0]]), "one output"),
-        (changed(RESIDUAL, ("config", "output_layers"), ["a", 0, 0]), "do not lead to the output"),
+        (
+            changed(RESIDUAL, ("config", "output_layers"), [["sum", 0, 0], ["c", 0, 0]]),
+            "is no layer",
+        ),
+        (changed(RESIDUAL, ("config", "output_layers"), ["a", 0, 0]), "do not lead to those"),
         (changed(RESIDUAL, (*FIRST_LAYER, "config", "sparse"), True), "'x'.*sparse"),
         (changed(RESIDUAL, (*FIRST_LAYER, "config", "dtype"), "string"), "dtype"),
         (functional(INPUT, ("a", "Add", {}, ["x", "b"]), ("b", "ReLU", {}, ["a"])), "loop"),
         (functional(INPUT, ("a", "ReLU", {}, ["y"])), "'a'.*'y' is no layer"),
-        (with_call([["x", 0, 0, {}]], [["a", 0, 0, {}]]), "'a'.*shared layers"),
+        (with_call([["x", 0, 0, {}]], [["a", 2, 0, {}]]), "no output 0 of a call 2"),
         (with_call([["x", 0, 0, {"training": True}]]), "'a'.*training=True"),
-        (with_call([["x", 0, 0, {"training": False}]]), "'a'.*training=False"),
+        ({"modelTopology": {}, "weightsManifest": []}, "TensorFlow.js"),
         (with_call({"args": [["x", 0, 0], 2]}), "'a'.*constant"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "",
@@ -186,10 +191,10 @@ def test_an_error_gives_the_path_of_the_field():
 @pytest.mark.parametrize(
     "document",
     [
-        " " * 5_000_000,
-        sequential(("Rescaling", {"scale": [0.123456789] * 500_000})),
-        sequential(*[("ReLU", {})] * 1001),
-        sequential(*[("Sequential", sequential(*[("ReLU", {})] * 500)["config"])] * 3),
+        " " * 9_000_000,
+        sequential(("Rescaling", {"scale": [0.123456789] * 1_000_000})),
+        sequential(*[("ReLU", {})] * 3001),
+        sequential(*[("Sequential", sequential(*[("ReLU", {})] * 1500)["config"])] * 3),
         sequential(("Dense", {"units": 10**6, "input_dim": 10**6})),
         sequential(("ReLU", {"input_shape": [10**5, 10**5]})),
     ],
@@ -201,7 +206,7 @@ def test_huge_architectures_are_refused_before_anything_is_allocated(document):
 
 
 def test_an_architecture_that_could_not_be_read_back_is_never_written():
-    graph = read_architecture(sequential(("Rescaling", {"scale": [1] * 1_500_000})))
+    graph = read_architecture(sequential(("Rescaling", {"scale": [1] * 3_000_000})))
     with pytest.raises(TooLarge):
         write_architecture(graph)
 
@@ -287,6 +292,59 @@ def test_any_damaged_compile_config_gives_defaults_that_read_back_the_same(docum
 
 def test_the_training_flag_that_keras_3_wrote_for_every_dropout_is_no_setting():
     document = with_call({"args": [["x", 0, 0]], "kwargs": {"training": False, "mask": None}})
-    assert read_architecture(document | {"keras_version": "3.8.0"}).output_shape == (4,)
-    with pytest.raises(InvalidInput, match="training=False"):
-        read_architecture(document | {"keras_version": "3.16.0"})
+    for version, always_predicts in (("3.8.0", False), ("3.16.0", True)):
+        graph = read_architecture(document | {"keras_version": version})
+        assert graph.layers["a"].call.always_predicts == always_predicts
+
+
+def test_everything_unsupported_is_named_at_once():
+    inner = sequential(("Lambda", {"name": "code"}), ("Conv3D", {}), ("Conv3D", {}))["config"]
+    layers = [("ConvLSTM2D", {}), ("GRU", {"units": 2, "stateful": True}), ("Sequential", inner)]
+    with pytest.raises(
+        InvalidInput, match="ConvLSTM2D.*stateful.*'code'.*Conv3D.*1 more"
+    ) as caught:
+        read_architecture(sequential(*layers))
+    assert "Did you mean" not in caught.value.message
+    assert [detail["field"].removeprefix("config.layers.") for detail in caught.value.details] == [
+        "0.class_name",
+        "1.config.stateful",
+        "2.config.layers.0.class_name",
+        "2.config.layers.1.class_name",
+    ]
+
+
+def test_a_users_own_function_never_passes_for_the_built_in_one_of_its_name():
+    own = {"module": None, "class_name": "function", "config": "swish", "registered_name": "swish"}
+    with pytest.raises(InvalidInput, match=r"__main__\.swish"):
+        read_architecture(sequential(("Dense", {"units": 1, "activation": own})))
+
+
+def test_a_layer_of_a_frozen_model_trains_again_where_keras_lets_it(keras):
+    base = keras.Sequential([keras.Input((3,)), keras.layers.Dense(4), keras.layers.Dense(5)])
+    base.trainable = False
+    base.layers[1].trainable = True
+    model = keras.Sequential([keras.Input((3,)), base, keras.layers.Dense(1)])
+    expected = sum(np.prod(weight.shape) for weight in model.trainable_weights)
+    assert read_architecture(model.to_json()).trainable_count == expected
+
+
+def test_shared_models_cannot_multiply_past_the_limit():
+    model = functional(INPUT, ("a", "ReLU", {}, ["x"]))
+    for _ in range(14):
+        model = functional(INPUT, ("a", "Model", model["config"], ["x"]))
+        model["config"]["layers"][1]["inbound_nodes"].append([["a", 1, 0, {}]])
+        model["config"]["output_layers"] = [["a", 2, 0]]
+    with pytest.raises(TooLarge, match="number of layers"):
+        read_architecture(model)
+
+
+def test_a_written_mask_lasts_through_a_stack_of_recurrent_layers():
+    words = (
+        "Embedding",
+        {"input_dim": 5, "output_dim": 2, "mask_zero": True, "input_shape": [None]},
+    )
+    stack = [("LSTM", {"units": 2, "return_sequences": True}), ("GRU", {"units": 2})]
+    graph = read_architecture(write_architecture(read_architecture(sequential(words, *stack))))
+    network = Network.initial(graph, 0)
+    assert_close(network.predict(np.array([[1, 2, 0, 0]])), network.predict(np.array([[1, 2]])))
+    assert "Keras 3.16 loses" in compatibility(graph)["notes"][0]

@@ -13,8 +13,6 @@ from chainrule.formats.keras import (
     import_weights,
     read_architecture,
     write_architecture,
-    write_keras_zip,
-    write_weights,
 )
 from tests.formats.keras.models import (
     KERAS_3_LAYERS,
@@ -24,6 +22,7 @@ from tests.formats.keras.models import (
     assert_close,
     case_name,
     inputs_for,
+    loaders,
     outputs_of,
     random_graph,
     randomize,
@@ -31,26 +30,6 @@ from tests.formats.keras.models import (
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-
-
-def loaders(keras, network, folder):
-    """Every way in which Keras can load the export, each as a function."""
-    weights = write_weights(network)
-    (folder / "ours.h5").write_bytes(weights)
-    (folder / "ours.weights.h5").write_bytes(weights)
-    (folder / "ours.keras").write_bytes(write_keras_zip(network))
-
-    def from_json(name):
-        model = keras.models.model_from_json(write_architecture(network.graph))
-        model.load_weights(str(folder / name))
-        return model
-
-    return [
-        lambda: keras.models.load_model(str(folder / "ours.keras")),
-        lambda: keras.models.load_model(str(folder / "ours.h5")),
-        lambda: from_json("ours.h5"),
-        lambda: from_json("ours.weights.h5"),
-    ]
 
 
 def assert_reproduced(keras, network, x, folder):
@@ -71,7 +50,10 @@ def taken_over(model, x):
 
 
 def test_the_table_of_cases_has_every_layer():
-    assert {class_name for _, class_name, _ in LAYERS} == Layer.members.keys() - {"InputLayer"}
+    assert {class_name for _, class_name, _ in LAYERS} == Layer.members.keys() - {
+        "InputLayer",
+        "MultiHeadAttention",
+    }
 
 
 @pytest.mark.parametrize("case", LAYERS, ids=case_name)

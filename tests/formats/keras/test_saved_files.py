@@ -220,7 +220,9 @@ def test_a_compile_config_gives_defaults_that_survive_export(keras, name, tmp_pa
     assert compiled["loss"] == {"class_name": type(loss).__name__, "config": {"from_logits": True}}
     assert compiled["optimizer"]["class_name"] == "RMSprop"
     assert compiled["optimizer"]["config"].items() >= {("learning_rate", 0.003), ("momentum", 0.5)}
-    assert compiled["metrics"] == [{"class_name": "Accuracy", "config": {"name": "accuracy"}}]
+    (metric,) = compiled["metrics"]
+    assert metric["class_name"] in ("Accuracy", "SparseCategoricalAccuracy")
+    assert metric["config"] == {"name": "accuracy"}
     assert warnings == []
     (tmp_path / "ours").write_bytes(write_keras_zip(network, compiled))
     assert import_model(tmp_path / "ours").compile_config == compiled
@@ -250,18 +252,21 @@ def test_compile_settings_that_we_lack_are_named_and_the_model_still_loads(saved
     training_config = {
         "optimizer_config": {"class_name": "Adam", "config": {"lr": 0.01, "use_ema": True}},
         "loss": {"output": "dice_loss"},
-        "metrics": ["f1", "acc"],
+        "metrics": ["dice", "acc"],
         "loss_weights": [2.0],
     }
     with h5py.File(tmp_path / "model.h5", "r+") as file:
         file.attrs["training_config"] = json.dumps(training_config)
     _, compiled, warnings = import_model(tmp_path / "model.h5")
     assert compiled == {"metrics": [{"class_name": "Accuracy", "config": {"name": "acc"}}]}
-    for word, warning in zip(("loss_weights", "dice_loss", "use_ema", "f1"), warnings, strict=True):
+    for word, warning in zip(
+        ("loss_weights", "dice_loss", "use_ema", "'dice'"), warnings, strict=True
+    ):
         assert word in warning
 
 
 PUBLIC_MODELS = [
+    "k2.0-tiny-xception/model.h5",
     "k2.1-iris-list/model.h5",
     "k2.4-hand-keypoints/model.h5",
     "k2.13-iris-zip/model.keras",
@@ -278,9 +283,58 @@ def test_a_public_model_gives_its_expected_outputs(test_data, name):
     assert imported.warnings == []
 
 
+PUBLIC_GRAPHS = [
+    "gru/gru_model.h5",
+    "lstm-stack/keras_model.h5",
+    "mini-xception/fer2013_mini_XCEPTION.102-0.66.hdf5",
+    "siamese-unet/siamese_model.h5",
+    "teachable-machine-mobilenet/keras_model.h5",
+    "transformer-demand/transformer_model.keras",
+    "transformer-prices/transformer_model.keras",
+]
+
+
+@pytest.mark.parametrize("name", PUBLIC_GRAPHS)
+def test_a_public_graph_gives_its_expected_outputs(test_data, name):
+    path = test_data / "keras-graphs" / name
+    network, expected = import_model(path).network, np.load(path.with_name("expected.npz"))
+    x = [expected[f"x{position}"] for position in range(len(network.graph.inputs))]
+    assert_close(
+        network.predict_all(x)[0], expected["y0"], 1e-5 * max(1, abs(expected["y0"]).max())
+    )
+
+
+def test_binary_accuracy_of_several_labels_stays_binary(keras_2, tmp_path):
+    model = keras_2.Sequential([keras_2.Input((3,)), keras_2.layers.Dense(4, "sigmoid")])
+    model.compile("sgd", "binary_crossentropy", metrics=["binary_accuracy"])
+    model.train_on_batch(inputs_for((3,)), np.ones((8, 4)))
+    model.save(str(tmp_path / "model.h5"))
+    (metric,) = import_model(tmp_path / "model.h5").compile_config["metrics"]
+    assert metric["class_name"] == "BinaryAccuracy"
+
+
+def test_each_output_keeps_its_loss_its_weight_and_its_metrics(keras, tmp_path):
+    x = keras.Input((3,))
+    model = keras.Model(x, [keras.layers.Dense(1, name=name)(x) for name in ("price", "age")])
+    model.compile("sgd", ["mse", "mae"], loss_weights=[1.0, 0.5], metrics={"age": ["mse"]})
+    model.train_on_batch(inputs_for((3,)), [np.ones((8, 1))] * 2)
+    for name in ("model.h5", "model.keras"):
+        model.save(str(tmp_path / name))
+        _, compiled, warnings = import_model(tmp_path / name)
+        assert compiled["loss"]["age"]["class_name"] == "MeanAbsoluteError"
+        assert (compiled["loss_weights"], warnings) == ({"price": 1.0, "age": 0.5}, [])
+        assert compiled["metrics"] == {
+            "age": [{"class_name": "MeanSquaredError", "config": {"name": "mse"}}]
+        }
+
+
+def test_a_tensorflow_js_file_is_named_for_what_it_is(tmp_path):
+    (tmp_path / "model.json").write_text('{"format": "layers-model", "modelTopology": {}}')
+    with pytest.raises(InvalidInput, match=r"TensorFlow\.js"):
+        import_model(tmp_path / "model.json")
+
+
 def test_the_public_models_that_we_cannot_run_are_refused_with_the_cause(test_data):
-    with pytest.raises(InvalidInput, match=r"'separable_conv2d_1' \(SeparableConv2D\)"):
-        import_model(test_data / "keras/k2.0-tiny-xception/model.h5")
     folder = test_data / "keras/k1-mnist-cnn-theano"
     with pytest.raises(InvalidInput, match=r"'convolution2d_1'.*Keras 1"):
         import_weights((folder / "model.json").read_bytes(), folder / "weights.h5")

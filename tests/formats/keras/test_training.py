@@ -100,18 +100,33 @@ def small_model(keras, width=2, activation=None):
 def without_noise(case):
     """Keras draws other random numbers, so noise layers can agree only when they add none."""
     shape, class_name, arguments = case
-    return (
-        shape,
-        class_name,
-        {k: 0.0 if k in ("rate", "stddev") else v for k, v in arguments.items()},
-    )
+    noisy = ("rate", "stddev", "dropout", "recurrent_dropout")
+    return shape, class_name, {k: 0.0 if k in noisy else v for k, v in arguments.items()}
 
 
-@pytest.mark.parametrize("case", [*map(without_noise, LAYERS + KERAS_3_LAYERS)], ids=case_name)
+# The augmenting layers are compared in test_augmentation.py.
+STEADY = [
+    without_noise(case) for case in LAYERS + KERAS_3_LAYERS if not case[1].startswith("Random")
+]
+
+
+@pytest.mark.parametrize("case", STEADY, ids=case_name)
 def test_a_layer_trains_like_keras(keras_3, case):
-    # At 0.05 this case diverges, and Keras differs from itself by up to 1e-3 when its starting
+    # At 0.05 these cases diverge, and Keras differs from itself by up to 1e-3 when its starting
     # weights change in their last bit.
-    rate = 0.01 if case == ((8, 7, 2), "BatchNormalization", {"axis": 3}) else 0.05
+    is_wide = (
+        case[1].startswith("UpSampling2D")
+        or "Transpose" in case[1]
+        or case[1] in ("Dot", "Resizing")
+    )
+    is_wide = is_wide or case[0][-1] == 70 or case[2].get("units") == 70
+    rate = (
+        0.002
+        if is_wide
+        else 0.01
+        if case == ((8, 7, 2), "BatchNormalization", {"axis": 3})
+        else 0.05
+    )
     model, optimizer = randomize(around_layer(keras_3, case)), spec("SGD", learning_rate=rate)
     assert_trains_like_keras(keras_3, model, optimizer=optimizer, metrics=["mae"])
 
@@ -149,6 +164,15 @@ OPTIMIZERS = [
     spec("Adadelta", learning_rate=1.0),
     spec("Adadelta", learning_rate=1.0, rho=0.5, epsilon=1e-3),
     spec("SGD", momentum=0.9),
+    spec("Adamax", learning_rate=0.02, beta_1=0.5, beta_2=0.6, epsilon=0.01),
+    spec("Lion", learning_rate=0.02, beta_1=0.5, beta_2=0.6, weight_decay=0.5),
+    spec("SGD", learning_rate=schedule("PolynomialDecay", decay_steps=3, power=2.0)),
+    spec("SGD", learning_rate=schedule("PolynomialDecay", decay_steps=2, cycle=True)),
+    spec(
+        "SGD",
+        learning_rate=spec("PiecewiseConstantDecay", boundaries=[1, 3], values=[0.1, 0.01, 0.05])
+        | {"module": "keras.optimizers.schedules"},
+    ),
     spec("SGD", momentum=0.9, nesterov=True),
     spec("SGD", weight_decay=0.5),
     spec("Adagrad", learning_rate=0.1, initial_accumulator_value=0.5, epsilon=0.1),
@@ -181,6 +205,9 @@ def test_an_optimizer_steps_like_keras(keras_3, optimizer):
 
 REGRESSION = ["mae", "mse", spec("RootMeanSquaredError"), spec("R2Score")]
 BINARY = ["accuracy", "binary_accuracy", spec("Precision"), spec("Recall"), spec("AUC")]
+COUNTS = [
+    spec(f"{truth}{side}") for truth in ("True", "False") for side in ("Positives", "Negatives")
+]
 # (loss, output width, output activation, kind of targets, metrics)
 OBJECTIVES = [
     ("mse", 2, None, "numbers", REGRESSION),
@@ -202,6 +229,51 @@ OBJECTIVES = [
     ("sparse_categorical_crossentropy", 3, "softmax", "labels", ["sparse_categorical_accuracy"]),
     ("sparse_categorical_crossentropy", 3, "softplus", "labels", ["accuracy"]),
     (spec("SparseCategoricalCrossentropy", from_logits=True), 3, None, "labels", ["accuracy"]),
+    ("msle", 2, "softplus", "far from 0", [spec("MeanSquaredLogarithmicError")]),
+    ("log_cosh", 2, None, "numbers", [spec("LogCoshError", name="logcosh")]),
+    ("poisson", 2, "exponential", "far from 0", [spec("Poisson")]),
+    ("cosine_similarity", 3, None, "numbers", [spec("CosineSimilarity")]),
+    ("kl_divergence", 3, "softmax", "one-hot", [spec("KLDivergence", name="kld")]),
+    ("hinge", 1, None, "flags", [spec("Hinge")]),
+    ("squared_hinge", 3, None, "one-hot", [spec("SquaredHinge")]),
+    ("categorical_hinge", 3, None, "one-hot", [spec("CategoricalHinge")]),
+    ("binary_focal_crossentropy", 1, "sigmoid", "flags", [*COUNTS, spec("AUC", curve="PR")]),
+    (
+        spec("BinaryFocalCrossentropy", apply_class_balancing=True, from_logits=True, gamma=1.5),
+        3,
+        None,
+        "flags",
+        [spec("BinaryCrossentropy", from_logits=True)],
+    ),
+    (
+        spec("CategoricalFocalCrossentropy", alpha=[0.2, 0.3, 0.9], label_smoothing=0.1),
+        3,
+        "softmax",
+        "one-hot",
+        [spec("TopKCategoricalAccuracy", k=2), spec("CategoricalCrossentropy")],
+    ),
+    (
+        "sparse_categorical_crossentropy",
+        3,
+        "softmax",
+        "labels",
+        [spec("SparseTopKCategoricalAccuracy", k=2), spec("SparseCategoricalCrossentropy")],
+    ),
+    ("categorical_crossentropy", 3, "softmax", "one-hot", [spec("F1Score", average="macro")]),
+    (
+        "binary_crossentropy",
+        3,
+        "sigmoid",
+        "flags",
+        [spec("F1Score", average="micro", threshold=0.4)],
+    ),
+    (
+        "categorical_crossentropy",
+        3,
+        "softmax",
+        "one-hot",
+        [spec("FBetaScore", average="weighted", beta=2.0, name="fbeta")],
+    ),
 ]
 
 

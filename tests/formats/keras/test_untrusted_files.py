@@ -132,7 +132,7 @@ def test_convolutions_from_theano_are_refused(tmp_path):
     ("name", "size", "method", "cause"),
     [
         ("model.weights.h5", 70 * MB, zipfile.ZIP_DEFLATED, "unpacks to"),
-        ("config.json", 5 * MB, zipfile.ZIP_DEFLATED, "unpacks to"),
+        ("config.json", 9 * MB, zipfile.ZIP_DEFLATED, "unpacks to"),
         ("config.json", 1, zipfile.ZIP_BZIP2, "neither stored nor deflated"),
         ("../config.json", 1, zipfile.ZIP_STORED, "this zip holds 2"),
     ],

@@ -102,8 +102,13 @@ const FORMS = {
 
 function describePrediction({ predictions: [outputs], classes, class_names: names, probabilities, warnings }) {
   const notices = warnings.map((warning) => notice("warn", warning.message));
+  const rounded = (values) => [values].flat(Infinity).map((value) => +value?.toPrecision(6));
+  if (outputs.constructor === Object) {
+    const lines = Object.entries(outputs).map(([name, values]) => `${name}: ${rounded(values).join(", ")}`);
+    return [make("pre", {}, lines.join("\n")), ...notices];
+  }
   if (!classes) {
-    const numbers = [outputs].flat(Infinity).map((value) => +value?.toPrecision(6));
+    const numbers = rounded(outputs);
     const shown = numbers.length > 4 ? make("pre", {}) : make("p", { className: "answer" });
     shown.append(numbers.join(", "));
     return [shown, ...notices];

@@ -1,6 +1,6 @@
 """Fitting Normalization layers to the training rows, as Keras's `adapt` does."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 
@@ -10,21 +10,28 @@ from chainrule.engine.layers import Normalization
 from chainrule.engine.runtime.arrays import Array
 
 
-def adapt(network: Network, rows: Rows) -> None:
-    """Give each Normalization layer that has no fixed statistics those of its input."""
+def adapt(network: Network, rows: Rows, trained: Collection[str] = ()) -> None:
+    """Give each Normalization layer that has no fixed statistics those of its input.
+
+    The layers named in `trained` keep theirs.
+    """
     for layer, inputs, _ in network.graph.nodes:
         weights = network.weights[layer.name]
-        if isinstance(layer, Normalization) and weights and not layer.invert:
+        if (
+            isinstance(layer, Normalization)
+            and weights
+            and not (layer.invert or layer.name in trained)
+        ):
             mean, variance = _moments(layer, _outputs(network, rows, inputs[0]))
             weights["mean"][...] = mean.reshape(weights["mean"].shape)
             weights["variance"][...] = variance.reshape(weights["variance"].shape)
 
 
 def _outputs(network: Network, rows: Rows, name: str) -> Iterator[Array]:
-    x = network.graph.shaped(rows.x)
-    size = chunk_rows(network.graph.sized_for(x.shape[1:]))
+    size = chunk_rows(network.graph.fitted_to(rows.x))
     for start in range(0, len(rows), size):
-        yield network.predict_all([x[rows.index[start : start + size]]], (name,))[0]
+        x = rows.x[rows.index[start : start + size]]
+        yield network.predict_all(network.graph.inputs_in(x), (name,))[0]
 
 
 def _moments(layer: Normalization, chunks: Iterable[Array]) -> tuple[Array, Array]:

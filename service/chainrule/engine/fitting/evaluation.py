@@ -11,6 +11,7 @@ from chainrule.engine.graph.network import Network, chunk_rows
 from chainrule.engine.operations import Recording
 from chainrule.engine.operations.tensor import Step
 from chainrule.engine.runtime.arrays import Array
+from chainrule.records import as_records
 
 
 class Evaluator:
@@ -22,7 +23,7 @@ class Evaluator:
             network, rows, recipe.loss, recipe.metrics, weights, recipe.positive_class
         )
         self._feed = Feed(rows, rows.index)
-        self._steps: dict[int, tuple[Step, Array]] = {}
+        self._steps: dict[int, tuple[Step, list[Array]]] = {}
 
     def run(self) -> Iterator[Array]:
         """Go through the rows chunk by chunk, yielding outputs that the next chunk overwrites."""
@@ -33,12 +34,14 @@ class Evaluator:
                 self._steps[size] = self._record(size)
             (step, outputs), self._feed.start[0] = self._steps[size], start
             step.run()
-            yield outputs
+            names = self._objective.graph.output_names
+            yield as_records(dict(zip(names, outputs, strict=True))) if names[1:] else outputs[0]
 
-    def _record(self, size: int) -> tuple[Step, Array]:
-        recording = Recording(size, self._objective.network.dtype)
-        batch = Batch(self._objective, recording, *self._feed.batch(recording))
-        outputs = recording.keep(batch.output)
+    def _record(self, size: int) -> tuple[Step, list[Array]]:
+        network = self._objective.network
+        recording = Recording(size, network.dtype)
+        batch = Batch(self._objective, recording, self._feed.batch(recording, network))
+        outputs = [recording.keep(batch.tensors[name]) for name in network.graph.outputs]
         return recording.compile(), outputs
 
     def scores(self) -> dict[str, float]:

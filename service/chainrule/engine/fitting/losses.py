@@ -1,148 +1,19 @@
-"""Losses. One loop finds a loss and its gradient together."""
+"""Losses, with Keras's settings."""
 
-from collections.abc import Callable
-from functools import cache
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
-from pydantic import Field, PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from chainrule.engine.component import Component
+from chainrule.engine.fitting import loss_loops as loops
+from chainrule.engine.fitting.loss_loops import Loop, mean_over_columns
 from chainrule.engine.operations import Tensor, formulas
 from chainrule.engine.operations.elementwise import apply
-from chainrule.engine.operations.formulas import ValueAndSlope
-from chainrule.engine.operations.softmax import row_maximum, row_sum, shifted_exponentials
-from chainrule.engine.runtime.arithmetic import EPSILON, HALF, ONE, TWO, ZERO, clip
-from chainrule.engine.runtime.arrays import Array, Real
-from chainrule.engine.runtime.compiler import Kernel, Out, Total, inlined, kernel
+from chainrule.engine.operations.softmax import softmax
+from chainrule.errors import InvalidInput
 
-# A loop takes (outputs, targets, weights, gradient, losses, share, *settings). It fills `losses`
-# with each row's loss times its weight, and `gradient` with their slopes times `share`.
-Loop = tuple[Kernel, tuple[float, ...]]
-
-
-@inlined
-def squared_error(output: Real, target: Real) -> ValueAndSlope:
-    return (output - target) * (output - target), TWO * (output - target)
-
-
-@inlined
-def absolute_error(output: Real, target: Real) -> ValueAndSlope:
-    return abs(output - target), np.sign(output - target)
-
-
-@inlined
-def percentage_error(output: Real, target: Real) -> ValueAndSlope:
-    error, slope = absolute_error(output, target)
-    factor = np.float32(100) / max(abs(target), EPSILON)
-    return error * factor, slope * factor
-
-
-@inlined
-def _huber(output: Real, target: Real, delta: Real) -> ValueAndSlope:
-    slope = clip(output - target, -delta, delta)
-    return slope * (output - target - HALF * slope), slope
-
-
-@inlined
-def _binary_on_logits(logit: Real, target: Real, smoothing: Real) -> ValueAndSlope:
-    target += smoothing * (HALF - target)
-    # Two terms that are never negative, so nothing cancels when the output saturates.
-    if_negative, probability = formulas.softplus(logit)
-    if_positive = formulas.softplus(-logit)[0]
-    return target * if_positive + (ONE - target) * if_negative, probability - target
-
-
-@inlined
-def _binary_on_probabilities(output: Real, target: Real, smoothing: Real) -> ValueAndSlope:
-    target += smoothing * (HALF - target)
-    p = clip(output, EPSILON, ONE - EPSILON)
-    loss = -target * np.log(p) - (ONE - target) * np.log(ONE - p)
-    return loss, ((p - target) / (p * (ONE - p)) if p == output else ZERO)
-
-
-@cache
-def _mean_over_columns(formula: Callable[..., ValueAndSlope]) -> Kernel:
-    def loss(
-        outputs: Array,
-        targets: Array,
-        weights: Array,
-        gradient: Out,
-        losses: Out,
-        share: Real,
-        *settings: Real,
-    ) -> None:
-        rows, columns = outputs.shape
-        if columns == 1:
-            # The usual case, in a loop that vectorises over the rows.
-            for i in range(rows):
-                value, slope = formula(outputs[i, 0], targets[i, 0], *settings)
-                losses[i], gradient[i, 0] = value * weights[i], slope * (weights[i] * share)
-            return
-        count = outputs.dtype.type(columns)
-        for i in range(rows):
-            row_loss, factor = ZERO, weights[i] * share / count
-            for j in range(columns):
-                value, slope = formula(outputs[i, j], targets[i, j], *settings)
-                row_loss += value
-                gradient[i, j] = slope * factor
-            losses[i] = weights[i] * row_loss / count
-
-    return Kernel(loss, f"{formula.__name__}_loss")
-
-
-@kernel
-def _categorical_on_logits(
-    logits: Array, targets: Array, weights: Array, gradient: Out, losses: Out, share: Real
-) -> None:
-    """Differentiated together, softmax and cross-entropy give probability − target."""
-    rows, columns = logits.shape
-    shifted_exponentials(logits, gradient)
-    for i in range(rows):
-        highest = row_maximum(logits, i)
-        normalizer, mass, shortfall = ZERO, ZERO, ZERO
-        for j in range(columns):
-            normalizer += gradient[i, j]
-            mass += targets[i, j]
-            shortfall += targets[i, j] * (highest - logits[i, j])
-        losses[i] = weights[i] * (mass * np.log(normalizer) + shortfall)
-        factor, spread = weights[i] * share, mass / normalizer
-        for j in range(columns):
-            gradient[i, j] = (gradient[i, j] * spread - targets[i, j]) * factor
-
-
-@kernel
-def _categorical_on_probabilities(
-    outputs: Array, targets: Array, weights: Array, gradient: Out, losses: Out, share: Real
-) -> None:
-    """As in Keras, each row is first scaled to add up to 1."""
-    for i in range(outputs.shape[0]):
-        total, row_loss, along = row_sum(outputs, i), ZERO, ZERO
-        for j in range(outputs.shape[1]):
-            logarithm, slope = _clipped_log(outputs[i, j] / total)
-            row_loss -= targets[i, j] * logarithm
-            gradient[i, j] = -targets[i, j] * slope
-            along += gradient[i, j] * outputs[i, j] / total
-        losses[i] = weights[i] * row_loss
-        for j in range(outputs.shape[1]):
-            gradient[i, j] = (gradient[i, j] - along) * (weights[i] * share / total)
-
-
-@inlined
-def _clipped_log(x: Real) -> ValueAndSlope:
-    p = clip(x, EPSILON, ONE - EPSILON)
-    return np.log(p), (ONE / p if p == x else ZERO)
-
-
-@kernel
-def _add_losses(losses: Array, total: Total, scale: float) -> None:
-    """A metric's total has a second value, which counts the rows."""
-    summed = 0.0
-    for i in range(losses.size):
-        summed += losses[i]
-    total[0] += summed * scale
-    if total.size > 1:
-        total[1] += losses.size * scale
+Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Loss(Component):
@@ -153,10 +24,20 @@ class Loss(Component):
         "axis": (-1,),
         "ignore_class": (None,),
     }
+    # For a loss that is the mean of one formula over the columns.
+    formula: ClassVar[Any]
+    # The output activations that it applies itself, to the logits.
+    fused_activations: ClassVar[tuple[str, ...]] = ()
+    # Whether the outputs that minimise it are in order, but are not the classes' probabilities.
+    bends_probabilities: ClassVar[bool] = False
 
-    def loop(self, on_logits: bool) -> Loop:
+    def loop(self, on_logits: bool, columns: int) -> Loop:
         """The loop that computes this loss, and its settings."""
-        raise NotImplementedError
+        return mean_over_columns(type(self).formula), ()
+
+    def operands(self, outputs: Tensor, targets: Tensor, on_logits: bool) -> tuple[Tensor, Tensor]:
+        """The outputs and the targets as the loop takes them."""
+        return outputs, targets
 
     def measure(
         self,
@@ -166,78 +47,171 @@ class Loss(Component):
         weights: Tensor | None = None,
         *,
         on_logits: bool = False,
+        factor: float = 1,
     ) -> tuple[Tensor, Tensor]:
         """Add each example's loss to `total`. Gives a tensor, and the mean loss's gradient at it.
 
-        The outputs and targets are matrices, in which an example may take several rows.
+        The outputs and targets are matrices, in which an example may take several rows. `factor`
+        scales the gradient.
         """
-        recording, rows = outputs.recording, outputs.shape[0]
-        if weights is None:
-            weights = recording.tensor(np.ones(rows, recording.dtype), has_batch=True)
-        (loop, settings), gradient, losses = self.loop(on_logits), outputs.empty(), weights.empty()
-        recording.run(loop, outputs, targets, weights, gradient, losses, 1 / rows, *settings)
-        recording.run(_add_losses, losses, recording.adding_to(total), recording.batch.count / rows)
+        recording, (rows, columns) = outputs.recording, outputs.shape
+        on_logits = on_logits or getattr(self, "from_logits", False)
+        outputs, targets = self.operands(outputs, targets, on_logits)
+        weights = weights or recording.tensor(np.ones(rows, recording.dtype), has_batch=True)
+        (loop, settings), gradient, losses = (
+            self.loop(on_logits, columns),
+            outputs.empty(),
+            weights.empty(),
+        )
+        recording.run(loop, outputs, targets, weights, gradient, losses, factor / rows, *settings)
+        recording.run(
+            loops.add_losses, losses, recording.adding_to(total), recording.batch.count / rows
+        )
         return outputs, gradient
+
+
+class PerOutput(Loss):
+    """A weighted sum, by the outputs' names. An output that is left out is not trained."""
+
+    has_keras_name = False
+    losses: dict[str, Loss]
+    weights: dict[str, NonNegativeFloat]
 
 
 class MeanSquaredError(Loss):
     short_names = ("mse",)
-
-    def loop(self, on_logits: bool) -> Loop:
-        return _mean_over_columns(squared_error), ()
+    formula = loops.squared_error
 
 
 class MeanAbsoluteError(Loss):
     short_names = ("mae",)
-
-    def loop(self, on_logits: bool) -> Loop:
-        return _mean_over_columns(absolute_error), ()
+    formula = loops.absolute_error
 
 
 class MeanAbsolutePercentageError(Loss):
     short_names = ("mape",)
+    formula = loops.percentage_error
 
-    def loop(self, on_logits: bool) -> Loop:
-        return _mean_over_columns(percentage_error), ()
+
+class MeanSquaredLogarithmicError(Loss):
+    short_names = ("msle",)
+    formula = loops.log_error
+
+
+class LogCosh(Loss):
+    formula = loops.log_cosh
+
+
+class Poisson(Loss):
+    formula = loops.poisson
 
 
 class Huber(Loss):
     short_names = ("huber_loss",)
     delta: PositiveFloat = 1.0
 
-    def loop(self, on_logits: bool) -> Loop:
-        return _mean_over_columns(_huber), (self.delta,)
+    def loop(self, on_logits: bool, columns: int) -> Loop:
+        return mean_over_columns(loops.huber), (self.delta,)
+
+
+class KLDivergence(Loss):
+    short_names = ("kld", "kullback_leibler_divergence")
+
+    def loop(self, on_logits: bool, columns: int) -> Loop:
+        return mean_over_columns(loops.divergence), (columns,)
+
+
+class CosineSimilarity(Loss):
+    short_names = ("cosine_proximity",)
+
+    def loop(self, on_logits: bool, columns: int) -> Loop:
+        return loops.cosine, ()
+
+
+class _Margin(Loss):
+    """For classes, with outputs that are unbounded scores, as logits are."""
+
+    from_logits: ClassVar[bool] = True
+    bends_probabilities = True
+
+
+class Hinge(_Margin):
+    formula = loops.hinge
+
+
+class SquaredHinge(_Margin):
+    formula = loops.squared_hinge
+
+
+class CategoricalHinge(_Margin):
+    def loop(self, on_logits: bool, columns: int) -> Loop:
+        return loops.categorical_hinge, ()
 
 
 class _Crossentropy(Loss):
+    fused_activations: ClassVar[tuple[str, ...]] = ("softmax", "sigmoid")
     from_logits: bool = False
 
 
-Smoothing = Annotated[float, Field(ge=0, le=1)]
-
-
 class BinaryCrossentropy(_Crossentropy):
-    short_names = ("bce",)
-    label_smoothing: Smoothing = 0.0
+    short_names: ClassVar[tuple[str, ...]] = ("bce",)
+    label_smoothing: Share = 0.0
 
-    def loop(self, on_logits: bool) -> Loop:
-        formula = _binary_on_logits if on_logits or self.from_logits else _binary_on_probabilities
-        return _mean_over_columns(formula), (self.label_smoothing,)
+    def loop(self, on_logits: bool, columns: int) -> Loop:
+        formula = loops.binary_on_logits if on_logits else loops.binary_on_probabilities
+        return mean_over_columns(formula), (self.label_smoothing,)
+
+
+class BinaryFocalCrossentropy(BinaryCrossentropy):
+    short_names = ()
+    fused_activations = ("sigmoid",)
+    bends_probabilities = True
+    apply_class_balancing: bool = False
+    alpha: Share = 0.25
+    gamma: NonNegativeFloat = 2.0
+
+    def operands(self, outputs: Tensor, targets: Tensor, on_logits: bool) -> tuple[Tensor, Tensor]:
+        return outputs, _smoothed(targets, self.label_smoothing, 2)
+
+    def loop(self, on_logits: bool, columns: int) -> Loop:
+        weights = (1 - self.alpha, self.alpha) if self.apply_class_balancing else (1, 1)
+        return mean_over_columns(loops.binary_focal), (on_logits, self.gamma, *weights)
 
 
 class CategoricalCrossentropy(_Crossentropy):
-    label_smoothing: Smoothing = 0.0
+    label_smoothing: Share = 0.0
 
-    def loop(self, on_logits: bool) -> Loop:
-        logits = on_logits or self.from_logits
-        return (_categorical_on_logits if logits else _categorical_on_probabilities), ()
+    def operands(self, outputs: Tensor, targets: Tensor, on_logits: bool) -> tuple[Tensor, Tensor]:
+        return outputs, _smoothed(targets, self.label_smoothing, targets.shape[1])
 
-    def measure(
-        self, outputs: Tensor, targets: Tensor, *rest: Any, **more: Any
-    ) -> tuple[Tensor, Tensor]:
-        if smoothing := self.label_smoothing:
-            targets = apply(formulas.line, targets, 1 - smoothing, smoothing / targets.shape[1])
-        return super().measure(outputs, targets, *rest, **more)
+    def loop(self, on_logits: bool, columns: int) -> Loop:
+        return (
+            (loops.categorical_on_logits, ())
+            if on_logits
+            else (loops.categorical_on_probabilities, (0,))
+        )
+
+
+class CategoricalFocalCrossentropy(CategoricalCrossentropy):
+    fused_activations = ("softmax",)
+    bends_probabilities = True
+    # One weight, or one for each class.
+    alpha: NonNegativeFloat | list[NonNegativeFloat] = 0.25
+    gamma: NonNegativeFloat = 2.0
+
+    def check(self, columns: int) -> None:
+        if isinstance(self.alpha, list) and len(self.alpha) != columns:
+            message = f"alpha has {len(self.alpha)} weights, and the network has {columns} classes."
+            raise InvalidInput(message, field="loss")
+
+    def operands(self, outputs: Tensor, targets: Tensor, on_logits: bool) -> tuple[Tensor, Tensor]:
+        self.check(targets.shape[1])
+        alpha = targets.recording.constant(np.atleast_1d(self.alpha))
+        weighted = super().operands(outputs, targets, on_logits)[1] * alpha
+        return softmax(outputs) if on_logits else outputs, weighted
+
+    def loop(self, on_logits: bool, columns: int) -> Loop:
+        return loops.categorical_on_probabilities, (self.gamma,)
 
 
 class SparseCategoricalCrossentropy(_Crossentropy):
@@ -245,15 +219,21 @@ class SparseCategoricalCrossentropy(_Crossentropy):
 
     unsupported: ClassVar = Loss.unsupported | {"label_smoothing": (0,)}
 
-    def loop(self, on_logits: bool) -> Loop:
-        return _categorical_on_logits, ()
+    def operands(self, outputs: Tensor, targets: Tensor, on_logits: bool) -> tuple[Tensor, Tensor]:
+        # Keras turns probabilities back into logits here.
+        return outputs if on_logits else apply(loops.clipped_log, outputs), targets
 
-    def measure(self, outputs: Tensor, *rest: Any, **more: Any) -> tuple[Tensor, Tensor]:
-        if not (more.get("on_logits") or self.from_logits):
-            # Keras turns probabilities back into logits here.
-            outputs = apply(_clipped_log, outputs)
-        return super().measure(outputs, *rest, **more)
+    def loop(self, on_logits: bool, columns: int) -> Loop:
+        return loops.categorical_on_logits, ()
+
+
+def _smoothed(targets: Tensor, share: float, classes: int) -> Tensor:
+    return apply(formulas.line, targets, 1 - share, share / classes) if share else targets
 
 
 def is_crossentropy(loss: Loss | None) -> bool:
     return isinstance(loss, _Crossentropy)
+
+
+def is_margin(loss: Loss | None) -> bool:
+    return isinstance(loss, _Margin)

@@ -5,17 +5,15 @@ from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeInt
+from pydantic import Field, PositiveInt, PrivateAttr
 
 from chainrule.engine.component import Component
 from chainrule.engine.fitting import losses
 from chainrule.engine.graph import snake_case
-from chainrule.engine.operations import Tensor, formulas
-from chainrule.engine.operations.elementwise import apply
+from chainrule.engine.operations import Tensor
 from chainrule.engine.operations.softmax import row_maximum
-from chainrule.engine.runtime.arithmetic import ONE, ZERO
-from chainrule.engine.runtime.arrays import Array, Real
-from chainrule.engine.runtime.compiler import InOut, Kernel, Out, Total, inlined, kernel
+from chainrule.engine.runtime.arrays import Array
+from chainrule.engine.runtime.compiler import InOut, Kernel, Total, inlined, kernel
 from chainrule.engine.runtime.program import WHOLE
 from chainrule.errors import InvalidInput
 
@@ -27,6 +25,13 @@ class Scored(NamedTuple):
     targets: Tensor
     # The class that counts as positive. With none, every output counts.
     positive_class: int | None
+    # For each row of the matrices, where some are padding. Their mean is 1.
+    weights: Tensor | None = None
+
+    def tally_hits(self, loop: Kernel, totals: Tensor, *settings: Any) -> None:
+        recording, rows = self.outputs.recording, self.outputs.shape[0]
+        weights = self.weights or recording.tensor(np.ones(rows, recording.dtype), has_batch=True)
+        self.tally(loop, totals, weights, *settings)
 
     def tally(self, loop: Kernel, totals: Tensor, *settings: Any) -> None:
         recording = self.outputs.recording
@@ -40,6 +45,17 @@ class Metric(Component):
     rises: ClassVar[bool] = True
     # Its key in the history.
     name: Annotated[str, Field(max_length=100)] = ""
+    _output: str = PrivateAttr("")
+
+    @property
+    def output(self) -> str:
+        """The name of the output that it scores, where the network has several."""
+        return self._output
+
+    def of_output(self, output: str) -> Self:
+        copy = self.model_copy(update={"name": f"{output}_{self.name}"})
+        copy._output = output
+        return copy
 
     @classmethod
     def named(cls, name: str) -> Self:
@@ -57,7 +73,7 @@ class Metric(Component):
         raise NotImplementedError
 
     def result(self, totals: Array) -> float:
-        return _ratio(totals[0], totals[1])
+        return ratio(totals[0], totals[1])
 
 
 def higher_is_better(key: str, metrics: Sequence[Metric] = ()) -> bool:
@@ -72,16 +88,18 @@ def higher_is_better(key: str, metrics: Sequence[Metric] = ()) -> bool:
         return False
 
 
-def _ratio(part: float, whole: float) -> float:
+def ratio(part: float, whole: float) -> float:
     return float(part / whole) if whole else 0.0
 
 
 @kernel
-def _count_same_side(outputs: Array, targets: Array, totals: Total, threshold: float) -> None:
-    right = 0
+def _count_same_side(
+    outputs: Array, targets: Array, totals: Total, weights: Array, threshold: float
+) -> None:
+    right = 0.0
     for i in range(outputs.shape[0]):
         for j in range(outputs.shape[1]):
-            right += (outputs[i, j] > threshold) == targets[i, j]
+            right += weights[i] * ((outputs[i, j] > threshold) == targets[i, j])
     totals[0] += right
     totals[1] += outputs.size
 
@@ -96,11 +114,21 @@ def _first_maximum(values: Array, row: int) -> int:
 
 
 @kernel
-def _count_same_class(outputs: Array, targets: Array, totals: Total) -> None:
-    right = 0
+def _count_same_class(outputs: Array, targets: Array, totals: Total, weights: Array) -> None:
+    right = 0.0
     for i in range(outputs.shape[0]):
-        right += _first_maximum(outputs, i) == _first_maximum(targets, i)
+        right += weights[i] * (_first_maximum(outputs, i) == _first_maximum(targets, i))
     totals[0] += right
+    totals[1] += outputs.shape[0]
+
+
+@kernel
+def _count_in_top(outputs: Array, targets: Array, totals: Total, weights: Array, k: int) -> None:
+    for i in range(outputs.shape[0]):
+        own, higher = outputs[i, min(_first_maximum(targets, i), outputs.shape[1] - 1)], 0
+        for j in range(outputs.shape[1]):
+            higher += outputs[i, j] > own
+        totals[0] += weights[i] * (higher < k)
     totals[1] += outputs.shape[0]
 
 
@@ -111,143 +139,36 @@ class Accuracy(Metric):
 
     def update(self, batch: Scored, totals: Tensor) -> None:
         if batch.outputs.shape[1] == 1:
-            batch.tally(_count_same_side, totals, 0.5)
+            batch.tally_hits(_count_same_side, totals, 0.5)
         else:
-            batch.tally(_count_same_class, totals)
+            batch.tally_hits(_count_same_class, totals)
 
 
 class BinaryAccuracy(Metric):
     threshold: float = 0.5
 
     def update(self, batch: Scored, totals: Tensor) -> None:
-        batch.tally(_count_same_side, totals, self.threshold)
+        batch.tally_hits(_count_same_side, totals, self.threshold)
 
 
 class CategoricalAccuracy(Metric):
     def update(self, batch: Scored, totals: Tensor) -> None:
-        batch.tally(_count_same_class, totals)
+        batch.tally_hits(_count_same_class, totals)
 
 
 class SparseCategoricalAccuracy(CategoricalAccuracy):
     pass
 
 
-@kernel
-def _count_by_score(
-    outputs: Array,
-    targets: Array,
-    cells: Total,
-    first: int,
-    stop: int,
-    thresholds: Array,
-    scratch: Out,
-) -> None:
-    """Negatives and then positives, by how many of the even thresholds lie below the score."""
-    last = thresholds.size
-    for i in range(outputs.shape[0]):
-        scores, wanted = outputs[i][first:stop], targets[i][first:stop]
-        places = scratch[i]
-        # Finding the places vectorises, so it is kept apart from counting them.
-        for j in range(scores.size):
-            near = np.uint32((min(scores[j], ONE) if scores[j] > ZERO else ZERO) * (last - 1))
-            places[j] = near + (scores[j] > thresholds[near]) + (wanted[j] != 0) * (last + 1)
-        for place in places:
-            cells[np.uint32(place)] += 1
-
-
-@kernel
-def _count_around(
-    outputs: Array, targets: Array, cells: Total, first: int, stop: int, threshold: Real
-) -> None:
-    alarms = positives = hits = 0
-    for i in range(outputs.shape[0]):
-        scores, wanted = outputs[i][first:stop], targets[i][first:stop]
-        for j in range(scores.size):
-            alarms += scores[j] > threshold
-            positives += wanted[j] != 0
-            hits += (scores[j] > threshold) & (wanted[j] != 0)
-    cells[0] += outputs.shape[0] * (stop - first) - alarms - positives + hits
-    cells[1] += alarms - hits
-    cells[2] += positives - hits
-    cells[3] += hits
-
-
-class _Thresholded(Metric):
-    """Counts hits and false alarms above thresholds."""
-
-    def _columns(self, batch: Scored) -> tuple[int, int]:
-        width, positive = batch.outputs.shape[1], batch.positive_class
-        return (0, width) if positive is None or width == 1 else (positive, positive + 1)
-
-
-class _AtOneThreshold(_Thresholded):
-    unsupported: ClassVar = {"top_k": (None,)}
-    thresholds: Annotated[float, Field(ge=0, le=1)] | None = None
-    class_id: NonNegativeInt | None = None
-
-    def total_count(self, columns: int) -> int:
-        if (self.class_id or 0) >= columns:
-            raise InvalidInput(
-                f"class_id must be below the number of outputs, {columns}.", field="metrics"
-            )
-        return 4
+class TopKCategoricalAccuracy(Metric):
+    k: PositiveInt = 5
 
     def update(self, batch: Scored, totals: Tensor) -> None:
-        if batch.positive_class == 0 and batch.outputs.shape[1] == 1 and self.class_id is None:
-            # One output is the chance of the second class.
-            outputs, targets = (apply(formulas.line, each, -1, 1) for each in batch[:2])
-            batch = batch._replace(outputs=outputs, targets=targets)
-        threshold = 0.5 if self.thresholds is None else self.thresholds
-        batch.tally(_count_around, totals, *self._columns(batch), threshold)
-
-    def _columns(self, batch: Scored) -> tuple[int, int]:
-        if self.class_id is None:
-            return super()._columns(batch)
-        return self.class_id, self.class_id + 1
+        batch.tally_hits(_count_in_top, totals, min(self.k, batch.outputs.shape[1]))
 
 
-class Precision(_AtOneThreshold):
-    def result(self, totals: Array) -> float:
-        _, false_alarms, _, hits = totals
-        return _ratio(hits, hits + false_alarms)
-
-
-class Recall(_AtOneThreshold):
-    def result(self, totals: Array) -> float:
-        _, _, misses, hits = totals
-        return _ratio(hits, hits + misses)
-
-
-class AUC(_Thresholded):
-    """The area under the ROC curve, drawn through evenly spaced thresholds."""
-
-    unsupported: ClassVar = {
-        "curve": ("ROC", "roc"),
-        "summation_method": ("interpolation",),
-        "thresholds": (None,),
-        "multi_label": (False,),
-        "num_labels": (None,),
-        "label_weights": (None,),
-    }
-    num_thresholds: Annotated[int, Field(ge=2, le=100_000)] = 200
-    from_logits: bool = False
-
-    def total_count(self, columns: int) -> int:
-        return 2 * (self.num_thresholds + 1)
-
-    def update(self, batch: Scored, totals: Tensor) -> None:
-        if self.from_logits:
-            batch = batch._replace(outputs=apply(formulas.sigmoid, batch.outputs))
-        thresholds = np.linspace(0, 1, self.num_thresholds).astype(totals.recording.dtype)
-        thresholds[[0, -1]] = -np.inf, np.inf
-        first, stop = self._columns(batch)
-        scratch = batch.outputs.empty(batch.outputs.shape[0], stop - first, dtype=np.int32)
-        batch.tally(_count_by_score, totals, first, stop, thresholds, scratch)
-
-    def result(self, totals: Array) -> float:
-        negatives, positives = totals.reshape(2, -1)
-        ranked_right = positives @ (negatives.cumsum() - negatives / 2)
-        return _ratio(ranked_right, positives.sum() * negatives.sum())
+class SparseTopKCategoricalAccuracy(TopKCategoricalAccuracy):
+    unsupported: ClassVar = {"from_sorted_ids": (False,)}
 
 
 class _MeanLoss(Metric):
@@ -257,7 +178,8 @@ class _MeanLoss(Metric):
     loss: ClassVar[type[losses.Loss]]
 
     def update(self, batch: Scored, totals: Tensor) -> None:
-        self.loss().measure(batch.outputs, batch.targets, totals)
+        settings = self.model_dump(exclude={"name"})
+        self.loss(**settings).measure(batch.outputs, batch.targets, totals, batch.weights)
 
 
 class MeanSquaredError(_MeanLoss):
@@ -273,6 +195,64 @@ class MeanAbsoluteError(_MeanLoss):
 class MeanAbsolutePercentageError(_MeanLoss):
     short_names = ("mape",)
     loss = losses.MeanAbsolutePercentageError
+
+
+class MeanSquaredLogarithmicError(_MeanLoss):
+    short_names = ("msle",)
+    loss = losses.MeanSquaredLogarithmicError
+
+
+class LogCoshError(_MeanLoss):
+    short_names = ("logcosh",)
+    loss = losses.LogCosh
+
+
+class Poisson(_MeanLoss):
+    loss = losses.Poisson
+
+
+class KLDivergence(_MeanLoss):
+    short_names = ("kld",)
+    loss = losses.KLDivergence
+
+
+class Hinge(_MeanLoss):
+    loss = losses.Hinge
+
+
+class SquaredHinge(_MeanLoss):
+    loss = losses.SquaredHinge
+
+
+class CategoricalHinge(_MeanLoss):
+    loss = losses.CategoricalHinge
+
+
+class CosineSimilarity(_MeanLoss):
+    unsupported: ClassVar = {"axis": (-1,)}
+    rises = True
+    loss = losses.CosineSimilarity
+
+    def result(self, totals: Array) -> float:
+        return -super().result(totals)
+
+
+class _Crossentropy(_MeanLoss):
+    unsupported: ClassVar = {"axis": (-1,), "ignore_class": (None,)}
+    from_logits: bool = False
+    label_smoothing: losses.Share = 0.0
+
+
+class BinaryCrossentropy(_Crossentropy):
+    loss = losses.BinaryCrossentropy
+
+
+class CategoricalCrossentropy(_Crossentropy):
+    loss = losses.CategoricalCrossentropy
+
+
+class SparseCategoricalCrossentropy(CategoricalCrossentropy):
+    pass
 
 
 class RootMeanSquaredError(_MeanLoss):
@@ -315,4 +295,4 @@ class R2Score(Metric):
         scores = 1 - np.divide(error, spread, out=np.sign(error), where=spread > 0)
         if self.class_aggregation == "uniform_average":
             return float(scores.mean())
-        return _ratio(scores @ spread, spread.sum())
+        return ratio(scores @ spread, spread.sum())

@@ -138,6 +138,19 @@ class Nadam(_WithMoments):
         return Rule(updates.nadam, 2, (self.beta_1, self.beta_2, self.epsilon))
 
 
+class Adamax(_WithMoments):
+    def rule(self) -> Rule:
+        return Rule(updates.adamax, 2, (self.beta_1, self.beta_2, self.epsilon))
+
+
+class Lion(Optimizer):
+    beta_1: Momentum = 0.9
+    beta_2: Momentum = 0.99
+
+    def rule(self) -> Rule:
+        return Rule(updates.lion, 1, (self.beta_1, self.beta_2))
+
+
 class Updater:
     """Moves a network's weights against their gradients."""
 

@@ -1,13 +1,16 @@
-"""Examples to train or score on, and how a batch of them reaches the network."""
+"""Given to train or score on, and how a batch of them reaches the network."""
 
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from chainrule.engine.graph.network import Network
 from chainrule.engine.operations import Recording, Tensor
 from chainrule.engine.runtime.arrays import Array
 from chainrule.engine.runtime.compiler import First, Out, Repeat, kernel
 from chainrule.engine.runtime.instructions import prefetch
+from chainrule.records import fields_of
 
 # The processor fetches the rest of a longer row by itself.
 _PREFETCHED_BYTES = 1024
@@ -15,24 +18,45 @@ _PREFETCHED_BYTES = 1024
 _ROWS_AHEAD = 8
 
 
-def _source(values: Array) -> Array:
-    """A read-only matrix of uint8 or float32: the only two kinds that `_gather` is compiled for."""
-    dtype = np.uint8 if values.dtype == np.uint8 else np.float32
-    source = np.ascontiguousarray(values, dtype).reshape(len(values), math.prod(values.shape[1:]))
-    source.flags.writeable = False
-    return source
+class _Source(NamedTuple):
+    """A read-only matrix, and the columns of it that hold one input or target."""
+
+    matrix: Array
+    start: int
+    width: int
+
+
+def _sources(values: Array, keeps_integers: bool = False) -> dict[str, _Source]:
+    """Only uint8, int32 and float32 are read in place, so `_gather` is compiled for no others."""
+    sources = {}
+    for name, field in fields_of(values).items():
+        width = math.prod(field.shape[1:])
+        if name and field.dtype in (np.uint8, np.int32, np.float32) and values.flags.c_contiguous:
+            start = values.dtype.fields[name][1] // field.itemsize  # type: ignore[index]
+            matrix = values.view(np.uint8).reshape(len(values), -1).view(field.dtype)
+        else:
+            is_whole = keeps_integers and field.dtype.kind == "i"
+            dtype = np.uint8 if field.dtype == np.uint8 else np.int32 if is_whole else np.float32
+            start, matrix = 0, np.ascontiguousarray(field, dtype).reshape(len(values), width)
+        matrix.flags.writeable = False
+        sources[name] = _Source(matrix, start, width)
+    return sources
 
 
 class Rows:
-    """The rows of `x` and `y` that `index` picks. Arrays of uint8 or float32 are not copied."""
+    """The rows of `x` and `y` that `index` picks. Several inputs or targets come as records."""
 
-    def __init__(self, x: Array, y: Array, index: Array | None = None) -> None:
-        self.x, self.y = x, y
+    def __init__(
+        self, x: Array, y: Array, index: Array | None = None, weights: Array | None = None
+    ) -> None:
+        self.x, self.y, self.weights = x, y, weights
         self.index = np.arange(len(x)) if index is None else np.array(index, np.int64)
         # Kernels do not check bounds.
-        if len(x) != len(y) or not ((self.index >= 0) & (self.index < len(x))).all():
-            raise ValueError("x, y and index must describe the same rows")
-        self.x_source, self.y_source = _source(x), _source(y)
+        lengths = {len(each) for each in (x, y, weights) if each is not None}
+        if len(lengths) > 1 or not ((self.index >= 0) & (self.index < len(x))).all():
+            raise ValueError("x, y, the weights and index must describe the same rows")
+        self.x_sources, self.y_sources = _sources(x, keeps_integers=True), _sources(y)
+        self.weight_source = None if weights is None else _sources(weights)[""]
 
     def __len__(self) -> int:
         return len(self.index)
@@ -40,18 +64,32 @@ class Rows:
 
 @kernel
 def _gather(
-    batch: Out, source: Array, order: Array, start: Array, size: int, first: First, repeat: Repeat
+    batch: Out,
+    source: Array,
+    column: int,
+    order: Array,
+    start: Array,
+    size: int,
+    first: First,
+    repeat: Repeat,
 ) -> None:
     at, length = start[0] + repeat * size + first, source.strides[0]
     for i in range(min(len(batch), len(order) - at)):
-        later = (
-            np.int64(source.ctypes.data) + order[min(at + i + _ROWS_AHEAD, len(order) - 1)] * length
-        )
-        for offset in range(0, min(length + 63, _PREFETCHED_BYTES), 64):
+        ahead = order[min(at + i + _ROWS_AHEAD, len(order) - 1)]
+        later = np.int64(source.ctypes.data) + ahead * length + column * source.itemsize
+        for offset in range(0, min(batch.shape[1] * source.itemsize + 63, _PREFETCHED_BYTES), 64):
             prefetch(later + offset)
-        row, target = source[order[at + i]], batch[i]
+        row, target = source[order[at + i]][column : column + batch.shape[1]], batch[i]
         for j in range(row.size):
             target[j] = row[j]
+
+
+class Given(NamedTuple):
+    """One batch. A plain array of targets has an empty name."""
+
+    inputs: list[Tensor]
+    targets: dict[str, Tensor]
+    weights: Tensor | None = None
 
 
 class Feed:
@@ -61,13 +99,17 @@ class Feed:
         """`order` holds some of the rows' index, and may be shuffled in place."""
         self.rows, self.order, self.start = rows, order, np.zeros(1, np.int64)
 
-    def batch(self, recording: Recording) -> tuple[Tensor, Tensor]:
-        """The inputs and the targets, as matrices."""
-        size = recording.batch.count
+    def batch(self, recording: Recording, network: Network) -> Given:
+        size, rows = recording.batch.count, self.rows
 
-        def gathered(source: Array) -> Tensor:
-            batch = recording.empty(size, source.shape[1], has_batch=True)
-            recording.run(_gather, batch, source, self.order, self.start, size)
+        def gathered(source: _Source, dtype: Any = None) -> Tensor:
+            batch = recording.empty(size, source.width, has_batch=True, dtype=dtype)
+            recording.run(_gather, batch, source.matrix, source.start, self.order, self.start, size)
             return batch
 
-        return gathered(self.rows.x_source), gathered(self.rows.y_source)
+        sources = [rows.x_sources.get(name) or rows.x_sources[""] for name in network.graph.inputs]
+        return Given(
+            list(map(gathered, sources, network.input_dtypes)),
+            {name: gathered(source) for name, source in rows.y_sources.items()},
+            rows.weight_source and gathered(rows.weight_source),
+        )

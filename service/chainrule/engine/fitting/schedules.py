@@ -1,6 +1,7 @@
 """Learning rates that change with the number of steps taken."""
 
 import math
+from bisect import bisect_left
 from typing import Annotated, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
@@ -11,14 +12,46 @@ from chainrule.engine.component import Component
 class Schedule(Component):
     family = "schedule"
     ignored = ("name",)
-    initial_learning_rate: NonNegativeFloat
-    decay_steps: PositiveInt
 
     def rate(self, steps_done: int) -> float:
         raise NotImplementedError
 
 
-class CosineDecay(Schedule):
+class PiecewiseConstantDecay(Schedule):
+    boundaries: Annotated[list[NonNegativeFloat], Field(max_length=10_000)]
+    values: list[NonNegativeFloat]
+
+    @model_validator(mode="after")
+    def _check_pieces(self) -> Self:
+        if len(self.values) != len(self.boundaries) + 1 or self.boundaries != sorted(
+            self.boundaries
+        ):
+            raise ValueError("Give rising boundaries, and one more value than boundaries.")
+        return self
+
+    def rate(self, steps_done: int) -> float:
+        return self.values[bisect_left(self.boundaries, steps_done)]
+
+
+class _Decay(Schedule):
+    initial_learning_rate: NonNegativeFloat
+    decay_steps: PositiveInt
+
+
+class PolynomialDecay(_Decay):
+    end_learning_rate: NonNegativeFloat = 1e-4
+    power: NonNegativeFloat = 1.0
+    cycle: bool = False
+
+    def rate(self, steps_done: int) -> float:
+        cycles = max(1, math.ceil(steps_done / self.decay_steps)) if self.cycle else 1
+        left = max(0, 1 - steps_done / (cycles * self.decay_steps))
+        return (
+            self.initial_learning_rate - self.end_learning_rate
+        ) * left**self.power + self.end_learning_rate
+
+
+class CosineDecay(_Decay):
     alpha: NonNegativeFloat = 0.0
     warmup_target: NonNegativeFloat | None = None
     warmup_steps: NonNegativeInt = 0
@@ -39,7 +72,7 @@ class CosineDecay(Schedule):
         return peak * ((1 - self.alpha) * cosine + self.alpha)
 
 
-class _Periodic(Schedule):
+class _Periodic(_Decay):
     staircase: bool = False
 
     def _periods(self, steps_done: int) -> float:

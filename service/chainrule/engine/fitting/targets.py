@@ -7,15 +7,18 @@ import numpy as np
 from chainrule.engine.fitting.losses import (
     BinaryCrossentropy,
     CategoricalCrossentropy,
+    CategoricalFocalCrossentropy,
     Loss,
     MeanSquaredError,
+    PerOutput,
     SparseCategoricalCrossentropy,
     is_crossentropy,
 )
 from chainrule.engine.graph import Graph
 from chainrule.engine.layers import Dense, Shape
 from chainrule.engine.runtime.arrays import Array
-from chainrule.errors import InvalidInput
+from chainrule.errors import InvalidInput, quoted, within
+from chainrule.records import fields_of
 
 
 def _same_shape(output: Shape, target: Shape) -> bool:
@@ -36,8 +39,28 @@ def _are_whole(y: Array) -> bool:
     return y.dtype.kind in "biu" or bool((y == np.floor(y)).all())
 
 
+def targets_by_output(graph: Graph, y: Array) -> dict[str, Array]:
+    """Those of the outputs that have any."""
+    given, names = fields_of(y), graph.output_names
+    if "" in given and len(names) == 1:
+        return {names[0]: y}
+    if not given.keys() <= set(names):
+        held = "are one unnamed array" if "" in given else f"are named {quoted(list(given))}"
+        raise InvalidInput(
+            f"The network's outputs are {quoted(list(names))}, and the targets {held}. Give an "
+            f"array for each output under its name, such as y.{names[0]}.",
+            code="shape_mismatch",
+        )
+    return {name: given[name] for name in names if name in given}
+
+
 def infer_loss(graph: Graph, y: Array) -> Loss:
     """The loss that follows from the output layer and the targets."""
+    if len(graph.outputs) > 1:
+        pairs = targets_by_output(graph, y).items()
+        return PerOutput(
+            losses={n: infer_loss(graph.heads[n], each) for n, each in pairs}, weights={}
+        )
     activation = probability_source(graph)
     if _are_labels(graph, y) and (activation or _are_whole(y)):
         return SparseCategoricalCrossentropy(from_logits=not activation)
@@ -50,15 +73,22 @@ def infer_loss(graph: Graph, y: Array) -> Loss:
 
 def probability_source(graph: Graph) -> str | None:
     """The softmax or sigmoid that the output comes from, through layers that keep its range."""
-    by_name = {node.name: node for node in graph.nodes}
     layer, inputs, _ = graph.nodes[-1]
     while type(layer).__name__ in ("Average", "Reshape", "Flatten", "Dropout"):
-        layer, inputs, _ = by_name[inputs[0]]
+        layer, inputs, _ = graph.makers[inputs[0]]
     function = layer.activation_function()
     return function.name if function and function.name in ("softmax", "sigmoid") else None
 
 
 def check_targets(graph: Graph, loss: Loss, y: Array) -> None:
+    if isinstance(loss, PerOutput):
+        given = targets_by_output(graph, y)
+        for name, own in loss.losses.items():
+            with within("", f"Output {quoted(name)}"):
+                if name not in given:
+                    raise _unsuited(f"It has a loss and no targets. Add y.{name}.", "no_targets")
+                check_targets(graph.heads[name], own, given[name])
+        return
     _check_output(graph, loss)
     if isinstance(loss, SparseCategoricalCrossentropy):
         _check_labels(graph, y)
@@ -74,6 +104,16 @@ def check_targets(graph: Graph, loss: Loss, y: Array) -> None:
             f"{y.max():g}. For more classes, use a softmax with a unit for each and "
             "sparse_categorical_crossentropy. For quantities, use mse.",
             "label_out_of_range",
+        )
+
+
+def check_weight_shape(output: Shape, weights: Shape) -> None:
+    if math.prod(weights) not in (1, math.prod(output[:-1])):
+        raise InvalidInput(
+            f"sample_weight has rows shaped {list(weights)}, and the network gives rows shaped "
+            f"{list(output)}. Give one weight for each row, or one for each step of its output.",
+            code="shape_mismatch",
+            field="sample_weight",
         )
 
 
@@ -104,7 +144,12 @@ def _check_output(graph: Graph, loss: Loss) -> None:
             f"{type(loss).__name__} needs a unit for each class, and the network has one. "
             "Use binary_crossentropy, or more units."
         )
-    is_unbounded = isinstance(graph.nodes[-1].layer, Dense) and graph.output_activation == "linear"
+    if isinstance(loss, CategoricalFocalCrossentropy):
+        loss.check(graph.output_shape[-1])
+    last = graph.nodes[-1].layer
+    is_unbounded = (
+        isinstance(getattr(last, "layer", last), Dense) and graph.output_activation == "linear"
+    )
     if is_unbounded and not getattr(loss, "from_logits", True):
         activation = "sigmoid" if isinstance(loss, BinaryCrossentropy) else "softmax"
         raise _unsuited(

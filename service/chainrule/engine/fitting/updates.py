@@ -194,6 +194,48 @@ def nadam(
 
 
 @kernel
+def adamax(
+    w: InOut,
+    g: Array,
+    step: Array,
+    rates: Array,
+    repeat: Repeat,
+    weight_decay: float,
+    beta_1: float,
+    beta_2: float,
+    epsilon: float,
+    *slots: InOut,
+) -> None:
+    t, rate, decay = float(step[0] + repeat), rates[repeat], rates[repeat] * weight_decay
+    real, first, peak = w.dtype.type, slots[0], slots[1]
+    corrected = real(rate / (1 - beta_1**t))
+    for i in range(w.size):
+        m = first[i] = _towards(first[i], g[i], real(1 - beta_1))
+        u = peak[i] = _flushed(max(real(beta_2) * peak[i], abs(g[i])))
+        w[i] = _moved(w[i], real(decay), corrected * m / (u + real(epsilon)))
+
+
+@kernel
+def lion(
+    w: InOut,
+    g: Array,
+    step: Array,
+    rates: Array,
+    repeat: Repeat,
+    weight_decay: float,
+    beta_1: float,
+    beta_2: float,
+    *slots: InOut,
+) -> None:
+    rate, decay = rates[repeat], rates[repeat] * weight_decay
+    real, momentum = w.dtype.type, slots[0]
+    for i in range(w.size):
+        direction = np.sign(_towards(momentum[i], g[i], real(1 - beta_1)))
+        momentum[i] = _towards(momentum[i], g[i], real(1 - beta_2))
+        w[i] = _moved(w[i], real(decay), real(rate) * direction)
+
+
+@kernel
 def add_squares(g: Array, total: Total) -> None:
     squares = 0.0
     for i in range(g.size):

@@ -1,6 +1,7 @@
 """An architecture: layers, how they connect, and the shapes that follow. It holds no weights."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import pairwise
@@ -11,6 +12,11 @@ from chainrule.engine.graph.nodes import Node, in_keras_order, subject, unused, 
 from chainrule.engine.layers import Embedding, InputLayer, Layer, Shape, WeightSpec
 from chainrule.engine.runtime.arrays import Array
 from chainrule.errors import InvalidInput, quoted, within
+from chainrule.records import fields_of
+
+# float32 holds every whole number up to this one.
+MOST_EXACT_INDEX = 2**24
+_MOST_SIZED_GRAPHS = 64
 
 
 class Graph:
@@ -23,28 +29,32 @@ class Graph:
         outputs: Sequence[str] | None = None,
         *,
         is_sequential: bool = False,
+        output_keys: Sequence[str] = (),
     ) -> None:
-        """The outputs are by default the tensors that feed no other."""
+        """The outputs are by default the tensors that feed no other.
+
+        They are named after their layers, unless the model gives them as a dict with those keys.
+        """
         nodes = list(nodes)
-        self.name, self.is_sequential = name, is_sequential
+        self.name, self.is_sequential, self.output_keys = name, is_sequential, tuple(output_keys)
         self.outputs = tuple(outputs or unused(nodes))
-        self.nodes = in_keras_order(nodes, self.outputs)
+        self.nodes, layer_names = in_keras_order(nodes, self.outputs)
         self.inputs = tuple(node.name for node in self.nodes if not node.inputs)
-        # By name, each once however often it is used.
-        self.layers = {node.layer.name: node.layer for node in self.nodes}
+        # The node that gives each tensor.
+        self.makers = {name: node for node in self.nodes for name in node.outputs}
+        # By name, each once however often it is used, in the order of their weights.
+        by_name = {node.layer.name: node.layer for node in self.nodes}
+        self.layers = {name: by_name[name] for name in layer_names}
         self._input_shapes: list[Shape | None] = [
             getattr(self.layers[name], "shape", None) for name in self.inputs
         ]
+        self._sized: dict[tuple[Shape, ...], Self] = {}
+        ends = max(len(self.inputs), len(self.outputs))
+        limits.check_limit(
+            ends, limits.NAMED_ARRAYS, "The number of inputs or outputs", "Join some."
+        )
         if self.has_input_shape:
             self._check_sizes()
-
-    def require_one_input_and_output(self) -> None:
-        if len(self.inputs) != 1 or len(self.outputs) != 1:
-            raise InvalidInput(
-                "A network needs one input and one output, but this one starts at "
-                f"{quoted(list(self.inputs))} and ends at {quoted(sorted(self.outputs))}.",
-                code="unsupported_graph",
-            )
 
     @classmethod
     def sequential(cls, layers: Sequence[Layer], name: str = "sequential") -> Self:
@@ -54,12 +64,38 @@ class Graph:
         chain = (Node(layer, (previous.name,)) for previous, layer in pairwise(named))
         return cls(name, [Node(named[0]), *chain], is_sequential=True)
 
+    def with_nodes(self, nodes: Iterable[Node], outputs: Sequence[str] = ()) -> Self:
+        outputs, keys = outputs or self.outputs, self.output_keys
+        return type(self)(
+            self.name, nodes, outputs, is_sequential=self.is_sequential, output_keys=keys
+        )
+
     def with_input_shape(self, *shapes: Shape) -> Self:
         """A shape for each input."""
         pairs = zip(self.inputs, shapes, strict=True)
         configs = (self.layers[name].config() | {"shape": shape} for name, shape in pairs)
-        nodes = [*(Node(InputLayer.parse(each)) for each in configs), *self.nodes[len(shapes) :]]
-        return type(self)(self.name, nodes, self.outputs, is_sequential=self.is_sequential)
+        return self.with_nodes([*(Node(InputLayer.parse(each)) for each in configs), *self.steps])
+
+    @cached_property
+    def output_names(self) -> tuple[str, ...]:
+        """What users call the outputs. A layer that gives several numbers the later ones."""
+        counts: Counter[str] = Counter()
+        names: list[str] = []
+        for stem in (self.makers[tensor].layer.name for tensor in self.outputs):
+            name = stem
+            while name in names:
+                counts[stem] += 1
+                name = f"{stem}_{counts[stem]}"
+            names.append(name)
+        return self.output_keys or tuple(names)
+
+    @cached_property
+    def heads(self) -> dict[str, "Graph"]:
+        """For each output, by name, the part of the graph that leads to it."""
+        if len(self.outputs) == 1:
+            return {self.output_names[0]: self}
+        pairs = zip(self.output_names, self.outputs, strict=True)
+        return {name: Graph(self.name, self.nodes, [tensor]) for name, tensor in pairs}
 
     @property
     def has_input_shape(self) -> bool:
@@ -76,21 +112,49 @@ class Graph:
         return tuple(shape or () for shape in self._input_shapes)
 
     @cached_property
+    def has_open_sizes(self) -> bool:
+        return any(None in shape for shape in self.input_shapes)
+
+    @property
     def input_shape(self) -> Shape:
-        """This and the next two are for a graph with one input and one output."""
-        self.require_one_input_and_output()
-        return self.input_shapes[0]
+        """For a graph with one input."""
+        (shape,) = self.input_shapes
+        return shape
 
     @cached_property
+    def output_shapes(self) -> tuple[Shape, ...]:
+        return tuple(self.shapes[name] for name in self.outputs)
+
+    @property
     def output_shape(self) -> Shape:
-        self.require_one_input_and_output()
-        return self.shapes[self.outputs[0]]
+        """This and the next are for a graph with one output."""
+        (shape,) = self.output_shapes
+        return shape
 
     @property
     def output_activation(self) -> str:
-        self.require_one_input_and_output()
-        function = self.nodes[-1].layer.activation_function()
+        (name,) = self.outputs
+        function = self.makers[name].layer.activation_function()
         return function.name if function else "linear"
+
+    def readers(self, tensor: str) -> list[Layer]:
+        return [node.layer for node in self.steps if tensor in node.inputs]
+
+    @cached_property
+    def wide_inputs(self) -> frozenset[str]:
+        """The inputs that hold indices too large for float32, and so go through float64."""
+        names = set()
+        for layer, (source, *_), _ in self.steps:
+            if isinstance(layer, Embedding) and layer.input_dim > MOST_EXACT_INDEX + 1:
+                is_direct = all(isinstance(each, Embedding) for each in self.readers(source))
+                if source not in self.inputs or not is_direct:
+                    raise InvalidInput(
+                        f"{subject(layer)}: indices above {MOST_EXACT_INDEX:,} do not survive "
+                        "other layers. Give it an input that feeds only Embedding layers.",
+                        code="unsupported_setting",
+                    )
+                names.add(source)
+        return frozenset(names)
 
     @cached_property
     def steps(self) -> list[Node]:
@@ -103,21 +167,25 @@ class Graph:
         shapes = dict(zip(self.inputs, self.input_shapes, strict=True))
         for node in self.steps:
             with within(node.layer.name, subject(node.layer)):
-                shapes[node.name] = _output_shape(node.layer, [shapes[n] for n in node.inputs])
+                found = node.layer.checked_output_shapes([shapes[name] for name in node.inputs])
+            shapes |= zip(node.outputs, found, strict=True)
         return shapes
+
+    def _operand_shapes(self, node: Node) -> list[Shape]:
+        return [self.shapes[name] for name in node.layer.operands(node.inputs)]
 
     @cached_property
     def weight_specs(self) -> dict[str, list[WeightSpec]]:
         """By the name of the layer."""
         specs: dict[str, list[WeightSpec]] = {name: [] for name in self.inputs}
-        shapes = self.shapes
-        for layer, inputs, _ in self.steps:
+        for node in self.steps:
+            layer, shapes = node.layer, self._operand_shapes(node)
             with within(layer.name, subject(layer)):
-                own = [_checked(spec, layer) for spec in layer.weight_specs(shapes[inputs[0]])]
+                own = [_checked(spec, layer) for spec in layer.weight_specs(*shapes)]
                 if specs.setdefault(layer.name, own) != own:
                     message = "It is used on inputs that need weights of different shapes."
                     raise InvalidInput(message, code="shape_mismatch")
-        return specs
+        return {name: specs[name] for name in self.layers}
 
     @cached_property
     def parameter_count(self) -> int:
@@ -130,25 +198,39 @@ class Graph:
         )
 
     @cached_property
+    def _values_per_node(self) -> list[int]:
+        """Sizes left open count as none."""
+        counts = []
+        for node in self.nodes:
+            given, made = self._operand_shapes(node), [self.shapes[name] for name in node.outputs]
+            is_fixed = given and not any(None in shape for shape in given)
+            scratch = node.layer.scratch_size(*given) if is_fixed else 0
+            counts.append(scratch + sum(math.prod(shape) for shape in made if None not in shape))
+        return counts
+
+    @cached_property
     def values_per_row(self) -> int:
-        """How many values one row's forward pass makes. Sizes left open count as none."""
-        fixed = {name: shape for name, shape in self.shapes.items() if None not in shape}
-        scratch = sum(
-            layer.scratch_size(fixed[inputs[0]])
-            for layer, inputs, _ in self.steps
-            if inputs[0] in fixed
-        )
-        return scratch + sum(map(math.prod, fixed.values()))
+        """How many values one row's forward pass makes."""
+        return sum(self._values_per_node)
+
+    @property
+    def training_values_per_row(self) -> int:
+        """Values and gradients are kept only from the first trainable weights on."""
+        learning: set[str] = set()
+        kept, passing = 0, 0
+        for node, count in zip(self.nodes, self._values_per_node, strict=True):
+            specs = self.weight_specs[node.layer.name]
+            if any(spec.trainable for spec in specs) or not learning.isdisjoint(node.inputs):
+                learning.update(node.outputs)
+                kept += count
+            else:
+                passing = max(passing, count)
+        return 2 * (kept + passing)
 
     @cached_property
     def multiply_adds(self) -> int:
         """The size of the matrix products in one row's forward pass."""
-        return sum(
-            math.prod(spec.shape) * math.prod(size or 1 for size in self.shapes[node.name][:-1])
-            for node in self.steps
-            for spec in self.weight_specs[node.layer.name]
-            if spec.name == "kernel"
-        )
+        return sum(node.layer.multiply_adds(*self._operand_shapes(node)) for node in self.steps)
 
     def step_work(self, batch_size: int) -> int:
         """A training step in multiply-adds. Updating a weight takes as long as about twenty."""
@@ -157,46 +239,68 @@ class Graph:
     def _check_sizes(self) -> None:
         fix = "Use fewer or smaller layers."
         limits.check_limit(self.parameter_count, limits.PARAMETERS, "The parameter count", fix)
+        what = "The number of values that one layer makes for one row"
+        limits.check_limit(max(self._values_per_node), limits.VALUES_PER_LAYER, what, fix)
         what = "The number of values that the layers make for one row"
         limits.check_limit(self.values_per_row, limits.VALUES_PER_ROW, what, fix)
+        self.wide_inputs  # noqa: B018
 
     def sized_for(self, *shapes: tuple[int, ...]) -> Self:
         """This graph with every size fixed, for rows of those shapes. Refuses rows that misfit."""
         if shapes == self.input_shapes:
             return self
-        for shape, expected in zip(shapes, self.input_shapes, strict=True):
+        if sized := self._sized.get(shapes):
+            return sized
+        for name, shape, expected in zip(self.inputs, shapes, self.input_shapes, strict=True):
             if len(shape) != len(expected) or any(
                 size not in (None, given) for size, given in zip(expected, shape, strict=True)
             ):
+                taker = "The network" if len(shapes) == 1 else f"The input {quoted(name)}"
                 raise InvalidInput(
-                    f"The network takes rows shaped {list(expected)}, but got rows shaped "
-                    f"{list(shape)}. Change the data or the input shape, or start the network "
-                    "with a Flatten or Reshape layer.",
+                    f"{taker} takes rows shaped {list(expected)}, but got rows shaped "
+                    f"{list(shape)}. Reshape the data, or change the input shape.",
                     code="shape_mismatch",
                 )
-        return self.with_input_shape(*shapes)
+        if len(self._sized) >= _MOST_SIZED_GRAPHS:
+            self._sized = {}
+        sized = self._sized[shapes] = self.with_input_shape(*shapes)
+        return sized
 
-    def shaped(self, x: Array) -> Array:
-        """As Keras does, add or drop a last axis of size 1 where that makes `x` fit."""
-        expected = self.input_shape
-        if x.ndim == len(expected) and expected[-1:] == (1,):
-            return x[..., None]
-        if x.ndim == len(expected) + 2 and x.shape[-1] == 1:
-            return x[..., 0]
-        return x
+    def inputs_in(self, x: Array) -> list[Array]:
+        """An array for each input. As in Keras, a last axis of size 1 is added or dropped."""
+        if x.dtype.names is None and len(self.inputs) == 1:
+            return [_with_rank(x, self.input_shapes[0])]
+        given = fields_of(x)
+        if given.keys() != set(self.inputs):
+            names = "one unnamed array" if "" in given else quoted(list(given))
+            raise InvalidInput(
+                f"The network's inputs are {quoted(list(self.inputs))}, and the data has {names}. "
+                f"Give an array for each input under its name, such as x.{self.inputs[0]}.",
+                code="shape_mismatch",
+            )
+        return list(map(_with_rank, map(given.__getitem__, self.inputs), self.input_shapes))
+
+    def fitted_to(self, x: Array) -> Self:
+        return self.sized_for(*[each.shape[1:] for each in self.inputs_in(x)])
+
+    @cached_property
+    def _embeddings(self) -> list[tuple[int, Embedding]]:
+        """Those that read an input, with its position."""
+        pairs = ((i, layer) for i, name in enumerate(self.inputs) for layer in self.readers(name))
+        return [(position, layer) for position, layer in pairs if isinstance(layer, Embedding)]
 
     def check_input(self, x: Array) -> None:
-        self.sized_for(self.shaped(x).shape[1:])
-        for layer, inputs, _ in self.steps:
-            if isinstance(layer, Embedding) and inputs == self.inputs:
-                layer.check_indices(x)
+        inputs = self.inputs_in(x)
+        self.sized_for(*[each.shape[1:] for each in inputs])
+        for position, layer in self._embeddings:
+            layer.check_indices(inputs[position])
 
     def summary(self) -> str:
         rows = [("Layer (type)", "Output shape", "Param #", "Connected to")]
         for node in self.nodes[self.is_sequential :]:
             layer, inputs, shape = node.layer, node.inputs, str((None, *self.shapes[node.name]))
-            count = f"{_count(self.weight_specs[layer.name]):,}"
-            rows.append((f"{layer.name} ({type(layer).__name__})", shape, count, ", ".join(inputs)))
+            count = "shared" if node.use else f"{_count(self.weight_specs[layer.name]):,}"
+            rows.append((f"{node.name} ({layer.kind})", shape, count, ", ".join(inputs)))
         widths = [max(len(row[column]) for row in rows) for column in range(3)]
         table = [
             f"{name:<{widths[0]}}   {shape:<{widths[1]}}   {count:>{widths[2]}}"
@@ -224,16 +328,9 @@ def _checked(spec: WeightSpec, layer: Layer) -> WeightSpec:
     return spec._replace(trainable=spec.trainable and layer.trainable)
 
 
-def _output_shape(layer: Layer, shapes: list[Shape]) -> Shape:
-    if len(shapes) > 1 and not layer.takes_several_inputs:
-        raise InvalidInput(f"It takes one input, not {len(shapes)}. Join them with Concatenate.")
-    fewest, most = layer.input_ranks
-    for shape in shapes:
-        if not fewest <= len(shape) <= most:
-            needed = fewest if fewest == most else f"{fewest} to {most}"
-            raise InvalidInput(
-                f"It takes rows with {needed} axes, but gets rows shaped {list(shape)}. "
-                "Change the input shape, or put a Reshape layer before it.",
-                code="shape_mismatch",
-            )
-    return layer.output_shape(*shapes)
+def _with_rank(x: Array, expected: Shape) -> Array:
+    if x.ndim == len(expected) and expected[-1:] == (1,):
+        return x[..., None]
+    if x.ndim == len(expected) + 2 and x.shape[-1] == 1:
+        return x[..., 0]
+    return x

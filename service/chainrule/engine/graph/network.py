@@ -16,6 +16,7 @@ from chainrule.engine.operations.tensor import Step
 from chainrule.engine.runtime.arrays import Array, aligned_zeros
 from chainrule.engine.runtime.threads import thread_count
 from chainrule.errors import InvalidInput
+from chainrule.records import as_records
 
 # Each weight starts on a cache line of the flat buffer.
 ALIGNMENT = 16
@@ -60,6 +61,9 @@ class Network:
     def __init__(self, graph: Graph, weights: Sequence[Any], dtype: Any = np.float32) -> None:
         self.graph = graph
         self.dtype = np.dtype(dtype)
+        self.input_dtypes = [
+            np.dtype(float if name in graph.wide_inputs else dtype) for name in graph.inputs
+        ]
         self.starts: dict[tuple[str, str], int] = {}
         trainable_end = self._lay_out(0, trainable=True)
         self.values = aligned_zeros((self._lay_out(trainable_end, trainable=False),), dtype)
@@ -128,17 +132,17 @@ class Network:
             setattr(weights[name], spec.name, weight)
         tensors = dict(zip(self.graph.inputs, inputs, strict=True))
         for node in self.graph.nodes:
-            layer, given = node.layer, [tensors[name] for name in node.inputs or [node.name]]
-            y = layer.forward(
-                given if layer.takes_several_inputs else given[0], weights[layer.name]
-            )
-            # Even where a layer hands its input on, its output has a gradient of its own.
-            tensors[node.name] = y.reshape(*y.shape) if y is given[0] else y
+            given = [tensors[name] for name in node.inputs or [node.name]]
+            outputs = node.layer.outputs(given, weights[node.layer.name])
+            tensors |= zip(node.outputs, outputs, strict=True)
         return Forward(tensors, weights)
 
     def predict(self, x: Array) -> Array:
-        """For a graph with one input and one output."""
-        return self.predict_all([self.graph.shaped(x)])[0]
+        """Several inputs, or several outputs, are the fields of an array of records."""
+        outputs = self.predict_all(self.graph.inputs_in(x))
+        if len(outputs) == 1:
+            return outputs[0]
+        return as_records(dict(zip(self.graph.output_names, outputs, strict=True)))
 
     def predict_all(self, inputs: Sequence[Array], names: Sequence[str] = ()) -> list[Array]:
         """The outputs, or the tensors of these names, for an array for each input."""
@@ -170,7 +174,10 @@ class Network:
         is_few, _, names, *shapes = key
         rows = min(_FEW_ROWS if is_few else _MANY_ROWS, chunk_rows(self.graph.sized_for(*shapes)))
         recording = Recording(rows, self.dtype)
-        places = [aligned_zeros((rows, *shape), self.dtype) for shape in shapes]
+        places = [
+            aligned_zeros((rows, *shape), dtype)
+            for shape, dtype in zip(shapes, self.input_dtypes, strict=True)
+        ]
         inputs = [recording.tensor(place, has_batch=True) for place in places]
         tensors = self.forward(recording, inputs).tensors
         outputs = [recording.keep(tensors[name]) for name in names or self.graph.outputs]

@@ -2,17 +2,19 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from chainrule import limits
 from chainrule.engine.layers import InputLayer, Layer
 from chainrule.errors import InvalidInput, quoted
 
+KeyT = TypeVar("KeyT")
+
 
 class Node(NamedTuple):
-    """One use of a layer, which gives one tensor."""
+    """One use of a layer."""
 
     layer: Layer
     # The names of the tensors that feed it.
@@ -22,8 +24,14 @@ class Node(NamedTuple):
 
     @property
     def name(self) -> str:
-        """Its tensor's. No layer's own name holds a slash."""
+        """Also its first tensor's. No layer's own name holds a slash."""
         return f"{self.layer.name}/{self.use}" if self.use else self.layer.name
+
+    @property
+    def outputs(self) -> list[str]:
+        """The names of its tensors, such as an LSTM's output and states."""
+        others = range(1, self.layer.output_count)
+        return [self.name, *(f"{self.layer.name}/{self.use}/{number}" for number in others)]
 
 
 def snake_case(class_name: str) -> str:
@@ -33,7 +41,7 @@ def snake_case(class_name: str) -> str:
 
 
 def subject(layer: Layer) -> str:
-    return f"Layer {layer.name!r} ({type(layer).__name__})"
+    return f"Layer {layer.name!r} ({layer.kind})"
 
 
 def with_names(layers: Sequence[Layer]) -> list[Layer]:
@@ -53,35 +61,55 @@ def with_names(layers: Sequence[Layer]) -> list[Layer]:
 def unused(nodes: Sequence[Node]) -> tuple[str, ...]:
     """The tensors that feed no other."""
     used = {name for node in nodes for name in node.inputs}
-    return tuple(node.name for node in nodes if node.name not in used)
+    return tuple(node.name for node in nodes if used.isdisjoint(node.outputs))
 
 
-def in_keras_order(nodes: list[Node], outputs: Sequence[str]) -> list[Node]:
-    """The inputs, and then farthest from an output first, with ties as a walk back meets them.
+def keras_order(
+    feeds: Mapping[KeyT, Sequence[KeyT]], layer_of: Callable[[KeyT], str], ends: Sequence[KeyT]
+) -> tuple[list[KeyT], list[str]]:
+    """The nodes that lead to the ends, and their layers, as Keras sorts them.
 
-    Keras assigns weights by position in this order, so no other will do.
+    The farthest from an end come first, with ties as a walk back meets them. Keras assigns weights
+    by position in this order, so no other will do. `feeds` has no loop.
     """
-    limits.check_limit(len(nodes), limits.LAYERS, "The number of layers", "Use fewer layers.")
-    by_name = {node.name: node for node in nodes}
-    _check_names(nodes, by_name, outputs)
-    try:
-        forwards = [
-            *TopologicalSorter({name: n.inputs for name, n in by_name.items()}).static_order()
-        ]
-    except CycleError as error:
-        raise InvalidInput(f"The layers {quoted(error.args[1])} form a loop.") from None
-    distance = dict.fromkeys(by_name, 0)
-    for name in reversed(forwards):
-        for source in by_name[name].inputs:
-            distance[source] = max(distance[source], distance[name] + 1)
-    met: dict[str, int] = {}
-    pending = list(reversed(outputs))
+    met: dict[KeyT, int] = {}
+    finished, pending = [], [(end, False) for end in reversed(ends)]
     while pending:
-        if (name := pending.pop()) not in met:
-            met[name] = len(met)
-            pending.extend(reversed(by_name[name].inputs))
-    ordered = (by_name[name] for name in sorted(met, key=lambda name: (-distance[name], met[name])))
-    return [node for node in nodes if not node.inputs] + [node for node in ordered if node.inputs]
+        node, is_finished = pending.pop()
+        if is_finished:
+            finished.append(node)
+        elif node not in met:
+            met[node] = len(met)
+            pending += [(node, True), *((feed, False) for feed in reversed(feeds[node]))]
+    depths, layer_depths = dict.fromkeys(met, 0), dict.fromkeys(map(layer_of, met), 0)
+    for node in reversed(finished):
+        layer = layer_of(node)
+        depths[node] = layer_depths[layer] = max(depths[node], layer_depths[layer])
+        for feed in feeds[node]:
+            depths[feed] = max(depths[feed], depths[node] + 1)
+    nodes = sorted(met, key=lambda node: -depths[node])
+    return nodes, sorted(layer_depths, key=lambda layer: -layer_depths[layer])
+
+
+def require_no_loop(feeds: Mapping[KeyT, Sequence[KeyT]]) -> None:
+    try:
+        TopologicalSorter(feeds).prepare()
+    except CycleError as error:
+        raise InvalidInput(f"The layers {quoted(error.args[1])} form a loop. Break it.") from None
+
+
+def in_keras_order(nodes: list[Node], outputs: Sequence[str]) -> tuple[list[Node], list[str]]:
+    """The nodes, and the names of their layers. The inputs come first, as they were given."""
+    limits.check_limit(len(nodes), limits.LAYERS, "The number of layers", "Use fewer layers.")
+    makers = {name: node for node in nodes for name in node.outputs}
+    _check_names(nodes, makers, outputs)
+    feeds = {node.name: [makers[name].name for name in node.inputs] for node in nodes}
+    require_no_loop(feeds)
+    ends = [makers[name].name for name in outputs]
+    names, layers = keras_order(feeds, lambda name: makers[name].layer.name, ends)
+    inputs = [node for node in nodes if not node.inputs]
+    steps = [makers[name] for name in names if feeds[name]]
+    return inputs + steps, list(dict.fromkeys([*(node.name for node in inputs), *layers]))
 
 
 def _check_names(nodes: list[Node], by_name: dict[str, Node], outputs: Sequence[str]) -> None:
@@ -92,7 +120,7 @@ def _check_names(nodes: list[Node], by_name: dict[str, Node], outputs: Sequence[
         if (
             counts[node.name] > 1
             or not name
-            or (layer is not layers[name] and layer != layers[name])
+            or (layer is not layers[name] and layer.config() != layers[name].config())
         ):
             count = sum(other.layer.name == name for other in nodes)
             raise InvalidInput(f"{count} layers are named {name!r}. Give each its own name.")

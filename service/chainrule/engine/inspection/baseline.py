@@ -4,10 +4,9 @@ import math
 
 import numpy as np
 
-from chainrule.engine.fitting.batch import Objective
+from chainrule.engine.fitting.batch import Head, Objective
 from chainrule.engine.fitting.losses import (
     BinaryCrossentropy,
-    Loss,
     MeanSquaredError,
     is_crossentropy,
 )
@@ -26,22 +25,30 @@ def spread_over(rows: Rows, most: int) -> Array:
 
 
 class Baseline:
-    """Its losses include label smoothing and class weights, but no penalties."""
+    """For one output. Its losses include label smoothing and weights, but no penalties."""
 
     @np.errstate(all="ignore")
-    def __init__(self, objective: Objective, loss: Loss, rows: Rows) -> None:
-        self._objective, self._loss = objective, loss
-        self._most = min(_MOST_ROWS, _MOST_VALUES // math.prod(objective.graph.output_shape) + 16)
-        self.targets = self._targets(rows, spread_over(rows, self._most))
-        self._constant = self._best_constant(self.targets, self._weights(self.targets))
+    def __init__(self, objective: Objective, head: Head, rows: Rows) -> None:
+        assert head.loss
+        self._objective, self._head, self._loss = objective, head, head.loss
+        self._most = min(_MOST_ROWS, _MOST_VALUES // math.prod(head.graph.output_shape) + 16)
+        self._rows, self._picked = rows, spread_over(rows, self._most)
+        self.targets, weights = self._sample(rows, self._picked)
+        self._constant = self._best_constant(self.targets, weights)
 
-    def _targets(self, rows: Rows, picked: Array) -> Array:
-        objective, y = self._objective, rows.y_source[picked]
-        if objective.from_labels:
-            one_hot = np.zeros((y.size, objective.columns), objective.network.dtype)
-            one_hot[np.arange(y.size), y.ravel().astype(np.int64)] = 1
-            return one_hot
-        return y.reshape(-1, objective.columns).astype(objective.network.dtype)
+    def _sample(self, rows: Rows, picked: Array, by_class: bool = True) -> tuple[Array, Array]:
+        """Targets as a matrix like the outputs, and a weight for each of its rows."""
+        head, dtype = self._head, self._objective.network.dtype
+        y = head.targets_in(rows.y[picked])
+        if head.from_labels:
+            targets = np.zeros((y.size, head.columns), dtype)
+            targets[np.arange(y.size), y.ravel().astype(np.int64)] = 1
+        else:
+            targets = y.reshape(-1, head.columns).astype(dtype)
+        if rows.weights is None:
+            return targets, self._weights(targets, by_class)
+        weights = rows.weights[picked].ravel()
+        return targets, weights.repeat(len(targets) // len(weights)).astype(dtype)
 
     def _weights(self, targets: Array, weighted: bool = True) -> Array:
         by_class = self._objective.class_weights
@@ -81,28 +88,32 @@ class Baseline:
         outputs[:] = constant
         return self._measure(outputs, targets, weights, is_crossentropy(self._loss))
 
-    def loss(self, targets: Array) -> float:
-        return self._loss_of_constant(self._constant, targets, self._weights(targets))
+    def loss(self, picked: Array | None = None) -> float:
+        """On those training rows, or else on its own sample of them."""
+        sample = self._sample(self._rows, self._picked if picked is None else picked)
+        return self._loss_of_constant(self._constant, *sample)
 
     def validation_loss(self, rows: Rows, weighted: bool) -> float:
         """With class weights only if `val_loss` has them."""
-        constant = self._best_constant(self.targets, self._weights(self.targets, weighted))
-        targets = self._targets(rows, spread_over(rows, self._most))
-        return self._loss_of_constant(constant, targets, self._weights(targets, weighted))
+        constant = self._best_constant(*self._sample(self._rows, self._picked, weighted))
+        return self._loss_of_constant(
+            constant, *self._sample(rows, spread_over(rows, self._most), weighted)
+        )
 
-    def relative_loss(self, rows: Rows, most: int) -> float:
-        """The loss of the network's predictions, as a multiple of the constant's."""
+    def losses(self, rows: Rows, most: int) -> tuple[float, float]:
+        """Of the network's predictions, and of the constant."""
         network, picked = self._objective.network, spread_over(rows, min(most, self._most))
-        targets, size = self._targets(rows, picked), chunk_rows(self._objective.graph)
-        chunks = (picked[start : start + size] for start in range(0, len(picked), size))
-        outputs = np.concatenate([network.predict(rows.x[chunk]) for chunk in chunks])
+        (targets, weights), size = self._sample(rows, picked), chunk_rows(self._objective.graph)
+        chunks = (rows.x[picked[start : start + size]] for start in range(0, len(picked), size))
+        tensor = self._head.graph.outputs
+        outputs = np.concatenate(
+            [network.predict_all(network.graph.inputs_in(x), tensor)[0] for x in chunks]
+        )
         # A cross-entropy that expects logits still gets probabilities from a sigmoid or softmax.
-        on_logits = self._objective.on_logits
+        on_logits = self._head.on_logits
         if on_logits:
             outputs = outputs.clip(1e-30, 1 - 1e-7)
             is_binary = isinstance(self._loss, BinaryCrossentropy)
             outputs = np.log(outputs / (1 - outputs) if is_binary else outputs)
-        loss = self._measure(
-            outputs.reshape(targets.shape), targets, self._weights(targets), on_logits
-        )
-        return loss / max(self.loss(targets), 1e-30)
+        loss = self._measure(outputs.reshape(targets.shape), targets, weights, on_logits)
+        return loss, self._loss_of_constant(self._constant, targets, weights)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from chainrule.engine.fitting.batch import Head
 from chainrule.engine.fitting.losses import BinaryCrossentropy, is_crossentropy
 from chainrule.engine.fitting.recipe import Recipe
 from chainrule.engine.fitting.schedules import Schedule
@@ -45,7 +46,6 @@ def describe_recipe(recipe: Recipe, steps_per_epoch: int) -> dict[str, Any]:
         "steps_per_epoch": steps_per_epoch,
         "restores_best": bool(stopping and stopping.restore_best_weights),
         "has_class_weight": bool(recipe.class_weight),
-        "is_crossentropy": is_crossentropy(recipe.loss),
     }
 
 
@@ -84,8 +84,8 @@ def _describe_kernel(kernel: Array) -> dict[str, Any]:
     }
 
 
-def describe_targets(network: Network, recipe: Recipe, targets: Array) -> dict[str, Any]:
-    activation, loss = network.graph.output_activation, recipe.loss
+def describe_targets(head: Head, recipe: Recipe, targets: Array) -> dict[str, Any]:
+    activation, loss = head.graph.output_activation, head.loss
     values = targets[:: len(targets) // 512 + 1].astype(np.float64)
     centred = values - values.mean(axis=0)
     variance = float(np.square(centred).mean())
@@ -100,6 +100,7 @@ def describe_targets(network: Network, recipe: Recipe, targets: Array) -> dict[s
     return {
         "output_activation": activation,
         "needed_activation": needed,
+        "is_crossentropy": is_crossentropy(loss),
         "target_size": math.sqrt(np.square(values).mean()),
         "has_one_target": bool((targets == targets[0]).all()),
         "is_sorted": not recipe.shuffle and bool(are_neighbours_alike),

@@ -1,6 +1,7 @@
 """Snapshots of what goes on inside a network as it trains, taken on a fixed sample of rows."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -91,25 +92,36 @@ class Probe:
         if steps * batch_size * network.graph.parameter_count < _BRIEF_WORK:
             self._gap = min(self._gap, max(steps // _BRIEF_SNAPSHOTS, 1))
         self._first_weights = self._weight_sample()
-        self._baseline = baseline = Baseline(self._objective, recipe.loss, rows)
+        heads = self._objective.heads
+        self._baselines = [Baseline(self._objective, head, rows) for head in heads]
+        by_head = [
+            conditions.describe_targets(head, recipe, baseline.targets)
+            for head, baseline in zip(heads, self._baselines, strict=True)
+        ]
         self._conditions = {
             **conditions.describe_recipe(recipe, steps_per_epoch),
             **conditions.describe_network(network),
-            **conditions.describe_targets(network, recipe, baseline.targets),
-            "constant_loss": _finite(baseline.loss(baseline.targets)),
+            **max(by_head, key=lambda facts: bool(facts["needed_activation"])),
+            "constant_loss": _finite(self._total(Baseline.loss)),
             "val_constant_loss": validation
-            and _finite(baseline.validation_loss(validation, recipe.weigh_validation)),
+            and _finite(self._total(Baseline.validation_loss, validation, recipe.weigh_validation)),
         }
+
+    def _total(self, losses: Callable[..., Any], *arguments: Any) -> Any:
+        """The weighted sum of what each output's baseline gives."""
+        pairs = zip(self._objective.heads, self._baselines, strict=True)
+        return sum(head.weight * np.array(losses(each, *arguments)) for head, each in pairs)
 
     def _record(self) -> None:
         step, seed = np.zeros(1, np.int64), self._recipe.seed
         recording = Recording(len(self._sample), self._network.dtype, step=step, seed=seed)
-        batch = Batch(self._objective, recording, *Feed(self._rows, self._sample).batch(recording))
+        given = Feed(self._rows, self._sample).batch(recording, self._network)
+        batch = Batch(self._objective, recording, given)
         self._penalty = np.zeros(1)
         batch.penalize(recording.tensor(self._penalty))
         gradients = batch.gradients()
         self._outputs = {name: recording.keep(tensor) for name, tensor in batch.tensors.items()}
-        self._targets = recording.keep(batch.targets)
+        self._targets = list(map(recording.keep, batch.targets))
         # The sum of the gradients' squares, for each layer that learns.
         self._squares: dict[str, Array] = {}
         for name, weights in batch.weights.items():
@@ -141,7 +153,7 @@ class Probe:
         snapshot = {
             "epoch": epoch,
             "step": step,
-            "loss": _finite(self._objective.totals[0] / len(self._sample)),
+            "loss": _finite(self._objective.loss_total / len(self._sample)),
             "penalty": _finite(self._penalty[0] / len(self._sample)),
             "mean_rate": sum(rates) / len(rates),
             "weight_change": _finite(moved / (np.linalg.norm(self._first_weights) + 1e-12)),
@@ -169,9 +181,9 @@ class Probe:
             spread = float(values.max()) - float(values.min())
         return {
             "input_scale": _finite(scale),
-            "target_scale": float(np.abs(self._targets).max()),
+            "target_scale": max(float(np.abs(each).max()) for each in self._targets),
             "input_range": _finite(spread),
-            "constant_loss": _finite(self._baseline.loss(self._targets)),
+            "constant_loss": _finite(self._total(Baseline.loss, self._sample)),
             "conditions": self._conditions,
         }
 
@@ -189,7 +201,8 @@ class Probe:
             known = history.get(key, [])[kept_epoch - 1 : kept_epoch]
             if trusted and known and constant and known[0] < _CLEAR_GAIN * constant:
                 return known[0] / constant
-            return _finite(self._baseline.relative_loss(rows, most))
+            loss, constant = self._total(Baseline.losses, rows, most)
+            return _finite(loss / constant if constant > 0 else math.nan)
 
         known, result = self._conditions, {}
         if self._validation:

@@ -9,13 +9,14 @@ from chainrule import limits
 from chainrule.engine.fitting.batch import Batch, Objective
 from chainrule.engine.fitting.losses import Loss
 from chainrule.engine.fitting.optimizers import SGD, Optimizer, Updater
-from chainrule.engine.fitting.rows import Rows
+from chainrule.engine.fitting.rows import Given, Rows
 from chainrule.engine.fitting.targets import check_targets, infer_loss
 from chainrule.engine.graph.network import Network
 from chainrule.engine.inspection.gradient_check import check_gradients
 from chainrule.engine.operations import Recording, Tensor
 from chainrule.engine.runtime.arrays import Array
 from chainrule.errors import InvalidInput
+from chainrule.records import fields_of
 
 # A larger array is summarised.
 _MOST_SHOWN = 5_000
@@ -42,7 +43,11 @@ def trace(
     ]
     work = len(x) * (network.graph.parameter_count + 20 * traced.objective.graph.values_per_row)
     most = min(_CHECK_WORK // (2 * work), _MOST_CHECKED)
-    check = check_gradients(traced.loss, pairs or [(traced.x, shown.input_gradient)], most)
+    check = check_gradients(
+        traced.loss,
+        pairs or [*zip(traced.inputs, shown.input_gradients.values(), strict=True)],
+        most,
+    )
 
     traced.update(optimizer or SGD())
     result["updated_weights"] = [_shown(weight) for weight in network.get_weights()]
@@ -52,7 +57,7 @@ def trace(
 def _checked_loss(network: Network, x: Array, y: Array | None, loss: Loss | None) -> Loss | None:
     graph = network.graph
     graph.check_input(x)
-    values = len(x) * graph.sized_for(graph.shaped(x).shape[1:]).values_per_row
+    values = len(x) * graph.fitted_to(x).values_per_row
     fix = "Trace fewer rows, or a smaller network."
     limits.check_limit(values + graph.parameter_count, limits.TRACE_VALUES, "The trace's size", fix)
     if not len(x):
@@ -64,7 +69,7 @@ def _checked_loss(network: Network, x: Array, y: Array | None, loss: Loss | None
     if len(y) != len(x):
         raise InvalidInput(f"x has {len(x)} rows, and y has {len(y)}.", field="y")
     loss = loss or infer_loss(graph, y)
-    check_targets(graph, loss, y)
+    check_targets(graph.fitted_to(x), loss, y)
     return loss
 
 
@@ -72,7 +77,7 @@ class _Values(NamedTuple):
     # For each node: its layer's name, its pre-activation, its output and that output's gradient.
     nodes: dict[str, tuple[str, Array, Array, Array]]
     weight_gradients: dict[str, dict[str, Array]]
-    input_gradient: Array
+    input_gradients: dict[str, Array]
 
 
 class _Traced:
@@ -80,26 +85,31 @@ class _Traced:
 
     def __init__(self, network: Network, x: Array, y: Array, loss: Loss | None) -> None:
         self.objective = Objective(network, Rows(x, y), loss)
-        self.x = np.array(x, float, order="C").reshape(len(x), *self.objective.graph.input_shape)
-        self._y = np.array(y, float, order="C").reshape(len(y), -1)
+        self.inputs = [np.array(each, float, order="C") for each in network.graph.inputs_in(x)]
+        self._targets = {
+            name: np.array(each, float, order="C") for name, each in fields_of(y).items()
+        }
+        self._rows = len(x)
         self._forward = self._batch()[0].recording.compile()
 
     def _batch(
         self, objective: Objective | None = None, updates: bool = False
-    ) -> tuple[Batch, Tensor]:
-        recording = Recording(len(self.x), np.float64, step=np.ones(1, np.int64))
+    ) -> tuple[Batch, list[Tensor]]:
+        recording = Recording(self._rows, np.float64, step=np.ones(1, np.int64))
         recording.follows_statistics = updates
-        x, y = (recording.tensor(each, has_batch=True) for each in (self.x, self._y))
-        x.needs_gradient = True
-        return Batch(objective or self.objective, recording, x, y), x
+        inputs = [recording.tensor(each, has_batch=True) for each in self.inputs]
+        targets = {name: recording.tensor(y, has_batch=True) for name, y in self._targets.items()}
+        for x in inputs:
+            x.needs_gradient = True
+        return Batch(objective or self.objective, recording, Given(inputs, targets)), inputs
 
     def loss(self) -> float:
         self.objective.totals.fill(0)
         self._forward.run()
-        return self.objective.scores(len(self.x))["loss"]
+        return self.objective.scores(self._rows)["loss"]
 
     def inspect(self, objective: Objective | None = None) -> _Values:
-        (batch, x), graph = self._batch(objective), self.objective.graph
+        (batch, inputs), graph = self._batch(objective), self.objective.graph
         gradients, keep = batch.gradients(), batch.recording.keep
 
         def gradient(tensor: Tensor) -> Array:
@@ -120,13 +130,18 @@ class _Traced:
             }
             for name, weights in batch.weights.items()
         }
-        values = _Values(nodes, by_weight, gradient(x))
+        values = _Values(
+            nodes, by_weight, dict(zip(graph.inputs, map(gradient, inputs), strict=True))
+        )
         batch.recording.compile().run()
-        if objective is None and self.objective.on_logits:
-            # Training skips the last output's gradient, so find it the long way round.
-            direct, last = copy(self.objective), graph.outputs[0]
-            direct.on_logits = False
-            nodes[last] = self.inspect(direct).nodes[last]
+        if objective is None and (fused := [h for h in self.objective.heads if h.on_logits]):
+            # Training skips those outputs' gradients, so find them the long way round.
+            direct = copy(self.objective)
+            direct.heads = list(map(copy, direct.heads))
+            for head in direct.heads:
+                head.on_logits = False
+            found = self.inspect(direct).nodes
+            nodes |= {head.graph.outputs[0]: found[head.graph.outputs[0]] for head in fused}
         return values
 
     def update(self, optimizer: Optimizer) -> None:
@@ -147,7 +162,11 @@ def _describe(values: _Values) -> dict[str, Any]:
         }
         for name, (layer, pre_activation, output, gradient) in values.nodes.items()
     ]
-    return {"layers": layers, "input_gradient": _shown(values.input_gradient)}
+    by_input = {name: _shown(gradient) for name, gradient in values.input_gradients.items()}
+    return {
+        "layers": layers,
+        "input_gradient": by_input if len(by_input) > 1 else by_input.popitem()[1],
+    }
 
 
 def _shown(values: Array) -> Any:

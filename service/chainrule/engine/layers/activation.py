@@ -4,7 +4,14 @@ from typing import ClassVar
 
 from pydantic import NonNegativeFloat
 
-from chainrule.engine.layers.base import Layer, Shape, Weights, WeightSpec, require_last_axis
+from chainrule.engine.layers.base import (
+    KEEPS_MASK,
+    Layer,
+    Shape,
+    Weights,
+    WeightSpec,
+    require_last_axis,
+)
 from chainrule.engine.layers.constraints import Constraint
 from chainrule.engine.layers.initializers import Initializer, Zeros
 from chainrule.engine.layers.regularizers import Regularizer
@@ -20,14 +27,18 @@ from chainrule.engine.operations.arithmetic import leaky_relu
 from chainrule.errors import InvalidInput
 
 
-class Activation(Layer):
+class _Activating(Layer):
+    mask_rules = KEEPS_MASK
+
+
+class Activation(_Activating):
     activation: ActivationName
 
     def activation_function(self) -> ActivationFunction | None:
         return ACTIVATIONS[self.activation]
 
 
-class ReLU(Layer):
+class ReLU(_Activating):
     max_value: NonNegativeFloat | None = None
     negative_slope: NonNegativeFloat = 0.0
     threshold: NonNegativeFloat = 0.0
@@ -36,7 +47,7 @@ class ReLU(Layer):
         return relu_function(self.max_value, self.negative_slope, self.threshold)
 
 
-class LeakyReLU(Layer):
+class LeakyReLU(_Activating):
     renamed: ClassVar = {"alpha": "negative_slope"}
     negative_slope: NonNegativeFloat = 0.3
 
@@ -44,14 +55,14 @@ class LeakyReLU(Layer):
         return relu_function(None, self.negative_slope, 0)
 
 
-class ELU(Layer):
+class ELU(_Activating):
     alpha: float = 1.0
 
     def activation_function(self) -> ActivationFunction:
         return elementwise("elu", formulas.elu, self.alpha, 1)
 
 
-class Softmax(Layer):
+class Softmax(_Activating):
     input_ranks = (1, 8)
     axis: int | tuple[int, ...] = -1
 
@@ -63,7 +74,7 @@ class Softmax(Layer):
         return ACTIVATIONS["softmax"]
 
 
-class PReLU(Layer):
+class PReLU(_Activating):
     """A leaky ReLU that learns its slopes."""
 
     input_ranks = (1, 8)
@@ -72,7 +83,7 @@ class PReLU(Layer):
     alpha_constraint: Constraint | None = None
     shared_axes: int | tuple[int, ...] | None = None
 
-    def weight_specs(self, shape: Shape) -> list[WeightSpec]:
+    def weight_specs(self, shape: Shape, *_: Shape) -> list[WeightSpec]:
         sizes, given = list(shape), self.shared_axes
         for axis in (given,) if isinstance(given, int) else given or ():
             if not -len(shape) < axis <= len(shape):

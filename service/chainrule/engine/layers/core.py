@@ -4,7 +4,15 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from chainrule.engine.layers.base import Layer, Shape, Size, Weights, WeightSpec
+from chainrule.engine.layers.base import (
+    KEEPS_MASK,
+    KEEPS_MASK_IN_KERAS_3,
+    Layer,
+    Shape,
+    Size,
+    Weights,
+    WeightSpec,
+)
 from chainrule.engine.layers.constraints import Constraint
 from chainrule.engine.layers.initializers import GlorotUniform, Initializer, RandomUniform, Zeros
 from chainrule.engine.layers.regularizers import Regularizer
@@ -12,6 +20,7 @@ from chainrule.engine.operations import Tensor, formulas
 from chainrule.engine.operations.activations import ACTIVATIONS, ActivationFunction, ActivationName
 from chainrule.engine.operations.elementwise import apply
 from chainrule.engine.operations.gather import look_up
+from chainrule.engine.operations.reduce import sum_along
 from chainrule.engine.runtime.arrays import Array
 from chainrule.errors import InvalidInput
 
@@ -21,51 +30,79 @@ _NO_ADAPTERS = {"lora_rank": (None,), "lora_alpha": (None,), "quantization_confi
 class InputLayer(Layer):
     unsupported: ClassVar = {"sparse": (False, None), "ragged": (False, None), "optional": (False,)}
     shape: Annotated[tuple[Size | None, ...], Field(max_length=8)] | None = None
-    dtype: Literal["float32", "int32", "int64"] = "float32"
+    dtype: Literal["float32", "int32", "int64", "bool"] = "float32"
 
     def forward(self, x: Tensor, weights: Weights) -> Tensor:
         """As in Keras, a whole-number input drops the fractions that it is given."""
-        return x if self.dtype == "float32" else apply(formulas.whole_part, x)
+        if self.dtype == "bool":
+            return apply(formulas.differs, x, 0)
+        is_kept = self.dtype == "float32" or x.view.buffer.dtype != x.recording.dtype
+        return x if is_kept else apply(formulas.whole_part, x)
 
 
-class _Affine(Layer):
-    """z = x·kernel + bias, followed by an activation."""
+class Identity(Layer):
+    mask_rules = KEEPS_MASK_IN_KERAS_3
+
+
+class Masking(Layer):
+    """Marks as padding each step whose values all equal `mask_value`."""
+
+    input_ranks = (1, 8)
+    mask_value: float = 0.0
+
+    @property
+    def makes_mask(self) -> bool:
+        return True
+
+    def forward(self, x: Tensor, weights: Weights) -> Tensor:
+        real_values = sum_along(
+            apply(formulas.differs, x.detached(), self.mask_value), len(x.shape) - 1
+        )
+        mask = apply(formulas.differs, real_values, 0)
+        return (x * mask).with_mask(mask.reshape(*x.shape[:-1]))
+
+
+class _Biased(Layer):
+    """Ends by adding a bias, and applying an activation."""
 
     activation: ActivationName = "linear"
     use_bias: bool = True
-    kernel_initializer: Initializer = GlorotUniform()
     bias_initializer: Initializer = Zeros()
-    kernel_regularizer: Regularizer | None = None
     bias_regularizer: Regularizer | None = None
-    kernel_constraint: Constraint | None = None
     bias_constraint: Constraint | None = None
 
     def activation_function(self) -> ActivationFunction | None:
         return ACTIVATIONS[self.activation]
 
-    def _kernel_and_bias(self, *kernel_shape: int) -> list[WeightSpec]:
-        bias = [self._weight("bias", kernel_shape[-1])] if self.use_bias else []
-        return [self._weight("kernel", *kernel_shape), *bias]
+    def _bias(self, *shape: int) -> list[WeightSpec]:
+        return [self._weight("bias", *shape)] if self.use_bias else []
+
+
+class _WithKernel(_Biased):
+    kernel_initializer: Initializer = GlorotUniform()
+    kernel_regularizer: Regularizer | None = None
+    kernel_constraint: Constraint | None = None
+
+
+class Dense(_WithKernel):
+    unsupported: ClassVar = _NO_ADAPTERS
+    input_ranks = (1, 8)
+    mask_rules = KEEPS_MASK
+    units: Size
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        return (*shapes[0][:-1], self.units)
+
+    def weight_specs(self, shape: Shape, *_: Shape) -> list[WeightSpec]:
+        return [self._weight("kernel", shape[-1], self.units), *self._bias(self.units)]
 
     def forward(self, x: Tensor, weights: Weights) -> Tensor:
         z = x @ weights.kernel
         return self.activate(z + weights.bias if self.use_bias else z)
 
 
-class Dense(_Affine):
-    unsupported: ClassVar = _NO_ADAPTERS
-    input_ranks = (1, 8)
-    units: Size
-
-    def output_shape(self, *shapes: Shape) -> Shape:
-        return (*shapes[0][:-1], self.units)
-
-    def weight_specs(self, shape: Shape) -> list[WeightSpec]:
-        return self._kernel_and_bias(shape[-1], self.units)
-
-
 class Embedding(Layer):
-    unsupported: ClassVar = _NO_ADAPTERS | {"mask_zero": (False,), "sparse": (False,)}
+    unsupported: ClassVar = _NO_ADAPTERS | {"sparse": (False,)}
     ignored = ("input_length",)
     input_ranks = (0, 7)
     input_dim: Size
@@ -73,11 +110,16 @@ class Embedding(Layer):
     embeddings_initializer: Initializer = RandomUniform()
     embeddings_regularizer: Regularizer | None = None
     embeddings_constraint: Constraint | None = None
+    mask_zero: bool = False
+
+    @property
+    def makes_mask(self) -> bool:
+        return self.mask_zero
 
     def output_shape(self, *shapes: Shape) -> Shape:
         return (*shapes[0], self.output_dim)
 
-    def weight_specs(self, shape: Shape) -> list[WeightSpec]:
+    def weight_specs(self, shape: Shape, *_: Shape) -> list[WeightSpec]:
         return [self._weight("embeddings", self.input_dim, self.output_dim)]
 
     def check_indices(self, x: Array) -> None:
@@ -90,4 +132,6 @@ class Embedding(Layer):
             )
 
     def forward(self, x: Tensor, weights: Weights) -> Tensor:
-        return look_up(weights.embeddings, x, self.check_indices)
+        y = look_up(weights.embeddings, x, self.check_indices)
+        y.mask = apply(formulas.differs, x.detached(), 0) if self.mask_zero else None
+        return y

@@ -188,3 +188,32 @@ class Identity(Initializer):
 
     def values(self, shape: Shape, random: np.random.Generator) -> Array:
         return self.gain * np.eye(shape[0], shape[1], dtype=np.float32)
+
+
+class Reshaped(Initializer):
+    """Fills a weight as the matrix that it acts as, so that the fans are the true ones."""
+
+    has_keras_name = False
+    inner: Initializer
+    rows: int
+
+    def check(self, shape: Shape) -> None:
+        self.inner.check((self.rows, math.prod(shape) // self.rows))
+
+    def values(self, shape: Shape, random: np.random.Generator) -> Array:
+        return self.inner.values((self.rows, math.prod(shape) // self.rows), random).reshape(shape)
+
+
+class OpenForgetGate(Initializer):
+    """An LSTM's bias, with ones for the second of its four gates."""
+
+    has_keras_name = False
+    inner: Initializer
+
+    def check(self, shape: Shape) -> None:
+        self.inner.check((shape[0] // 4,))
+
+    def values(self, shape: Shape, random: np.random.Generator) -> Array:
+        gates = [self.inner.values((shape[0] // 4,), random) for _ in range(4)]
+        gates[1] = np.ones_like(gates[1])
+        return np.concatenate(gates)

@@ -4,26 +4,39 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import Field, NonNegativeFloat
 
-from chainrule.engine.layers.base import CHANNELS_LAST, Layer, Shape, Size, Weights
+from chainrule.engine.layers.base import CHANNELS_LAST, KEEPS_MASK, Layer, Shape, Size, Weights
 from chainrule.engine.operations import Recording, Tensor
 from chainrule.engine.operations.randomness import derive_key, dropout_mask, normal_noise
 from chainrule.errors import InvalidInput
 
+Rate = Annotated[float, Field(ge=0, lt=1)]
+
 
 class _Random(Layer):
+    ignored: ClassVar[tuple[str, ...]] = ("rng_type",)
     seed: int | None = None
 
+    @property
+    def has_two_modes(self) -> bool:
+        rates = [value for key, value in self if key in ("dropout", "recurrent_dropout")]
+        return any(rates) or not rates
+
     def _key(self, recording: Recording) -> int:
-        """A layer that is used twice draws other numbers each time."""
+        """Each draw has its own, also where a layer is used twice."""
         origin = (recording.seed, self.name) if self.seed is None else (self.seed,)
         earlier = recording.memo[self.name, "draws"] = (
             recording.memo.get((self.name, "draws"), -1) + 1
         )
         return derive_key(*origin, earlier) if earlier else derive_key(*origin)
 
+    def _dropout(self, x: Tensor, rate: float, *shape: int) -> Tensor:
+        """A factor for each cell of that shape, which is by default x's."""
+        return dropout_mask(x.empty(*shape), rate, self._key(x.recording))
 
-class _Masking(_Random):
-    rate: Annotated[float, Field(ge=0, lt=1)]
+
+class _Dropping(_Random):
+    mask_rules = KEEPS_MASK
+    rate: Rate
 
     def _mask_shape(self, shape: tuple[int, ...]) -> tuple[int | None, ...]:
         """None stands for the batch. Spatial dropout drops whole channels."""
@@ -31,14 +44,14 @@ class _Masking(_Random):
 
     def forward(self, x: Tensor, weights: Weights) -> Tensor:
         recording = x.recording
-        if not recording.is_training or not self.rate:
+        if not self.is_training(x) or not self.rate:
             return x
         shape = self._mask_shape(x.shape)
         empty = recording.empty(*(size or x.shape[0] for size in shape), has_batch=None in shape)
         return x * dropout_mask(empty, self.rate, self._key(recording))
 
 
-class Dropout(_Masking):
+class Dropout(_Dropping):
     noise_shape: tuple[Size | None, ...] | None = None
 
     def output_shape(self, *shapes: Shape) -> Shape:
@@ -59,21 +72,22 @@ class Dropout(_Masking):
         return tuple(size or own for size, own in zip(noise, full[-len(noise) :], strict=True))
 
 
-class SpatialDropout1D(_Masking):
-    ignored = ("noise_shape",)
+class SpatialDropout1D(_Dropping):
+    ignored = ("noise_shape", "rng_type")
     input_ranks = (2, 2)
 
 
-class SpatialDropout2D(_Masking):
-    ignored = ("noise_shape",)
+class SpatialDropout2D(_Dropping):
+    ignored = ("noise_shape", "rng_type")
     unsupported: ClassVar = CHANNELS_LAST
     input_ranks = (3, 3)
 
 
 class GaussianNoise(_Random):
+    mask_rules = KEEPS_MASK
     stddev: NonNegativeFloat
 
     def forward(self, x: Tensor, weights: Weights) -> Tensor:
-        if not x.recording.is_training:
+        if not self.is_training(x):
             return x
         return x + normal_noise(x.empty(), self.stddev, self._key(x.recording))

@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar
 from pydantic import Field, NonNegativeFloat
 
 from chainrule.engine.layers.base import (
+    KEEPS_MASK,
     Layer,
     Shape,
     Weights,
@@ -17,14 +18,17 @@ from chainrule.engine.layers.constraints import Constraint
 from chainrule.engine.layers.initializers import Initializer, Ones, Zeros
 from chainrule.engine.layers.regularizers import Regularizer
 from chainrule.engine.operations import Tensor, formulas
+from chainrule.engine.operations.arithmetic import scale_and_shift
 from chainrule.engine.operations.elementwise import apply, assign
 from chainrule.engine.operations.normalize import standardize
 from chainrule.engine.operations.reduce import sum_rows
+from chainrule.engine.runtime.arithmetic import EPSILON
 from chainrule.errors import InvalidInput
 
 
 class _Standardizing(Layer):
     input_ranks = (1, 8)
+    mask_rules = KEEPS_MASK
     axis: int | tuple[int, ...] = -1
     epsilon: NonNegativeFloat = 1e-3
     center: bool = True
@@ -36,7 +40,7 @@ class _Standardizing(Layer):
     beta_constraint: Constraint | None = None
     gamma_constraint: Constraint | None = None
 
-    def scratch_size(self, shape: Shape) -> int:
+    def scratch_size(self, shape: Shape, *_: Shape) -> int:
         return math.prod(shape)
 
     def _gamma_and_beta(self, shape: Shape) -> list[WeightSpec]:
@@ -56,7 +60,12 @@ class BatchNormalization(_Standardizing):
     moving_mean_initializer: Initializer = Zeros()
     moving_variance_initializer: Initializer = Ones()
 
-    def weight_specs(self, shape: Shape) -> list[WeightSpec]:
+    @property
+    def has_two_modes(self) -> bool:
+        # Also while frozen, since a later job may unfreeze it.
+        return True
+
+    def weight_specs(self, shape: Shape, *_: Shape) -> list[WeightSpec]:
         require_last_axis(self.axis, shape)
         return [
             *self._gamma_and_beta(shape[-1:]),
@@ -65,19 +74,29 @@ class BatchNormalization(_Standardizing):
         ]
 
     def forward(self, x: Tensor, weights: Weights) -> Tensor:
-        if x.recording.is_training and self.trainable:
-            channels, count = x.shape[-1:], x.size // x.shape[-1]
-            mean = sum_rows(x, channels) / count
-            centred = x - mean
-            variance = sum_rows(centred * centred, channels) / count
-            if x.recording.follows_statistics:
-                self._follow(weights.moving_mean, mean)
-                self._follow(weights.moving_variance, variance)
-        else:
-            centred, variance = x - weights.moving_mean, weights.moving_variance
+        if not (self.is_training(x) and self.trainable):
+            factor = self._factor(weights.moving_variance, weights)
+            shift = weights.moving_mean * factor * -1
+            return scale_and_shift(x, factor, shift + weights.beta if self.center else shift)
+        mean = self._mean(x, x.mask)
+        centred = x - mean
+        variance = self._mean(centred * centred, x.mask)
+        if x.recording.follows_statistics:
+            self._follow(weights.moving_mean, mean)
+            self._follow(weights.moving_variance, variance)
+        factor = self._factor(variance, weights)
+        return scale_and_shift(centred, factor, weights.beta) if self.center else centred * factor
+
+    def _mean(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        """Of each channel, over the real steps."""
+        if mask is None:
+            return sum_rows(x, x.shape[-1:]) / (x.size // x.shape[-1])
+        total = sum_rows(x * mask.reshape(*mask.shape, 1), x.shape[-1:])
+        return total / (sum_rows(mask, (1,)) + float(EPSILON))
+
+    def _factor(self, variance: Tensor, weights: Weights) -> Tensor:
         factor = apply(formulas.inverse_root, variance + self.epsilon)
-        y = centred * (factor * weights.gamma if self.scale else factor)
-        return y + weights.beta if self.center else y
+        return factor * weights.gamma if self.scale else factor
 
     def _follow(self, moving: Tensor, current: Tensor) -> None:
         assign(moving, moving * self.momentum + current * (1 - self.momentum))
@@ -96,10 +115,12 @@ class LayerNormalization(_Standardizing):
             )
         return shape[axes[0] :]
 
-    def weight_specs(self, shape: Shape) -> list[WeightSpec]:
+    def weight_specs(self, shape: Shape, *_: Shape) -> list[WeightSpec]:
         return self._gamma_and_beta(self._standardized_shape(shape))
 
     def forward(self, x: Tensor, weights: Weights) -> Tensor:
         y = standardize(x, math.prod(self._standardized_shape(x.shape[1:])), self.epsilon)
+        if self.scale and self.center:
+            return scale_and_shift(y, weights.gamma, weights.beta)
         y = y * weights.gamma if self.scale else y
         return y + weights.beta if self.center else y

@@ -1,13 +1,19 @@
 """Layers that keep the maximum or the mean of each window."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, Literal
 
+import numpy as np
+
 from chainrule.engine.layers.base import CHANNELS_LAST, Layer, Shape, Size, Weights, widen_numbers
-from chainrule.engine.operations import Tensor
+from chainrule.engine.operations import Tensor, formulas
+from chainrule.engine.operations.elementwise import apply
+from chainrule.engine.operations.gather import rearranged
 from chainrule.engine.operations.patches import Window
 from chainrule.engine.operations.pooling import maximum_pool, mean_pool
+from chainrule.engine.operations.reduce import sum_along
 
 _plain_maximum = partial(maximum_pool, shares_ties=True)
 
@@ -19,11 +25,15 @@ class _Pooling(Layer):
     def _window(self, sizes: Shape) -> Window:
         raise NotImplementedError
 
-    def scratch_size(self, shape: Shape) -> int:
+    def scratch_size(self, shape: Shape, *_: Shape) -> int:
         return self._window(shape[:-1]).cell_count(shape[:-1])
 
+    def _channels_last(self, x: Tensor) -> Tensor:
+        return x
+
     def forward(self, x: Tensor, weights: Weights) -> Tensor:
-        y = type(self).pool(x, self._window(x.shape[1:-1]))
+        image = self._channels_last(x)
+        y = type(self).pool(image, self._window(image.shape[1:-1]))
         return y.reshape(x.shape[0], *self.output_shape(x.shape[1:]))
 
 
@@ -48,14 +58,28 @@ class _LocalPooling(_Pooling):
 
 
 class _GlobalPooling(_Pooling):
+    unsupported: ClassVar = {}
+    data_format: Literal["channels_last", "channels_first"] = "channels_last"
     keepdims: bool = False
+
+    @classmethod
+    def standardize(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return super().standardize(
+            given | {"data_format": given.get("data_format") or "channels_last"}
+        )
 
     def _window(self, sizes: Shape) -> Window:
         return Window(sizes, sizes, (1,) * len(sizes), "valid")
 
     def output_shape(self, *shapes: Shape) -> Shape:
-        *sizes, channels = shapes[0]
-        return (*[1] * len(sizes), channels) if self.keepdims else (channels,)
+        (shape,), is_first = shapes, self.data_format == "channels_first"
+        ones = (1,) * (len(shape) - 1) * self.keepdims
+        return (shape[0], *ones) if is_first else (*ones, shape[-1])
+
+    def _channels_last(self, x: Tensor) -> Tensor:
+        if self.data_format == "channels_last":
+            return x
+        return rearranged(x, lambda row: np.moveaxis(row, 0, -1))
 
 
 class MaxPooling1D(_LocalPooling):
@@ -97,7 +121,16 @@ class GlobalMaxPooling2D(_GlobalPooling):
 class GlobalAveragePooling1D(_GlobalPooling):
     short_names = ("GlobalAvgPool1D",)
     input_ranks = (2, 2)
+    reads_masks = True
     pool = mean_pool
+
+    def forward(self, x: Tensor, weights: Weights) -> Tensor:
+        if x.mask is None or self.data_format == "channels_first":
+            return super().forward(x, weights)
+        mask = x.mask.reshape(*x.mask.shape, 1)
+        # Keras gives NaN for a row that is all padding. Here it is zeros.
+        y = sum_along(x * mask, 1) / apply(formulas.clipped, sum_along(mask, 1), 1, math.inf)
+        return y.reshape(x.shape[0], *self.output_shape(x.shape[1:]))
 
 
 class GlobalAveragePooling2D(_GlobalPooling):

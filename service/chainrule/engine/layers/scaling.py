@@ -6,7 +6,15 @@ from typing import Any
 import numpy as np
 from pydantic import field_validator
 
-from chainrule.engine.layers.base import Layer, Shape, Weights, WeightSpec, known, row_axes
+from chainrule.engine.layers.base import (
+    KEEPS_MASK_IN_KERAS_3,
+    Layer,
+    Shape,
+    Weights,
+    WeightSpec,
+    known,
+    row_axes,
+)
 from chainrule.engine.layers.initializers import Ones, Zeros
 from chainrule.engine.operations import Tensor, formulas
 from chainrule.engine.operations.elementwise import apply
@@ -17,7 +25,7 @@ from chainrule.errors import InvalidInput
 Numbers = float | list[Any]
 
 
-def _finite_numbers(value: Any) -> Any:
+def finite_numbers(value: Any) -> Any:
     if value is None:
         return None
     try:
@@ -30,7 +38,7 @@ def _finite_numbers(value: Any) -> Any:
     return np.asarray(value, np.float64).tolist()
 
 
-def _fitted(value: Any, shape: Shape, field: str) -> Array:
+def fitted(value: Any, shape: Shape, field: str) -> Array:
     """`value` spread over `shape`. Axes of size 1 in front, such as the batch's, do no harm."""
     sizes = [1] * (np.ndim(value) - len(shape)) + [size or 1 for size in shape]
     try:
@@ -48,14 +56,15 @@ def _operand(x: Tensor, value: Numbers) -> Tensor | float:
 
 
 class Rescaling(Layer):
+    mask_rules = KEEPS_MASK_IN_KERAS_3
     scale: Numbers
     offset: Numbers = 0.0
 
-    _check_numbers = field_validator("scale", "offset")(_finite_numbers)
+    _check_numbers = field_validator("scale", "offset")(finite_numbers)
 
     def output_shape(self, *shapes: Shape) -> Shape:
         for field in ("scale", "offset"):
-            if _fitted(getattr(self, field), shapes[0], field).ndim > len(shapes[0]) + 1:
+            if fitted(getattr(self, field), shapes[0], field).ndim > len(shapes[0]) + 1:
                 raise InvalidInput(f"{field} has more axes than a batch has.", field=field)
         return shapes[0]
 
@@ -67,12 +76,13 @@ class Rescaling(Layer):
 class Normalization(Layer):
     """(x − mean) / deviation. Statistics that the config leaves out are weights."""
 
+    mask_rules = KEEPS_MASK_IN_KERAS_3
     axis: int | tuple[int, ...] | None = -1
     mean: Numbers | None = None
     variance: Numbers | None = None
     invert: bool = False
 
-    _check_numbers = field_validator("mean", "variance")(_finite_numbers)
+    _check_numbers = field_validator("mean", "variance")(finite_numbers)
 
     def statistics_shape(self, shape: Shape) -> tuple[int, ...]:
         """The input's shape, with 1 for each axis that shares its statistics."""
@@ -83,7 +93,7 @@ class Normalization(Layer):
         kept = row_axes(() if self.axis is None else self.axis, shape)
         return known(tuple(shape[axis] for axis in kept))
 
-    def weight_specs(self, shape: Shape) -> list[WeightSpec]:
+    def weight_specs(self, shape: Shape, *_: Shape) -> list[WeightSpec]:
         sizes = self._weight_shape(shape)
         if (self.mean is None) != (self.variance is None):
             raise InvalidInput("Give both mean and variance, or neither.", field="mean")
@@ -93,8 +103,8 @@ class Normalization(Layer):
                 WeightSpec("variance", sizes, Ones(), trainable=False),
                 WeightSpec("count", (), Zeros(), trainable=False),
             ]
-        _fitted(self.mean, sizes, "mean")
-        if (_fitted(self.variance, sizes, "variance") < 0).any():
+        fitted(self.mean, sizes, "mean")
+        if (fitted(self.variance, sizes, "variance") < 0).any():
             raise InvalidInput("A variance cannot be negative.", field="variance")
         return []
 
@@ -103,7 +113,7 @@ class Normalization(Layer):
             values = getattr(weights, name)
         else:
             sizes = self._weight_shape(x.shape[1:])
-            values = x.recording.constant(_fitted(getattr(self, name), sizes, name))
+            values = x.recording.constant(fitted(getattr(self, name), sizes, name))
         return values.reshape(*self.statistics_shape(x.shape[1:]))
 
     def forward(self, x: Tensor, weights: Weights) -> Tensor:

@@ -15,10 +15,12 @@ from chainrule.errors import InvalidInput, quoted, suggest
 class ActivationFunction(NamedTuple):
     name: str
     apply: Callable[[Tensor], Tensor]
+    # For one that takes each value by itself: its formula, and then that formula's settings.
+    formula: tuple[Any, ...] = ()
 
 
 def elementwise(name: str, formula: Formula, *settings: float) -> ActivationFunction:
-    return ActivationFunction(name, lambda x: apply(formula, x, *settings))
+    return ActivationFunction(name, lambda x: apply(formula, x, *settings), (formula, *settings))
 
 
 _ALL = (

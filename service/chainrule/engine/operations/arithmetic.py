@@ -10,11 +10,11 @@ import numpy as np
 from chainrule.engine.operations import formulas
 from chainrule.engine.operations.elementwise import apply
 from chainrule.engine.operations.gather import add_back, spreading, take
-from chainrule.engine.operations.reduce import repeat_rows, sum_rows
+from chainrule.engine.operations.reduce import repeat_along, repeat_rows, sum_rows
 from chainrule.engine.operations.tensor import Tensor, operator
-from chainrule.engine.runtime.arithmetic import ZERO
+from chainrule.engine.runtime.arithmetic import ONE, ZERO
 from chainrule.engine.runtime.arrays import Array, Real
-from chainrule.engine.runtime.compiler import Kernel, Out, inlined
+from chainrule.engine.runtime.compiler import Kernel, Out, inlined, kernel
 
 # Kernels fill whole vectors only along rows that are about this long.
 _LONG_ROW = 256
@@ -110,6 +110,26 @@ def combine(formula: Any, a: Tensor, b: Tensor, gradient: Callable[..., tuple]) 
     return y.computed_from(a, b, gradient=gradients)
 
 
+@kernel
+def _scale_and_shift(x: Array, y: Out, factors: Array, shifts: Array) -> None:
+    for start in range(0, x.size, factors.size):
+        some, results = x[start : start + factors.size], y[start : start + factors.size]
+        for j in range(some.size):
+            results[j] = some[j] * factors[j] + shifts[j]
+
+
+def scale_and_shift(x: Tensor, factors: Tensor, shifts: Tensor) -> Tensor:
+    """x · factors + shifts in one pass, for a batch whose last axes both have the shape of."""
+    y = x.empty()
+    rows = (_lengthened(each, x).flat.view for each in (factors, shifts))
+    x.recording.run(_scale_and_shift, x.flat, y.flat, *rows)
+
+    def gradient(dy: Tensor) -> list[Tensor]:
+        return [dy * factors, sum_rows(dy * x, factors.shape), sum_rows(dy, shifts.shape)]
+
+    return y.computed_from(x, factors, shifts, gradient=gradient)
+
+
 def _lengthened(row: Tensor, rows: Tensor) -> Tensor:
     """A short row several times over, so that the kernel's loop is a long one."""
     count = min(_LONG_ROW // row.size, rows.size // row.size // 4)
@@ -119,6 +139,10 @@ def _lengthened(row: Tensor, rows: Tensor) -> Tensor:
 def _spread(x: Tensor, shape: tuple[int, ...]) -> Tensor:
     if x.size == math.prod(shape):
         return x if x.shape == shape else x.reshape(*shape)
+    if x.has_batch and len(x.shape) == len(shape):
+        axes = [axis for axis, size in enumerate(shape) if x.shape[axis] != size]
+        if len(axes) == 1:
+            return repeat_along(x, axes[0], shape[axes[0]])
     small = x.shape[x.has_batch :][-len(shape) :]
     return take(x, spreading(small, shape[x.has_batch :]), shape)
 
@@ -152,3 +176,33 @@ def _leak(x: Real, slope: Real) -> Real:
 @inlined
 def _leak_slope(x: Real, slope: Real) -> Real:
     return formulas.bounded_relu(x, np.float32(np.inf), slope, ZERO)[1]
+
+
+def maximum(a: Tensor, b: Tensor) -> Tensor:
+    """In a tie, the first gets the gradient."""
+
+    def gradient(dy: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+        da = dy * combine(_is_at_least, a, b, gradient)
+        return da, dy - da
+
+    return combine(_larger, a, b, gradient)
+
+
+def minimum(a: Tensor, b: Tensor) -> Tensor:
+    return maximum(a * -1, b * -1) * -1
+
+
+def where(mask: Tensor, x: Tensor, otherwise: float) -> Tensor:
+    """The mask holds ones and zeros."""
+    kept = x * mask
+    return kept + apply(formulas.line, mask, -otherwise, otherwise) if otherwise else kept
+
+
+@inlined
+def _larger(a: Real, b: Real) -> Real:
+    return b if b > a or b != b else a
+
+
+@inlined
+def _is_at_least(a: Real, b: Real) -> Real:
+    return ONE if a >= b else ZERO

@@ -174,6 +174,31 @@ def inverse_root(x: Real) -> ValueAndSlope:
 
 
 @inlined
+def square(x: Real) -> ValueAndSlope:
+    return x * x, TWO * x
+
+
+@inlined
+def power(x: Real, exponent: Real) -> ValueAndSlope:
+    return x**exponent, exponent * x ** (exponent - ONE)
+
+
+@inlined
+def logarithm(x: Real) -> ValueAndSlope:
+    return np.log(x), ONE / x
+
+
+@inlined
+def absolute(x: Real) -> ValueAndSlope:
+    return abs(x), np.sign(x)
+
+
+@inlined
+def differs(x: Real, value: Real) -> ValueAndSlope:
+    return (ONE if x != value else ZERO), ZERO
+
+
+@inlined
 def whole_part(x: Real) -> ValueAndSlope:
     return np.trunc(x), ONE
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
+from operator import itemgetter
 
 import numpy as np
 
@@ -60,14 +61,33 @@ def add_back(y: Tensor, positions: Array, shape: tuple[int, ...]) -> Tensor:
 def _by_positions(
     loop: kernel, source: Tensor, out: Tensor, positions: Array, taken: Tensor
 ) -> None:
-    rows = source.rows if source.has_batch else WHOLE
-    run = taken.size // rows.count // positions.size
-    views = [t.view.reshape((rows.count, t.size // rows.count // run, run)) for t in (source, out)]
+    rows, count = (source.rows, source.shape[0]) if source.has_batch else (WHOLE, 1)
+    run = taken.size // count // positions.size
+    views = [t.view.reshape((count, t.size // count // run, run)) for t in (source, out)]
     available = views[taken is source].shape[1]
     if not PADDING <= positions.min() <= positions.max() < available:
         raise ValueError("A position lies outside the tensor")
     positions = np.ascontiguousarray(positions.ravel(), np.int32)
     source.recording.run(loop, *map(Cut, views), positions, rows=rows)
+
+
+def rearranged(x: Tensor, arrange: Callable[[Array], Array]) -> Tensor:
+    """What slicing or transposing would make of x, or for a batch, of each of its rows."""
+    batch, shape = x.shape[: x.has_batch], x.shape[x.has_batch :]
+    arranged = arrange(np.arange(math.prod(shape), dtype=np.int32).reshape(shape))
+    positions = arranged.ravel()
+    # Values that stay together are moved together.
+    starts = np.append(0, np.flatnonzero(np.diff(positions) != 1) + 1)
+    edges = np.concatenate([starts, positions[starts], [positions.size, math.prod(shape)]])
+    run = int(np.gcd.reduce(edges))
+    return take(x, positions[::run] // run, (*batch, *arranged.shape))
+
+
+def split(x: Tensor, count: int) -> list[Tensor]:
+    """Equal parts along the last axis."""
+    width = x.shape[-1] // count
+    parts = (np.s_[..., start : start + width] for start in range(0, x.shape[-1], width))
+    return [rearranged(x, itemgetter(part)) for part in parts]
 
 
 def spreading(small: tuple[int, ...], large: tuple[int, ...]) -> Array:
@@ -121,7 +141,7 @@ def _add_to_looked_up(indices: Array, dy: Array, dtable: Total) -> None:
 def look_up(table: Tensor, indices: Tensor, refuse: Callable[[Array], None]) -> Tensor:
     """A row of the table for each index. After a replay, `refuse` gets one that has no row."""
     recording, y = table.recording, indices.empty(*indices.shape, table.shape[1])
-    stray = np.zeros(1, recording.dtype)
+    stray = np.zeros(1)
     recording.run(_look_up, indices.flat, y.matrix, table, stray)
 
     def check() -> None:

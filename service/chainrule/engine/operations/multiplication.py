@@ -3,13 +3,13 @@
 from chainrule.engine.operations import formulas, tiles
 from chainrule.engine.operations.elementwise import apply
 from chainrule.engine.operations.tensor import Tensor
+from chainrule.engine.operations.tiles import PANEL_DEPTH, PLAIN_DEPTH
 from chainrule.engine.runtime.arrays import View
 from chainrule.engine.runtime.program import Cut, Rows
 from chainrule.engine.runtime.vectors import HAS_BFLOAT16, PANEL_BYTES
 
 # A right factor of more values is copied into panels, if enough rows will then read it.
 _LARGE_FACTOR, _ROWS_FOR_PANELS = 100_000, 96
-_PANEL_DEPTH, _PLAIN_DEPTH = 1024, 128
 # Past this, reading the left factor down its columns misses the cache more than a copy costs.
 _LONG_SIDE = 128
 # The most values for which each part can afford a sum of its own.
@@ -30,7 +30,7 @@ def multiply(left: Tensor, right: Tensor) -> Tensor:
     if has_batch and _is_transposed(right) and _outweighs(right, rows):
         # Transposing the few rows, and the result, is less work than transposing the weights.
         few = Tensor(recording, left.view, Rows(rows))
-        return _with_contiguous_rows(multiply(_stored(right), few.T).T, has_batch=True)
+        return with_contiguous_rows(multiply(_stored(right), few.T).T, has_batch=True)
     out = recording.empty(rows, columns, has_batch=has_batch)
     by_terms, are_pairs = _is_cut_by_terms(left, right), False
     if recording.is_mixed:
@@ -46,17 +46,27 @@ def multiply(left: Tensor, right: Tensor) -> Tensor:
     if by_terms:
         arguments = Cut(left.view, by_columns=True), right, recording.adding_to(out)
         reread = out.view.buffer.bytes
-        recording.run(kernel, *arguments, PANEL_BYTES, _PLAIN_DEPTH, rows=right.rows, reread=reread)
+        recording.run(
+            kernel, *arguments, PANEL_BYTES, PLAIN_DEPTH, 1, rows=right.rows, reread=reread
+        )
         return recording.collect(out)
     if _is_transposed(left) and min(inner, columns) >= _LONG_SIDE:
-        left = _with_contiguous_rows(left)
+        left = with_contiguous_rows(left)
     is_large = right.size > _LARGE_FACTOR and rows >= _ROWS_FOR_PANELS and recording.is_training
     factor, panel = right.view, PANEL_BYTES
     if is_large or _is_transposed(right):
-        factor, panel = _in_panels(right)
-    depth = _PLAIN_DEPTH if factor is right.view else _PANEL_DEPTH
+        factor, panel = in_panels(right)
+    depth = PLAIN_DEPTH if factor is right.view else PANEL_DEPTH
     recording.run(
-        kernel, Cut(left.view), factor, out, panel, depth, rows=out.rows, reread=factor.buffer.bytes
+        kernel,
+        Cut(left.view),
+        factor,
+        out,
+        panel,
+        depth,
+        0,
+        rows=out.rows,
+        reread=factor.buffer.bytes,
     )
     return out
 
@@ -86,18 +96,24 @@ def _is_cut_by_terms(left: Tensor, right: Tensor) -> bool:
     return pays and rows * columns <= _MOST_SUMMED
 
 
-def _in_panels(x: Tensor) -> tuple[View, int]:
-    """A copy in which each panel of columns is contiguous: its first panel, and the stride."""
-    (rows, columns), width = x.shape, x.recording.dtype.itemsize
+def in_panels(*matrices: Tensor) -> tuple[View, int]:
+    """A copy in which each panel of columns is contiguous: its first panel, and the stride.
+
+    Further matrices of the same shape follow it, each after the last panel of the one before.
+    """
+    recording, (rows, columns) = matrices[0].recording, matrices[0].shape
+    width = recording.dtype.itemsize
     lanes = PANEL_BYTES // width
     count, across = -(-columns // lanes), min(columns, lanes)
-    memory = View.new((count, rows, across), x.recording.dtype).buffer
+    memory = View.new((len(matrices), count, rows, across), recording.dtype).buffer
     first, stride = View(memory, (rows, columns), (across, 1)), rows * across * width
-    x.recording.run(tiles.copier(width), Cut(x.view), Cut(first), stride, rows=Rows(rows))
+    for number, x in enumerate(matrices):
+        target = first._replace(offset=number * count * rows * across)
+        recording.run(tiles.copier(width), Cut(x.view), Cut(target), stride, rows=Rows(rows))
     return first, stride
 
 
-def _with_contiguous_rows(x: Tensor, has_batch: bool = False) -> Tensor:
+def with_contiguous_rows(x: Tensor, has_batch: bool = False) -> Tensor:
     copy = x.recording.empty(*x.shape, has_batch=has_batch)
     loop = tiles.copier(x.recording.dtype.itemsize)
     x.recording.run(loop, Cut(x.view), copy, PANEL_BYTES, rows=copy.rows)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chainrule.engine.operations.gather import PADDING, take
+from chainrule.engine.operations.gather import PADDING, add_back, take
 from chainrule.engine.operations.tensor import Tensor
 from chainrule.engine.runtime.arrays import Array
 from chainrule.errors import InvalidInput
@@ -21,13 +21,13 @@ class Window(NamedTuple):
     dilation: tuple[int, ...]
     padding: str
 
-    def _span(self, axis: int) -> int:
+    def span(self, axis: int) -> int:
         return (self.size[axis] - 1) * self.dilation[axis] + 1
 
     def output_sizes(self, sizes: Sizes) -> Sizes:
         result = []
         for axis, size in enumerate(sizes):
-            lost = self._span(axis) - 1 if self.padding == "valid" else 0
+            lost = self.span(axis) - 1 if self.padding == "valid" else 0
             if size is not None and size <= lost:
                 raise InvalidInput(
                     f"Its window of {self.size} does not fit an input of {sizes}. "
@@ -42,8 +42,8 @@ class Window(NamedTuple):
 
     def coordinates(self, axis: int, size: int, steps: int) -> Array:
         """Along one axis: where each of the window's cells lies at each of its steps."""
-        overhang = max((steps - 1) * self.strides[axis] + self._span(axis) - size, 0)
-        before = {"valid": 0, "same": overhang // 2, "causal": self._span(axis) - 1}[self.padding]
+        overhang = max((steps - 1) * self.strides[axis] + self.span(axis) - size, 0)
+        before = {"valid": 0, "same": overhang // 2, "causal": self.span(axis) - 1}[self.padding]
         starts = np.arange(steps) * self.strides[axis] - before
         return starts[:, None] + np.arange(self.size[axis]) * self.dilation[axis]
 
@@ -66,5 +66,13 @@ def covered_pixels(window: Window, sizes: tuple[int, ...]) -> Array:
 def patches(x: Tensor, window: Window) -> Tensor:
     """For each position of the window, the channels of all the pixels under it, in a row."""
     rows, *sizes, channels = x.shape
+    if max(*window.size, *window.strides) == 1:
+        return x
     pixels = covered_pixels(window, tuple(sizes))
     return take(x, pixels, (rows, *window.output_sizes(tuple(sizes)), pixels.shape[1] * channels))
+
+
+def overlaid(patches: Tensor, window: Window, sizes: tuple[int, ...]) -> Tensor:
+    """The reverse of `patches`: each pixel gets the sum of the patches that cover it."""
+    shape = patches.shape[0], *sizes, patches.shape[-1] // math.prod(window.size)
+    return add_back(patches, covered_pixels(window, sizes), shape)

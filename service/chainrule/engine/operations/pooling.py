@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from chainrule.engine.operations.blending import blend, by_pixel
 from chainrule.engine.operations.gather import PADDING
 from chainrule.engine.operations.patches import Window, covered_pixels
 from chainrule.engine.operations.tensor import Tensor
@@ -50,33 +51,6 @@ def _share_among_ties(x: Array, y: Array, dy: Array, dx: Out, ties: Out, pixels:
                 dx[row, pixel, j] = ties[row, j] * (x[row, pixel, j] == y[row, 0, j])
 
 
-@kernel
-def _mean(x: Array, y: Out, pixels: Array, shares: Array) -> None:
-    for row in range(x.shape[0]):
-        for position in range(pixels.shape[0]):
-            y[row, position], share = 0, shares[position]
-            for pixel in pixels[position]:
-                if pixel != PADDING:
-                    for channel in range(x.shape[2]):
-                        y[row, position, channel] += x[row, pixel, channel] * share
-
-
-@kernel
-def _mean_backward(dy: Array, dx: Out, pixels: Array, shares: Array) -> None:
-    for row in range(dx.shape[0]):
-        dx[row].reshape(dx[row].size)[:] = 0
-        for position in range(pixels.shape[0]):
-            share = shares[position]
-            for pixel in pixels[position]:
-                if pixel != PADDING:
-                    for channel in range(dx.shape[2]):
-                        dx[row, pixel, channel] += dy[row, position, channel] * share
-
-
-def _by_pixel(*images: Tensor) -> list[Tensor]:
-    return [x.seen_as(x.shape[0], x.size // x.shape[0] // x.shape[-1], x.shape[-1]) for x in images]
-
-
 def _pooled(x: Tensor, window: Window) -> tuple[Tensor, Array]:
     rows, *sizes, channels = x.shape
     y = x.empty(rows, *window.output_sizes(tuple(sizes)), channels)
@@ -86,12 +60,12 @@ def _pooled(x: Tensor, window: Window) -> tuple[Tensor, Array]:
 def maximum_pool(x: Tensor, window: Window, *, shares_ties: bool = False) -> Tensor:
     """`shares_ties` is for a window over the whole image, where Keras takes a plain maximum."""
     y, pixels = _pooled(x, window)
-    x.recording.run(_maximum, *_by_pixel(x, y), pixels)
+    x.recording.run(_maximum, *by_pixel(x, y), pixels)
 
     def gradient(dy: Tensor) -> list[Tensor]:
         dx, scratch = x.empty(), x.empty(x.shape[0], x.shape[-1])
         loop = _share_among_ties if shares_ties else _maximum_backward
-        x.recording.run(loop, *_by_pixel(x, y, dy, dx), scratch, pixels)
+        x.recording.run(loop, *by_pixel(x, y, dy, dx), scratch, pixels)
         return [dx]
 
     return y.computed_from(x, gradient=gradient)
@@ -99,12 +73,5 @@ def maximum_pool(x: Tensor, window: Window, *, shares_ties: bool = False) -> Ten
 
 def mean_pool(x: Tensor, window: Window) -> Tensor:
     y, pixels = _pooled(x, window)
-    shares = (1 / np.count_nonzero(pixels != PADDING, axis=1)).astype(x.recording.dtype)
-    x.recording.run(_mean, *_by_pixel(x, y), pixels, shares)
-
-    def gradient(dy: Tensor) -> list[Tensor]:
-        dx = x.empty()
-        x.recording.run(_mean_backward, *_by_pixel(dy, dx), pixels, shares)
-        return [dx]
-
-    return y.computed_from(x, gradient=gradient)
+    shares = 1 / np.count_nonzero(pixels != PADDING, axis=1, keepdims=True)
+    return blend(x, pixels, np.broadcast_to(shares, pixels.shape), y.shape[1:-1])

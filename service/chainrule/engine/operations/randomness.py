@@ -76,6 +76,20 @@ def _draw_normal(
         noise[i] = scale * np.sqrt(abs(TWO * _log(uniform))) * _sine(angle)
 
 
+@kernel
+def _draw_uniform(
+    values: Out, span: float, key: int, step: Array, width: int, first: First, repeat: Repeat
+) -> None:
+    stream = _draw64(key, step[0] + repeat)
+    for i in range(values.size):
+        values[i] = (_draw64(stream, first * width + i) >> np.uint64(11)) * (span / 2.0**53)
+
+
+def uniform(empty: Tensor, key: int) -> Tensor:
+    """From 0 to 1."""
+    return _drawn(_draw_uniform, empty, 1, key)
+
+
 def dropout_mask(empty: Tensor, rate: float, key: int) -> Tensor:
     """Zero at the given rate, and elsewhere the factor that keeps the mean."""
     return _drawn(_draw_mask, empty, rate, key)

@@ -36,6 +36,8 @@ class Tensor:
         self.gradient_rule: GradientRule | None = None
         # Whether it depends on anything whose gradient is wanted.
         self.needs_gradient = False
+        # For a padded sequence: 1 at each real step, and 0 at the others. It lacks the last axis.
+        self.mask: Tensor | None = None
 
     @property
     def size(self) -> int:
@@ -58,6 +60,15 @@ class Tensor:
         return self.seen_as(*shape).computed_from(
             self, gradient=lambda dy: [dy.reshape(*self.shape)]
         )
+
+    def with_mask(self, mask: "Tensor | None") -> "Tensor":
+        same = self.reshape(*self.shape)
+        same.mask = mask
+        return same
+
+    def detached(self) -> "Tensor":
+        """The same values, through which no gradient flows."""
+        return self.seen_as(*self.shape)
 
     def _rows_for(self, shape: tuple[int, ...]) -> Rows:
         return self.rows if self.has_batch else Rows(math.prod(shape[:-1]))

@@ -1,6 +1,7 @@
 """The kernels behind a matrix product: multiplying in tiles, and rearranging its factors."""
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -11,10 +12,12 @@ from chainrule.engine.runtime.compiler import (
     Out,
     Strided,
     StridedOut,
-    Total,
+    StridedTotal,
+    as_argument,
     inlined,
     kernel,
 )
+from chainrule.engine.runtime.instructions import call_routine
 from chainrule.engine.runtime.vectors import (
     PANEL_BYTES,
     TILE_VECTORS,
@@ -25,6 +28,7 @@ from chainrule.engine.runtime.vectors import (
 
 # Narrow tiles have room for more rows. A last row or two get a low tile, which wastes less.
 _WIDE_HEIGHT, _NARROW_HEIGHT, _LOW = 6, 8, 2
+PANEL_DEPTH, PLAIN_DEPTH = 1024, 128
 # One row reads each value of the right factor once, which is quickest along a few long lines.
 _STREAMED_DEPTH, _STREAMED_PANELS = 8, 4
 
@@ -34,8 +38,8 @@ def _height(vectors: int) -> int:
 
 
 @cache
-def multiplier(width: int, are_pairs: bool, adds: bool) -> Kernel:
-    """A kernel for out = left @ right, or with `adds`, out += left @ right.
+def multiplier(width: int, are_pairs: bool = False, is_total: bool = False) -> Kernel:
+    """A kernel for out = left @ right, or with its argument `adds`, out += left @ right.
 
     `right` has contiguous rows within each panel of columns, and `panel` bytes lie between panels.
     The sums are taken `depth` terms at a time, so that this part of a panel stays in the cache.
@@ -48,19 +52,21 @@ def multiplier(width: int, are_pairs: bool, adds: bool) -> Kernel:
     long = tile(width, 1, _STREAMED_PANELS * most, False, are_pairs)
     span = _STREAMED_PANELS * most * lanes
 
-    def multiply(left: Strided, right: Strided, out: Out, panel: int, depth: int) -> None:
+    def multiply(
+        left: Strided, right: Strided, out: StridedOut, panel: int, depth: int, adds: int
+    ) -> None:
         start, _, _, left_row, left_inner = left
         factor, inner, _, right_row, _ = right
-        (rows, columns), out_row = out.shape, out.strides[0]
+        result, rows, columns, out_row, _ = out
         done = columns - columns % span if rows == 1 and panel == PANEL_BYTES else 0
         for k in range(0, inner if done else 0, _STREAMED_DEPTH):
-            terms, continues = min(_STREAMED_DEPTH, inner - k), np.int64(adds or k > 0)
+            terms, continues = min(_STREAMED_DEPTH, inner - k), adds + k
             for j in range(0, done, span):
                 a, b = start + k * left_inner, factor + k * right_row + j * width
-                c = np.int64(out.ctypes.data) + j * width
+                c = result + j * width
                 long(a, 0, left_inner, b, right_row, c, 0, 1, span, terms, continues)
         for k in range(0, inner, depth):
-            terms, continues = min(depth, inner - k), np.int64(adds or k > 0)
+            terms, continues = min(depth, inner - k), adds + k
             for j in range(done, columns, most * lanes):
                 count = min(most * lanes, columns - j)
                 vectors = (count + lanes - 1) // lanes
@@ -68,7 +74,7 @@ def multiplier(width: int, are_pairs: bool, adds: bool) -> Kernel:
                 b = factor + j // (most * lanes) * panel + k * right_row
                 for i in range(0, rows, height):
                     a = start + i * left_row + k * left_inner
-                    c = np.int64(out.ctypes.data) + i * out_row + j * width
+                    c = result + i * out_row + j * width
                     where = a, left_row, left_inner, b, right_row, c, out_row
                     words = (*where, rows - i, count, terms, continues)
                     is_low = rows - i <= _LOW
@@ -83,9 +89,38 @@ def multiplier(width: int, are_pairs: bool, adds: bool) -> Kernel:
                     else:
                         low4(*words) if is_low else four(*words)
 
-    if adds:
-        multiply.__annotations__["out"] = Total
-    return Kernel(multiply, f"multiply_{width}_{are_pairs:d}{adds:d}")
+    if is_total:
+        multiply.__annotations__["out"] = StridedTotal
+    return Kernel(multiply, f"multiply_{width}_{are_pairs:d}")
+
+
+@inlined
+def multiply_by(
+    routine: int, left: Strided, right: Strided, out: Strided, panel: int, adds: bool
+) -> None:
+    """For a kernel that was given the multiplier."""
+    depth = PLAIN_DEPTH if panel == PANEL_BYTES else PANEL_DEPTH
+    matrices = as_argument(left) + as_argument(right) + as_argument(out)
+    call_routine(*((routine,) + matrices + (panel, depth, np.int64(adds))))  # noqa: RUF005
+
+
+@inlined
+def copy_by(routine: int, source: Strided, target: Strided) -> None:
+    """For a kernel that was given the copier."""
+    call_routine(*((routine,) + as_argument(source) + as_argument(target) + (PANEL_BYTES,)))  # noqa: RUF005
+
+
+@inlined
+def strided(values: Array, rows: int, columns: int, row_length: int) -> Strided:
+    """The matrix that starts where these values do."""
+    width = values.itemsize
+    address: Any = np.int64(values.ctypes.data)
+    return address, rows, columns, row_length * width, width
+
+
+@inlined
+def flipped(matrix: Strided) -> Strided:
+    return matrix[0], matrix[2], matrix[1], matrix[4], matrix[3]
 
 
 @kernel

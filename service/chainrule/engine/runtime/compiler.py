@@ -29,6 +29,9 @@ Total = Annotated[Array, "total"]
 # A matrix with any strides: its address, rows and columns, and their strides in bytes.
 Strided = Annotated[tuple[int, int, int, int, int], "strided"]
 StridedOut = Annotated[tuple[int, int, int, int, int], "strided out"]
+StridedTotal = Annotated[tuple[int, int, int, int, int], "strided total"]
+# Another kernel, which takes only strided matrices and whole numbers, for `call_routine`.
+Routine = Annotated[int, "routine"]
 # The runtime supplies these: the first row of this piece of the batch, and which of a replay's
 # steps this is.
 First = Annotated[int, "first"]
@@ -85,6 +88,15 @@ class Kernel:
             # The table keeps the code alive, so a thread that loses a race must use the winner's.
             self._entries.setdefault(signature, compile_entry(entry))
         return self._entries[signature].address
+
+    def routine_address(self) -> int:
+        return self.address(" ".join("int64" if r == "int" else "strided" for r in self.roles))
+
+
+@inlined
+def as_argument(matrix: Strided) -> tuple[int, ...]:
+    """A matrix's words for `call_routine`, laid out as in a program."""
+    return matrix[0], 0, 0, matrix[1], 0, matrix[2], matrix[3], matrix[4]
 
 
 kernel = Kernel

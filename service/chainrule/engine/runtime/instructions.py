@@ -61,6 +61,17 @@ def call_kernel(builder: Any, address: Any, *arguments: Any) -> None:
 
 
 @on_words(numba.void)
+def call_routine(builder: Any, address: Any, *words: Any) -> None:
+    """Call a kernel from another. Inlining a large one would compile it again for each caller."""
+    table = numba.core.cgutils.alloca_once(builder, WORD, len(words))
+    for position, word in enumerate(words):
+        builder.store(word, builder.gep(table, [WORD(position)]))
+    kind = ir.FunctionType(ir.VoidType(), [WORD] * 5)
+    arguments = [builder.ptrtoint(table, WORD), *[WORD(0)] * 4]
+    builder.call(builder.inttoptr(address, kind.as_pointer()), arguments)
+
+
+@on_words(numba.void)
 def publish(builder: Any, address: Any, value: Any) -> None:
     """Store a number. A thread that sees it also sees all that this one wrote before."""
     builder.store_atomic(value, builder.inttoptr(address, WORD.as_pointer()), "release", 8)

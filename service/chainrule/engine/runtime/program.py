@@ -10,8 +10,8 @@ import numpy as np
 from chainrule.engine.runtime.arrays import Array, Buffer, View, address_of, aligned_zeros
 from chainrule.engine.runtime.compiler import Kernel
 
-_ARRAY_ROLES = frozenset(("in", "out", "inout", "total", "strided", "strided out"))
-_WRITING_ROLES = frozenset(("out", "inout", "total", "strided out"))
+_WRITING_ROLES = frozenset(("out", "inout", "total", "strided out", "strided total"))
+_ARRAY_ROLES = _WRITING_ROLES | {"in", "strided"}
 
 
 class Rows(NamedTuple):
@@ -53,6 +53,10 @@ class Access(NamedTuple):
     @property
     def writes(self) -> bool:
         return self.role in _WRITING_ROLES
+
+    @property
+    def adds(self) -> bool:
+        return self.role.endswith("total")
 
 
 @dataclass(eq=False, slots=True)

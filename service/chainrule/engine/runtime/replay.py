@@ -66,6 +66,8 @@ class Replay:
                 codes.append(self._add_array(argument, words))
                 continue
             role, value = argument
+            if role == "routine":
+                role, value = "int", value.routine_address()
             codes.append({"real": self._real, "float": "float64", "int": "int64"}.get(role, role))
             if value is not None:
                 words.append(_word(value, codes[-1]))

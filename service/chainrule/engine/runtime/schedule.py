@@ -59,7 +59,7 @@ def _dependencies(calls: list[Call]) -> dict[Call, list[tuple[Call, int]]]:
             (before, 0 if _share_rows(before, earlier, call, access) else 1)
             for access in call.accesses
             for before, earlier in history[access.view.buffer]
-            if (access.writes or earlier.writes) and not access.role == earlier.role == "total"
+            if (access.writes or earlier.writes) and not (access.adds and earlier.adds)
         ]
         for access in call.accesses:
             history[access.view.buffer].append((call, access))

@@ -131,6 +131,44 @@ def tile(width: int, height: int, vectors: int, is_ragged: bool, are_pairs: bool
 
 
 @cache
+def weighted_sum(width: int, vectors: int, are_scalars: bool) -> Any:
+    """An instruction that adds up the rows that an int32 table lists, each times its own factors.
+
+    The factors are a row as well, or with `are_scalars` one number. A negative entry is skipped.
+    """
+
+    def add_listed_rows(builder: Any, *words: Any) -> None:
+        rows, row_step, table, terms, factors, factor_step, out, columns, adds = words
+        emit = _Vectors(builder, width)
+        edge = emit.first(builder.sub(columns, WORD((vectors - 1) * emit.lanes)))
+        masks = [None] * (vectors - 1) + [edge]
+
+        def row_at(address: Any) -> list[Any]:
+            return [emit.load(emit.at(address, VECTOR_BYTES, j), m) for j, m in enumerate(masks)]
+
+        sums = [cgutils.alloca_once_value(builder, emit.zero) for _ in masks]
+        with builder.if_then(builder.icmp_signed("!=", adds, WORD(0))):
+            for total, value in zip(sums, row_at(out), strict=True):
+                builder.store(value, total)
+        with cgutils.for_range(builder, terms) as loop:
+            entry = builder.load(pointer(builder, emit.at(table, 4, loop.index)), typ=INDEX)
+            with builder.if_then(builder.icmp_signed(">=", entry, INDEX(0)), likely=True):
+                values = row_at(emit.at(rows, row_step, builder.sext(entry, WORD)))
+                place = emit.at(factors, factor_step, loop.index)
+                if are_scalars:
+                    scalar = builder.load(pointer(builder, place), typ=emit.value)
+                weights = [emit.spread(scalar)] * vectors if are_scalars else row_at(place)
+                for total, value, weight in zip(sums, values, weights, strict=True):
+                    builder.store(
+                        emit.multiply_add(value, weight, builder.load(total), False), total
+                    )
+        for j, (total, mask) in enumerate(zip(sums, masks, strict=True)):
+            emit.store(builder.load(total), emit.at(out, VECTOR_BYTES, j), mask)
+
+    return on_words(numba.void)(add_listed_rows)
+
+
+@cache
 def block_copiers(width: int) -> tuple[Any, Any]:
     """Instructions that copy up to one vector, and that transpose up to a square of them."""
 
@@ -211,6 +249,12 @@ def copy_run(emit: _Vectors, mask: Any, source: Any, target: Any, is_wanted: Any
 def add_run(emit: _Vectors, mask: Any, source: Any, target: Any) -> None:
     """target += source"""
     emit.store(emit.builder.fadd(emit.load(target, mask), emit.load(source, mask)), target, mask)
+
+
+@_along_runs
+def sum_runs(emit: _Vectors, mask: Any, first: Any, second: Any, target: Any) -> None:
+    """target = first + second"""
+    emit.store(emit.builder.fadd(emit.load(first, mask), emit.load(second, mask)), target, mask)
 
 
 @_along_runs

@@ -49,7 +49,11 @@ def read_hdf5(source: Path, folder: Path) -> dict[str, Any]:
 
 
 def read_json(document: dict[str, Any], folder: Path) -> dict[str, Any]:
-    arrays = {name: _from_lists(document[name], name) for name in stored_names(document)}
+    named: dict[str, Any] = {}
+    for part, values in document.items():
+        members = values.items() if isinstance(values, dict) and values else [(None, values)]
+        named |= {part if member is None else f"{part}.{member}": each for member, each in members}
+    arrays = {name: _from_lists(named[name], name) for name in stored_names(named)}
     return write_arrays(arrays, folder)
 
 

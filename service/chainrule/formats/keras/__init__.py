@@ -5,11 +5,11 @@ from chainrule.formats.keras.compile_configs import read_optimizer
 from chainrule.formats.keras.dialects import compatibility
 from chainrule.formats.keras.exporting import (
     read_own_weights,
-    write_architecture,
     write_keras_zip,
     write_weights,
 )
 from chainrule.formats.keras.importing import ImportedModel, import_model, import_weights
+from chainrule.formats.keras.writing import write_architecture
 
 __all__ = [
     "ImportedModel",

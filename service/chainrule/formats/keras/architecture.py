@@ -1,16 +1,30 @@
 """Architecture JSON, from Keras 2.0 to 3.x or written by hand, as the engine's graph."""
 
 import re
+from collections import Counter
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from chainrule.engine.graph import Graph, Node, snake_case
+from chainrule.engine.graph.nodes import with_names
 from chainrule.engine.layers import InputLayer, Layer, Normalization
+from chainrule.engine.layers.arithmetic import Operation
+from chainrule.engine.layers.base import Call, MaskRelease
 from chainrule.errors import InvalidInput, quoted, within
+from chainrule.formats.keras.dialects import MASK_RULES_KEY, uses_masks
 from chainrule.formats.keras.documents import Document, load_document
-from chainrule.formats.keras.flattening import MODEL_CLASSES, FlatModel, Part, refuse_unknown_keys
+from chainrule.formats.keras.entries import MODEL_CLASSES, refuse_unknown_keys
+from chainrule.formats.keras.flattening import FlatModel, Input, Part
 
-_TOP_KEYS = ("class_name", "config", "keras_version", "backend", "build_config", "compile_config")
+_TOP_KEYS = (
+    "class_name",
+    "config",
+    "keras_version",
+    "backend",
+    "build_config",
+    "compile_config",
+    MASK_RULES_KEY,
+)
 _SMALL_INTEGERS = ("uint8", "int8", "uint16", "int16")
 # In Keras's HDF5 files, this group lies among those of the layers.
 _RESERVED_NAME = "top_level_model_weights"
@@ -25,7 +39,7 @@ class Architecture(NamedTuple):
 
     @classmethod
     def of(cls, graph: Graph) -> "Architecture":
-        layers = [node.layer for node in graph.nodes]
+        layers = list(graph.layers.values())
         parts = [Part(type(layer).__name__, layer.name, i) for i, layer in enumerate(layers)]
         return cls(graph, Part("Model", graph.name, None, parts), [layer.name for layer in layers])
 
@@ -48,25 +62,55 @@ def parse_architecture(given: Document, keras_version: str | None = None) -> Arc
             field="class_name",
         )
     flat = FlatModel(_release(document, keras_version))
-    model, _ = flat.add_model(document, 0, frozen=False)
-    is_chain = model.class_name == "Sequential" and all(
-        sources == [index] for index, sources in enumerate(flat.sources[1:])
+    model, ends = flat.read(document)
+    for position, declared in enumerate(model.inputs):
+        flat.layers[flat.uses[position].layer] = _input_layer(flat, position, declared)
+    is_chain = class_name == "Sequential" and len(ends) == 1 and _is_chain(flat)
+    order = list(dict.fromkeys([flat.uses[0].layer, *range(len(flat.layers))]))
+    named = _with_portable_names([flat.layers[index] for index in order], keep_unnamed=is_chain)
+    layers = dict(zip(order, with_names(named), strict=True))
+    nodes: list[Node] = []
+    counts: Counter[int] = Counter()
+    for index, inputs, call in flat.uses:
+        sources = tuple(nodes[use].outputs[number] for use, number in inputs)
+        nodes.append(Node(_called(layers[index], call), sources, counts[index]))
+        counts[index] += 1
+    if uses_masks(node.layer for node in nodes):
+        release = _mask_release(document, flat.release)
+        nodes = [node._replace(layer=node.layer.called(masks_like=release)) for node in nodes]
+    outputs = [nodes[use].outputs[number] for use, number in ends]
+    name = _portable(model.part.name)
+    keys = tuple(dict.fromkeys(map(_portable, model.output_keys)))
+    keys = keys if len(keys) == len(ends) else ()
+    graph = Graph(name, nodes, outputs, is_sequential=is_chain, output_keys=keys)
+    names = [layers[index].name for index in range(len(layers))]
+    return Architecture(graph, model.part, names, document.get("compile_config"))
+
+
+def _mask_release(document: dict[str, Any], release: tuple[int, ...]) -> MaskRelease:
+    """That of the Keras that wrote it. What people write gets masks that last, as documented."""
+    if (own := document.get(MASK_RULES_KEY)) in get_args(MaskRelease):
+        return own
+    is_newest = release >= (3, 16) or (release == (3,) and "compile_config" in document)
+    return "2" if release < (3,) else "3.16" if is_newest else "3.15"
+
+
+def _called(layer: Layer, call: Call) -> Layer:
+    """`training=False` is kept only where it matters, so that other graphs stay plain."""
+    return layer.called(
+        **call._asdict() | {"always_predicts": call.always_predicts and layer.has_two_modes}
     )
-    layers = _with_portable_names([_input_layer(flat), *flat.layers[1:]], keep_unnamed=is_chain)
-    if is_chain:
-        graph = Graph.sequential(layers, _portable(model.name))
-        layers = [node.layer for node in graph.nodes]
-    else:
-        inputs = [tuple(layers[index].name for index in sources) for sources in flat.sources]
-        graph = Graph(_portable(model.name), map(Node, layers, inputs))
-        graph.require_one_input_and_output()
-    names = [layer.name for layer in layers]
-    # Keras works out a graph's order anew, whatever order its config lists. So can we, as long
-    # as our graph has just the layers that Keras's has.
-    if sum(part.index is not None for part in model.parts) == len(layers) - 1:
-        order = {node.layer.name: position for position, node in enumerate(graph.nodes)}
-        model.parts.sort(key=lambda part: order[names[part.index or 0]])
-    return Architecture(graph, model, names, document.get("compile_config"))
+
+
+def _is_chain(flat: FlatModel) -> bool:
+    """Whether a Sequential can hold the layers, once those of nested models have joined them."""
+    is_plain = all(_called(flat.layers[index], call).call == Call() for index, _, call in flat.uses)
+    return (
+        is_plain
+        and len(flat.uses) == len(flat.layers)
+        and all(use.inputs == [(place, 0)] for place, use in enumerate(flat.uses[1:]))
+        and not any(isinstance(layer, Operation) or layer.output_count > 1 for layer in flat.layers)
+    )
 
 
 def _release(document: dict[str, Any], keras_version: str | None) -> tuple[int, ...]:
@@ -78,17 +122,17 @@ def _release(document: dict[str, Any], keras_version: str | None) -> tuple[int, 
     return (2,) if "build_config" in document and "'batch_input_shape':" in str(document) else (3,)
 
 
-def _input_layer(flat: FlatModel) -> Layer:
-    shape = flat.input_shape
-    readers = [layer for layer, at in zip(flat.layers, flat.sources, strict=True) if 0 in at]
+def _input_layer(flat: FlatModel, position: int, given: Input) -> Layer:
+    shape = given.shape
+    readers = [flat.layers[use.layer] for use in flat.uses if (position, 0) in use.inputs]
     # Keras 2's `adapt` records the input's rank, and none of its sizes.
     if shape and not any(shape) and any(isinstance(layer, Normalization) for layer in readers):
         shape = None
-    dtype = flat.input_dtype or "float32"
+    dtype = given.dtype or "float32"
     # Keras casts float64 input for its float32 layers, and cuts off fractions for any integer type.
     dtype = "float32" if dtype == "float64" else "int32" if dtype in _SMALL_INTEGERS else dtype
-    settings = {"name": flat.layers[0].name, "shape": shape, "dtype": dtype}
-    with within("config.layers.0.config", "The input layer"):
+    settings = {"name": given.name, "shape": shape, "dtype": dtype}
+    with within(f"config.layers.{position}.config", "The input layer"):
         return InputLayer.parse(settings)
 
 

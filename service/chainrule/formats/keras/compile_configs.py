@@ -1,6 +1,7 @@
 """A file's `compile()` arguments, from any Keras, as defaults for the jobs that train it on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,20 +14,23 @@ from chainrule.errors import InvalidInput, quoted, within
 from chainrule.formats.keras.documents import class_and_config
 
 _MOST_METRICS = 32
-# Keras 2 records the function that it chose for the word "accuracy".
-_ACCURACIES = ("binary_accuracy", "categorical_accuracy", "sparse_categorical_accuracy")
 
 
-def read_compile_config(given: object) -> tuple[dict[str, Any] | None, list[str]]:
+def read_compile_config(
+    given: object, outputs: Sequence[str] = ("",)
+) -> tuple[dict[str, Any] | None, list[str]]:
     """The loss, optimizer and metrics that jobs can use, and a warning for each one left out.
 
     Nothing here changes a prediction, so nothing here is a reason to refuse the model.
     """
     if not isinstance(given, dict):
         return None, []
+    unsupported: dict[str, list] = {"weighted_metrics": []} | (
+        {} if outputs[1:] else {"loss_weights": [1]}
+    )
     warnings = [
         f"The file's {key} is not supported, so jobs that start from it train without it."
-        for key, neutral in (("weighted_metrics", []), ("loss_weights", [1]))
+        for key, neutral in unsupported.items()
         if _flattened(given.get(key)) not in ([], neutral)
     ]
 
@@ -45,22 +49,66 @@ def read_compile_config(given: object) -> tuple[dict[str, Any] | None, list[str]
                 )
         return results
 
+    def for_outputs(key: str, read: Callable[[Any], Any]) -> Any:
+        """By name where there are several, without those that have nothing."""
+        if not outputs[1:]:
+            return read(given.get(key))
+        by_name = _by_output(given.get(key), outputs, key == "metrics")
+        if strangers := sorted(by_name.keys() - set(outputs)):
+            warnings.append(
+                f"The file's {key} names {quoted(strangers)}, which are no outputs here."
+            )
+        found = {name: read(by_name.get(name)) for name in outputs}
+        return {name: value for name, value in found.items() if value not in (None, [])}
+
+    def first(what: str, read: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        return lambda value: next(iter(usable(what, read, value)), None)
+
     optimizer = given.get("optimizer", given.get("optimizer_config"))
     found = {
-        "loss": next(iter(usable("loss", _loss, given.get("loss"))), None),
-        "optimizer": next(iter(usable("optimizer", read_optimizer, optimizer)), None),
-        "metrics": usable("metric", _metric, given.get("metrics")),
+        "loss": for_outputs("loss", first("loss", _loss)),
+        "loss_weights": outputs[1:] and for_outputs("loss_weights", first("loss weight", _weight)),
+        "optimizer": first("optimizer", read_optimizer)(optimizer),
+        "metrics": for_outputs("metrics", partial(usable, "metric", _metric)),
     }
+    if outputs[1:]:
+        found["metrics"] = {
+            name: [_unprefixed(name, each) for each in own]
+            for name, own in found["metrics"].items()
+        }
     return {key: value for key, value in found.items() if value} or None, warnings
 
 
+def _by_output(value: Any, outputs: Sequence[str], takes_lists: bool) -> dict[str, Any]:
+    """Keras takes a dict, a list with an entry for each output, or one setting for all."""
+    if isinstance(value, dict) and "class_name" not in value:
+        return value
+    is_each = isinstance(value, list) and len(value) == len(outputs)
+    if is_each and (not takes_lists or all(isinstance(item, list | None) for item in value)):
+        return dict(zip(outputs, value, strict=True))
+    return dict.fromkeys(outputs, value)
+
+
+def _unprefixed(output: str, metric: dict[str, Any]) -> dict[str, Any]:
+    """Keras 2 saves a metric's name with its output's in front, which a job adds again."""
+    return metric | {
+        "config": metric["config"] | {"name": metric["config"]["name"].removeprefix(f"{output}_")}
+    }
+
+
 def _flattened(value: object) -> list[Any]:
-    """Settings may come in a list or a dict with an entry for each output. We have one output."""
+    """Even one output's settings may come in a list or a dict."""
     if isinstance(value, dict) and "class_name" not in value:
         value = list(value.values())
     if isinstance(value, list):
         return [leaf for item in value for leaf in _flattened(item)]
     return [] if value is None else [value]
+
+
+def _weight(given: Any) -> float:
+    if type(given) not in (int, float) or not 0 <= given < 1e38:
+        raise InvalidInput("A loss weight is a number from 0 up.")
+    return given
 
 
 def _loss(given: Any) -> Any:
@@ -70,8 +118,7 @@ def _loss(given: Any) -> Any:
 def _metric(given: Any) -> Any:
     if isinstance(given, dict) and given["class_name"] == "MeanMetricWrapper":
         _, config = class_and_config(given, "metric")
-        given = "accuracy" if config.get("fn") in _ACCURACIES else config.get("fn")
-        given = {"class_name": given, "config": {"name": config.get("name")}}
+        given = {"class_name": config.get("fn"), "config": {"name": config.get("name")}}
     return Metric.from_keras(given).to_keras()
 
 

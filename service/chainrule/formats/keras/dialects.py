@@ -1,34 +1,153 @@
-"""The few features that only one of Keras 3 and tf-keras has, or that they define differently."""
+"""What only one of Keras 3 and tf-keras has, or what they define or write differently."""
 
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal, get_args
 
-from chainrule.engine.graph import Graph
+from chainrule.engine import layers
+from chainrule.engine.graph import Graph, Node
 from chainrule.engine.layers import Layer
+from chainrule.engine.layers.arithmetic import Operation
+from chainrule.engine.layers.base import MaskRelease
+from chainrule.errors import InvalidInput
+from chainrule.formats.keras.wiring import Reference, flattened, unbind
+
+Keras = Literal[2, 3]
 
 KERAS_2_HARD_SIGMOID = "hard_sigmoid_keras2"
+# In our own files: which Keras's rules for masks the model follows. Keras passes over the key.
+MASK_RULES_KEY = "masks_follow_keras"
 
+_NAMES: dict[Keras, str] = {2: "tf-keras", 3: "Keras 3"}
+_LASTING_MASK = (
+    "reads a mask that Keras 3.16 loses on the way. For Keras 3.15, download with ?keras=3"
+)
 _ACTIVATIONS_OF_BOTH = {
     *("linear", "relu", "relu6", "leaky_relu", "elu", "selu", "gelu", "silu", "mish", "tanh"),
     *("sigmoid", "softmax", "log_softmax", "softplus", "softsign", "exponential"),
 }
 
 
+def uses_masks(given: Iterable[Layer]) -> bool:
+    return any(
+        each.makes_mask or each.call.given_masks or each.call.has_attention_mask for each in given
+    )
+
+
+class Dialects:
+    """Which Keras can reproduce a graph, and whether one file can serve both."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self.mask_release = graph.nodes[0].layer.call.masks_like
+        self._masks = {release: _masks_read(graph, release) for release in get_args(MaskRelease)}
+        # Each Keras that cannot reproduce the graph, with the reason.
+        self._obstacles = [
+            (keras, f"Layer {node.layer.name!r} {why}.")
+            for node in graph.steps
+            for keras, why in self._obstacles_in(node)
+        ]
+        self.able = {keras for keras in _NAMES if all(keras != it for it, _ in self._obstacles)}
+        self._split_call = next(
+            (node for node in graph.steps if self._is_written_apart(node)), None
+        )
+
+    def portable(self, node: Node) -> Layer:
+        """The layer that stands for an operation, if there is one and no mask is in the way."""
+        is_masked = any(any(masks.get(node.name, ())) for masks in self._masks.values())
+        is_replaced = isinstance(node.layer, Operation) and not is_masked
+        return (is_replaced and node.layer.as_layer()) or node.layer  # type: ignore[attr-defined]
+
+    def _is_written_apart(self, node: Node) -> bool:
+        """Keras 3 reads Keras 2's calls only where they have no tensor among their keywords."""
+        if isinstance(layer := self.portable(node), Operation):
+            return True
+        keywords = unbind(layer, [Reference("", 0, 0)] * len(node.inputs), False).keywords
+        return any(isinstance(leaf, Reference) for leaf in flattened(keywords))
+
+    def _obstacles_in(self, node: Node) -> Iterator[tuple[Keras, str]]:
+        layer = node.layer
+        for activation in sorted(activations_of(layer) - _ACTIVATIONS_OF_BOTH):
+            yield 3 if activation == KERAS_2_HARD_SIGMOID else 2, _why(activation)
+        if isinstance(layer, layers.RandomContrast) and layer.value_range != (0, 255):
+            yield 2, "has a value_range, which only Keras 3 takes"
+        if isinstance(layer, layers.MultiHeadAttention) and layer.call.given_masks:
+            yield 2, "is given the masks of its inputs, which only Keras 3 takes"
+        own = "tf-keras" if self.mask_release == "2" else f"Keras {self.mask_release}"
+        if self._reads_other_masks(node, "2"):
+            yield 2, f"treats masks as {own} does"
+        if self._reads_other_masks(node, "3.16"):
+            yield 3, _LASTING_MASK if self.mask_release == "3.15" else f"treats masks as {own} does"
+
+    def _reads_other_masks(self, node: Node, release: MaskRelease) -> bool:
+        layer = node.layer
+        own, other = (self._masks[each].get(node.name, ()) for each in (self.mask_release, release))
+        if (release == "2") != (self.mask_release == "2"):
+            in_keras_3 = own if release == "2" else other
+            if isinstance(layer, layers.Multiply | layers.Maximum | layers.Minimum):
+                return any(in_keras_3)
+            if (
+                isinstance(layer, layers.MultiHeadAttention)
+                and any(own[:1])
+                and layer.zeroes_masked
+            ):
+                return True
+        return layer.reads_masks and own != other
+
+    @property
+    def default(self) -> Keras | None:
+        """The Keras that a download is for, or None where it is for both."""
+        if len(self.able) == 2:
+            return 3 if self._split_call else None
+        return min(self.able, default=3)
+
+    def chosen(self, keras: Keras | None) -> Keras | None:
+        reasons = [why for it, why in self._obstacles if it == keras]
+        if not all(_LASTING_MASK in why for why in reasons):
+            message = f"{_NAMES[keras or 3]} cannot reproduce this model. {' '.join(reasons)}"
+            raise InvalidInput(message, code="incompatible", field="keras")
+        return keras if self.default and keras else self.default
+
+    def describe(self) -> dict[str, Any]:
+        notes = list(dict.fromkeys(why for _, why in self._obstacles))
+        if self._split_call and len(self.able) == 2:
+            notes.append(
+                f"Layer {self._split_call.layer.name!r} is called in a way that Keras 3 and "
+                "tf-keras write differently. For tf-keras, download with ?keras=2."
+            )
+        fits = {keras for keras in self.able if self.default in (None, keras)}
+        return {"keras_3": 3 in fits, "tf_keras": 2 in fits, "notes": notes}
+
+
 def compatibility(graph: Graph) -> dict[str, Any]:
     """Which Keras reproduces the exported model, and why the other refuses to load it."""
-    special = {
-        layer.name: activation
-        for layer in graph.layers.values()
-        if (activation := activation_of(layer)) not in _ACTIVATIONS_OF_BOTH
-    }
-    return {
-        "keras_3": KERAS_2_HARD_SIGMOID not in special.values(),
-        "tf_keras": set(special.values()) <= {KERAS_2_HARD_SIGMOID},
-        "notes": [f"Layer {name!r} {_why(activation)}." for name, activation in special.items()],
-    }
+    return Dialects(graph).describe()
 
 
-def activation_of(layer: Layer) -> str:
-    return getattr(layer, "activation", "linear")
+def _masks_read(graph: Graph, release: MaskRelease) -> dict[str, tuple[Any, ...]]:
+    """For each node, the masks on its inputs. A mask is known by where it comes from."""
+    masks: dict[str, Any] = {}
+    read: dict[str, tuple[Any, ...]] = {}
+    for node in graph.steps if uses_masks(each.layer for each in graph.steps) else ():
+        layer, operands = node.layer, node.layer.operands(node.inputs)
+        given = dict(zip(layer.call.given_masks, node.inputs[len(operands) :], strict=True))
+        found = read[node.name] = tuple(
+            given.get(i, masks.get(name)) for i, name in enumerate(operands)
+        )
+        rule, origins = layer.mask_rule(release), frozenset(filter(None, found))
+        if layer.makes_mask:
+            masks[node.name] = node.name
+        elif rule == "keep":
+            masks[node.name] = found[0]
+        elif origins and (rule == "all" or (rule == "any" and all(found))):
+            masks[node.name] = (rule, origins) if len(origins) > 1 else next(iter(origins))
+        if isinstance(layer, layers.MultiHeadAttention) and release != "2":
+            masks |= dict.fromkeys(operands)
+    return read
+
+
+def activations_of(layer: Layer) -> set[str]:
+    own = {value for key, value in layer if key in ("activation", "recurrent_activation")}
+    return own.union(*(activations_of(value) for _, value in layer if isinstance(value, Layer)))
 
 
 def _why(activation: str) -> str:

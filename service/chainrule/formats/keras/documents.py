@@ -1,12 +1,17 @@
 """Keras's JSON with the marks of its various serializers taken off. Nothing is ever imported."""
 
 import json
+import re
 from typing import Any
 
 from chainrule.errors import InvalidInput, quoted
+from chainrule.formats.model_files import TENSORFLOW_JS
 from chainrule.limits import ARCHITECTURE_BYTES, JSON_DEPTH, check_limit
 
 Document = bytes | str | dict[str, Any]
+
+# Marks the class of an operation in Keras 3, where a layer may have the same name.
+OPERATION_PREFIX = "ops."
 
 _KERAS_PACKAGES = ("keras", "keras_core", "tf_keras", "tensorflow")
 _BOOKKEEPING = ("module", "registered_name", "shared_object_id", "__passive_serialization__")
@@ -25,6 +30,8 @@ def load_document(given: object, what: str = "architecture") -> dict[str, Any]:
             f"The {what} must be a JSON object with class_name and config, as Keras's to_json() "
             f"writes it, not {quoted(document)}."
         )
+    if "modelTopology" in document or "weightsManifest" in document:
+        raise InvalidInput(TENSORFLOW_JS, code="unknown_format")
     return _plain(document, what, 0)
 
 
@@ -59,9 +66,12 @@ def _plain(value: Any, what: str, depth: int) -> Any:
         return value
     class_name, config = value["class_name"], value.get("config")
     if class_name in _WRAPPED_VALUES:
-        return config.get("value") if isinstance(config, dict) else value.get("items")
+        return config.get("value") if isinstance(config, dict) else value.get("items", config)
     if class_name == "function" and isinstance(config, str):
-        return config
+        # Keras 2 says "builtins" of every function, its own too.
+        module = value.get("module", "builtins")
+        is_built_in = module == "builtins" or str(module).split(".")[0] in _KERAS_PACKAGES
+        return config if is_built_in else f"{module or '__main__'}.{config}"
     kept = {key: item for key, item in value.items() if key not in _BOOKKEEPING}
     return kept | {"class_name": _qualified_name(value)}
 
@@ -74,6 +84,8 @@ def _qualified_name(component: dict[str, Any]) -> str:
         return registered
     if module is None and registered and "module" in component:
         return f"__main__.{name}"
+    if re.match(r"keras(\.src)?\.ops\b", str(module)):
+        return OPERATION_PREFIX + name
     if module is None or str(module).split(".")[0] in _KERAS_PACKAGES:
         return name
     return f"{module}.{name}"

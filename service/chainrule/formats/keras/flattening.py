@@ -1,13 +1,17 @@
-"""A model's config, with any models nested in it, as one flat list of layers."""
+"""A model's config, with any models nested in it, as one flat list of layers and their uses."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from graphlib import CycleError, TopologicalSorter
-from typing import Any
+from typing import Any, NamedTuple
 
-from chainrule.engine.layers import InputLayer, Layer, Shape
-from chainrule.errors import InvalidInput, quoted, suggest, within
-from chainrule.formats.keras.documents import class_and_config, not_serialized
+from chainrule.engine.layers import InputLayer, Layer, Shape, TimeDistributed
+from chainrule.engine.layers.base import Call
+from chainrule.errors import InvalidInput, all_at_once, quoted, within
+from chainrule.formats.keras import entries
+from chainrule.formats.keras.call_order import CallOrder
+from chainrule.formats.keras.documents import class_and_config
+from chainrule.formats.keras.entries import MODEL_CLASSES, name_of
 from chainrule.formats.keras.layer_configs import (
     INPUT_CLASSES,
     require_float32,
@@ -15,14 +19,9 @@ from chainrule.formats.keras.layer_configs import (
     take_input_shape,
     translate_layer,
 )
-from chainrule.formats.keras.wiring import check_call, only_end, read_call
+from chainrule.formats.keras.operations import is_operation, read_operation
+from chainrule.formats.keras.wiring import Arguments, Reference, bind, read_calls, references
 from chainrule.limits import LAYERS, check_limit
-
-MODEL_CLASSES = ("Sequential", "Functional", "Model")
-
-_MODEL_KEYS = ("name", "layers", "trainable", "dtype", "build_input_shape")
-_FUNCTIONAL_KEYS = ("input_layers", "output_layers")
-_ENTRY_KEYS = ("class_name", "config", "name", "build_config", "compile_config")
 
 
 @dataclass
@@ -31,7 +30,7 @@ class Part:
 
     class_name: str
     name: str
-    # Where a layer is in the flat list. A model has `parts` instead, in its config's order.
+    # Where a layer is in the flat list. A model has `parts` instead, in Keras's order.
     index: int | None = None
     parts: list["Part"] = field(default_factory=list)
 
@@ -41,179 +40,241 @@ class Part:
         return [leaf for part in self.parts for leaf in part.leaves()]
 
 
+class Output(NamedTuple):
+    """Of one use, by its place in the list of uses."""
+
+    use: int
+    number: int = 0
+
+
+class Use(NamedTuple):
+    layer: int
+    inputs: list[Output]
+    call: Call
+
+
+class Input(NamedTuple):
+    name: str = ""
+    shape: Shape | None = None
+    dtype: str | None = None
+
+
+class Definition(NamedTuple):
+    """A layer or a model, which may be used any number of times."""
+
+    part: Part
+    apply: Callable[[list[Output], Call], list[Output]]
+    # What it says of its inputs.
+    inputs: list[Input]
+    output_keys: tuple[str, ...] = ()
+
+
+class _Setting(NamedTuple):
+    """What the models around a layer do to it."""
+
+    is_frozen: bool = False
+    # In Keras 3, a layer of a frozen nested model can be set to train again.
+    may_thaw: bool = False
+    # How many TimeDistributed layers hold it.
+    time_axes: int = 0
+    is_nested: bool = False
+
+
 @dataclass
 class FlatModel:
-    """Layers in an order in which they can run. Place 0 is the input."""
-
     # Of the Keras that wrote the config, as far as is known: (2, 13) or just (3,).
     release: tuple[int, ...]
-    layers: list[Layer] = field(default_factory=lambda: [InputLayer()])
-    sources: list[list[int]] = field(default_factory=lambda: [[]])
-    input_shape: Shape | None = None
-    input_dtype: str | None = None
+    layers: list[Layer] = field(default_factory=list)
+    # In an order in which they can run, with the inputs first.
+    uses: list[Use] = field(default_factory=list)
+    _faults: list[InvalidInput] = field(default_factory=list)
+    _dtypes: dict[Output, str | None] = field(default_factory=dict)
 
-    def add_model(self, entry: dict[str, Any], source: int, frozen: bool) -> tuple[Part, int]:
-        """Append a model's layers, fed by the one at `source`. Also returns its output's place."""
+    def read(self, document: dict[str, Any]) -> tuple[Definition, list[Output]]:
+        """The model, and its outputs."""
+        model = self._define_model(document, _Setting())
+        if self._faults:
+            raise all_at_once(self._faults)
+        for given in model.inputs:
+            self.layers.append(InputLayer(name=given.name))
+            self._dtypes[self._use(len(self.layers) - 1, [], Call())[0]] = given.dtype
+        return model, model.apply(list(self._dtypes), Call())
+
+    def _use(self, index: int, inputs: list[Output], call: Call) -> list[Output]:
+        self.uses.append(Use(index, inputs, call))
+        check_limit(len(self.uses), LAYERS, "The number of layers", "Use fewer layers.")
+        count = self.layers[index].called(**call._asdict()).output_count
+        return [Output(len(self.uses) - 1, number) for number in range(count)]
+
+    @contextmanager
+    def _placed(self, field: str, subject: str = "") -> Iterator[None]:
+        """Like `within`, also for the faults that are put by to be reported together."""
+        known = len(self._faults)
+        with within(field, subject):
+            yield
+        for fault in self._faults[known:]:
+            fault.place(field, subject)
+
+    def _define_model(self, entry: dict[str, Any], setting: _Setting) -> Definition:
         if isinstance(entry.get("config"), list):  # A Sequential, up to Keras 2.2.2.
             entry = entry | {"config": {"layers": entry["config"]}}
         class_name, config = class_and_config(entry, "model")
         is_chain = class_name == "Sequential"
-        with within("config"):
-            refuse_unknown_keys(config, _MODEL_KEYS + (() if is_chain else _FUNCTIONAL_KEYS))
-            _check_model(config)
-            add = self._add_chain if is_chain else self._add_graph
-            parts, output = add(config, source, frozen or config.get("trainable") is False)
-        if self.input_shape is None and source == 0:
-            self.input_shape = _built_shape(entry, config)
-        return Part(class_name, str(config.get("name") or class_name.lower()), None, parts), output
+        with self._placed("config"):
+            entries.check_model(config, is_chain)
+            if config.get("trainable") is False:
+                is_final = setting.is_frozen and not setting.may_thaw
+                may_thaw = setting.is_nested and self.release >= (3,) and not is_final
+                setting = setting._replace(is_frozen=True, may_thaw=may_thaw)
+            part = Part(class_name, str(config.get("name") or class_name.lower()))
+            define = self._define_chain if is_chain else self._define_graph
+            model = define(config, part, setting._replace(is_nested=True))
+        if len(model.inputs) == 1 and model.inputs[0].shape is None:
+            model.inputs[0] = model.inputs[0]._replace(shape=entries.built_shape(entry, config))
+        return model
 
-    def _add_chain(self, config: dict[str, Any], last: int, frozen: bool) -> tuple[list[Part], int]:
-        parts = []
+    def _define_chain(self, config: dict[str, Any], part: Part, setting: _Setting) -> Definition:
+        members: list[Definition] = []
         for position, entry in enumerate(config["layers"]):
-            with within(f"layers.{position}", _subject(entry, position)):
-                _check_entry(entry, _ENTRY_KEYS)
+            with self._placed(f"layers.{position}", entries.subject(entry, position)):
+                entries.check_entry(entry, is_chain=True)
                 if position and entry["class_name"] in INPUT_CLASSES:
                     raise InvalidInput("An InputLayer must come first. Move or remove it.")
-                part, last = self._add_entry(entry, [last], frozen)
-            parts.append(part)
-        return parts, last
-
-    def _add_graph(
-        self, config: dict[str, Any], source: int, frozen: bool
-    ) -> tuple[list[Part], int]:
-        start, end = only_end(config, "input_layers"), only_end(config, "output_layers")
-        entries = config["layers"]
-        positions = {_name(entry): position for position, entry in enumerate(entries)}
-        calls = {}
-        for position, entry in enumerate(entries):
-            with within(f"layers.{position}", _subject(entry, position)):
-                _check_entry(entry, (*_ENTRY_KEYS, "inbound_nodes"))
-                calls[_name(entry)] = _checked_call(entry, start, positions)
-        parts: dict[str, Part] = {}
-        outputs: dict[str, int] = {}
-        for name in _running_order({name: call[0] for name, call in calls.items()}, start, end):
-            (feeds, keywords), entry = calls[name], entries[positions[name]]
-            with within(f"layers.{positions[name]}", _subject(entry, positions[name])):
-                first_new = len(self.layers)
-                sources = [outputs[feed] for feed in feeds] or [source]
-                parts[name], outputs[name] = self._add_entry(entry, sources, frozen)
-                check_call(keywords, self.layers[first_new:], self.release)
-        return [parts[name] for name in positions], outputs[end]
-
-    def _add_entry(
-        self, entry: dict[str, Any], sources: list[int], frozen: bool
-    ) -> tuple[Part, int]:
-        if entry["class_name"] in MODEL_CLASSES:
-            if len(sources) > 1:
-                raise InvalidInput("A nested model takes one input. Join its inputs first.")
-            return self.add_model(entry, sources[0], frozen)
-        class_name, config = class_and_config(entry, "layer")
-        shape = take_input_shape(class_name, config)
+                with self._put_by():
+                    members.append(self._define(entry, setting))
+        part.parts = [member.part for member in members]
         # As in Keras, a shape counts only where nothing earlier has set one.
-        if len(self.layers) == 1 and self.input_shape is None:
-            self.input_shape = shape
-        if name := _name(entry):
+        leading = members[: 1 + (config["layers"][0]["class_name"] in INPUT_CLASSES)]
+        declared = [member.inputs[0] for member in leading] or [Input()]
+        first = (
+            next((v for v in values if v not in ("", None)), values[0])
+            for values in zip(*declared, strict=True)
+        )
+
+        def apply(tensors: list[Output], call: Call) -> list[Output]:
+            for member in members:
+                tensors = member.apply(tensors, Call(always_predicts=call.always_predicts))
+            return tensors
+
+        return Definition(part, apply, [Input(*first)])
+
+    @contextmanager
+    def _put_by(self) -> Iterator[None]:
+        try:
+            yield
+        except InvalidInput as fault:
+            self._faults.append(fault)
+
+    def _define_graph(self, config: dict[str, Any], part: Part, setting: _Setting) -> Definition:
+        given = {name_of(entry): entry for entry in config["layers"]}
+        starts = [each.layer for each in references(config.get("input_layers"), "input_layers")]
+        calls: dict[str, list[Arguments]] = {}
+        members: dict[str, Definition] = {}
+        bound: dict[str, list[tuple[list[Reference], Call]]] = {}
+        for position, entry in enumerate(config["layers"]):
+            with self._placed(f"layers.{position}", entries.subject(entry, position)):
+                entries.check_entry(entry, is_chain=False)
+                name = name_of(entry)
+                calls[name] = read_calls(entry)
+                entries.check_calls(entry, calls[name], starts, given)
+                with self._put_by():
+                    members[name], bound[name] = self._define_called(entry, calls[name], setting)
+        ends = references(config.get("output_layers"), "output_layers")
+        order = CallOrder(given, calls, starts, ends)
+        keys = config["output_layers"]
+        keys = tuple(sorted(keys)) if isinstance(keys, dict) and len(keys) == len(ends) else ()
+        part.parts = [members[name].part for name in order.layers if name in members]
+
+        def apply(tensors: list[Output], outer: Call) -> list[Output]:
+            if len(tensors) != len(starts):
+                raise InvalidInput(f"The model {quoted(part.name)} takes {len(starts)} input(s).")
+            made = {
+                (name, 0): members[name].apply([each], outer)
+                for name, each in zip(starts, tensors, strict=True)
+            }
+            for name, number in order.steps:
+                inputs, call = bound[name][number]
+                call = call._replace(always_predicts=call.always_predicts or outer.always_predicts)
+                made[name, number] = members[name].apply(
+                    [order.find(made, each) for each in inputs], call
+                )
+            return [order.find(made, each, is_end=True) for each in ends]
+
+        inputs = [members[name].inputs[0] for name in starts if name in members]
+        return Definition(part, apply, inputs or [Input()], keys)
+
+    def _define_called(
+        self, entry: dict[str, Any], calls: list[Arguments], setting: _Setting
+    ) -> tuple[Definition, list[tuple[list[Reference], Call]]]:
+        class_name, known = str(entry["class_name"]), len(self.layers)
+        if class_name not in MODEL_CLASSES:
+            config = class_and_config(entry, "layer")[1]
+            if is_operation(class_name, config, calls):
+                config["name"] = name_of(entry).replace("/", "_")
+                layer, inputs = read_operation(class_name, config, calls)
+                return self._define_layers([layer], name_of(entry), setting), [(inputs, Call())]
+        member = self._define(entry, setting)
+        is_model = member.part.index is None
+        return member, [bind(call, self.layers[known:], is_model, self.release) for call in calls]
+
+    def _define(self, entry: dict[str, Any], setting: _Setting) -> Definition:
+        if entry["class_name"] in MODEL_CLASSES:
+            return self._define_model(entry, setting)
+        class_name, config = class_and_config(entry, "layer")
+        shape, name = take_input_shape(class_name, config), name_of(entry)
+        if name:
             config["name"] = name.replace("/", "_")
         if class_name in INPUT_CLASSES:
-            self._declare_input(config)
-            return Part(class_name, name), sources[0]
+            return self._define_input(config, shape, Part(class_name, name))
+        if setting.may_thaw and config.get("trainable") is True:
+            setting = setting._replace(is_frozen=False)
+        inner = config.get("layer") if class_name == "TimeDistributed" else None
+        if isinstance(inner, dict) and inner.get("class_name") in MODEL_CLASSES:
+            if config.get("trainable") is False:
+                setting = setting._replace(is_frozen=True, may_thaw=self.release >= (3,))
+            with self._placed("config.layer"):
+                model = self._define_model(inner, setting._replace(time_axes=setting.time_axes + 1))
+            return Definition(
+                Part(class_name, name, None, model.part.parts), model.apply, [Input(shape=shape)]
+            )
         layers = translate_layer(class_name, config, self.release < (3,))
-        part = Part(type(layers[0]).__name__, name, len(self.layers))
-        for layer in layers:
-            self.layers.append(layer.model_copy(update={"trainable": False}) if frozen else layer)
-            self.sources.append(sources)
-            sources = [len(self.layers) - 1]
-        check_limit(len(self.layers), LAYERS, "The number of layers", "Use fewer layers.")
-        return part, sources[0]
+        return self._define_layers(layers, name, setting)._replace(inputs=[Input(shape=shape)])
 
-    def _declare_input(self, config: dict[str, Any]) -> None:
+    def _define_layers(self, layers: list[Layer], name: str, setting: _Setting) -> Definition:
+        """One of Keras's layers, which may be a few of ours in a row."""
+        start = len(self.layers)
+        part = Part(type(layers[0]).__name__, name, start)
+        for layer in layers:
+            for _ in range(setting.time_axes):
+                layer = _at_each_step(layer)
+            self.layers.append(
+                layer.model_copy(update={"trainable": False}) if setting.is_frozen else layer
+            )
+        check_limit(len(self.layers), LAYERS, "The number of layers", "Use fewer layers.")
+
+        def apply(tensors: list[Output], call: Call) -> list[Output]:
+            for index in range(start, start + len(layers)):
+                tensors, call = self._use(index, tensors, call), Call()
+            return tensors
+
+        return Definition(part, apply, [Input()])
+
+    def _define_input(self, config: dict[str, Any], shape: Shape | None, part: Part) -> Definition:
         dtype = take_dtype(config)
         with within("config"):
-            layer = InputLayer.parse(config)
-            if len(self.layers) == 1 and self.input_dtype is None:
-                self.layers[0], self.input_dtype = layer, dtype
-            elif dtype != self.input_dtype:
+            name = InputLayer.parse(config).name
+
+        def apply(tensors: list[Output], _: Call) -> list[Output]:
+            # A nested model would convert what it is given.
+            if self._dtypes.get(tensors[0]) != dtype:
                 require_float32(dtype)
+            return tensors
+
+        return Definition(part, apply, [Input(name, shape, dtype)])
 
 
-def refuse_unknown_keys(given: dict[str, Any], known: Collection[str], hint: str = "") -> None:
-    for key in given:
-        if key not in known:
-            message = f"Unknown field {quoted(key)}. {hint}{suggest(key, known)}"
-            raise InvalidInput(message, code="unknown_field", field=key)
-
-
-def _check_model(config: dict[str, Any]) -> None:
-    entries = config.get("layers")
-    if not isinstance(entries, list) or not entries:
-        raise InvalidInput("A model needs a list of one or more layers.", field="layers")
-    check_limit(len(entries), LAYERS, "The number of layers", "Use fewer layers.")
-    names = [name for name in map(_name, entries) if name]
-    if len(set(names)) < len(names):
-        raise InvalidInput(
-            f"Several layers are named {quoted(max(names, key=names.count))}. Give each its own "
-            "name: one layer cannot be used in two places.",
-            field="layers",
-        )
-    if not isinstance(config.get("trainable"), bool | None):
-        raise InvalidInput("trainable must be true or false.", field="trainable")
-    require_float32(take_dtype(config))
-
-
-def _check_entry(entry: Any, keys: Collection[str]) -> None:
-    if not isinstance(entry, dict) or "class_name" not in entry:
-        raise not_serialized(entry, "layer")
-    refuse_unknown_keys(entry, keys, "A layer's settings go inside `config`. ")
-
-
-def _name(entry: Any) -> str:
-    entry = entry if isinstance(entry, dict) else {}
-    config = entry.get("config")
-    return str(entry.get("name") or (isinstance(config, dict) and config.get("name")) or "")
-
-
-def _subject(entry: Any, position: int) -> str:
-    name = quoted(_name(entry)) if _name(entry) else position
-    class_name = entry.get("class_name") if isinstance(entry, dict) else None
-    return f"Layer {name} ({class_name[:80]})" if class_name else f"Layer {name}"
-
-
-def _built_shape(entry: dict[str, Any], config: dict[str, Any]) -> Shape | None:
-    """The shape that a model without an input layer was first called with."""
-    built = entry.get("build_config")
-    shape = built.get("input_shape") if isinstance(built, dict) else None
-    return take_input_shape("", {"batch_shape": config.get("build_input_shape") or shape})
-
-
-def _checked_call(
-    entry: dict[str, Any], start: str, names: Collection[str]
-) -> tuple[list[str], dict[str, Any]]:
-    if not _name(entry):
-        raise InvalidInput("Every layer of a Functional model needs a name.", field="name")
-    feeds, keywords = read_call(entry)
-    for feed in feeds:
-        if feed not in names:
-            message = f"Its input {quoted(feed)} is no layer. {suggest(feed, names)}"
-            raise InvalidInput(message, field="inbound_nodes")
-    if not (_name(entry) == start) == (entry["class_name"] in INPUT_CLASSES) == (not feeds):
-        raise InvalidInput(
-            f"Only {quoted(start)}, which input_layers names, may be an InputLayer, "
-            "and every other layer needs inbound_nodes.",
-            field="inbound_nodes",
-        )
-    return feeds, keywords
-
-
-def _running_order(feeds: dict[str, list[str]], start: str, end: str) -> list[str]:
-    try:
-        order = list(TopologicalSorter(feeds).static_order())
-    except CycleError as error:
-        raise InvalidInput(f"The layers {quoted(error.args[1])} form a loop. Break it.") from None
-    ends = sorted(feeds.keys() - {feed for names in feeds.values() for feed in names})
-    if ends != [end]:
-        raise InvalidInput(
-            f"output_layers names {quoted(end)}, but the layers that follow {quoted(start)} end "
-            f"at {quoted(ends)}. Remove those that do not lead to the output.",
-            field="output_layers",
-        )
-    return order
+def _at_each_step(layer: Layer) -> Layer:
+    """For a layer of a model inside TimeDistributed. One that joins cell by cell needs no help."""
+    if layer.mask_rules == ("any", "all") and getattr(layer, "axis", -1) < 0:
+        return layer
+    return TimeDistributed(name=layer.name, layer=layer)

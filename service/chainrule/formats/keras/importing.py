@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from chainrule import limits
 from chainrule.engine.graph import Graph
 from chainrule.engine.graph.network import Network
-from chainrule.engine.layers import Conv1D, Conv2D, Shape
+from chainrule.engine.layers import Shape
 from chainrule.errors import ChainruleError, InvalidInput
 from chainrule.formats import model_files
 from chainrule.formats.isolation import disposable_process
@@ -75,7 +75,7 @@ def _with_weights(
     compiled = architecture.compile_config
     if listing["compile_config"]:
         compiled = load_document(listing["compile_config"], "training_config")
-    compile_config, warnings = read_compile_config(compiled)
+    compile_config, warnings = read_compile_config(compiled, graph.output_names)
     if not graph.has_input_shape:
         architecture = _shaped_by_weights(architecture, listing["layers"])
         warnings.append(
@@ -89,7 +89,7 @@ def _with_weights(
 
 def _refuse_flipped_kernels(graph: Graph, backend: str | None) -> None:
     for layer in graph.layers.values():
-        if backend == "theano" and isinstance(layer, Conv1D | Conv2D):
+        if backend == "theano" and hasattr(layer, "kernel_size"):
             raise InvalidInput(
                 f"Layer {layer.name!r} ({type(layer).__name__}): the weights come from the backend "
                 "theano, which flips kernels and pads differently. Load the model in Keras 2.2 on "
@@ -119,3 +119,4 @@ def _plausible_shapes(stored: list[StoredLayer]) -> Iterator[Shape]:
         _, shape = layer["shapes"][0]
         # A kernel is shaped (*window, inputs, outputs), and a vector has a value for each input.
         yield (*[None] * (len(shape) - 2), *(shape[-2:-1] or shape or [1]))
+        yield None, *shape[:1]  # A sequence for a recurrent layer.

@@ -1,14 +1,22 @@
 """One layer's config, as any Keras wrote it, turned into the engine's layers."""
 
+import re
 from typing import Any
 
-from chainrule.engine.layers import Layer, Shape
+from chainrule.engine.layers import Layer, Shape, TimeDistributed
 from chainrule.errors import InvalidInput, quoted, within
 from chainrule.formats.keras.documents import class_and_config
 
 INPUT_CLASSES = ("InputLayer", "Input")
 
-_CODE_LAYERS = ("Lambda", "TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer", "TFSMLayer")
+_CODE_LAYERS = ("Lambda", "TFSMLayer")
+# Keras has these, so they are no slip for a layer with a similar name.
+_LACKING = re.compile(
+    r".*3D(Transpose)?|ConvLSTM.*|LocallyConnected.*|CuDNN.*|.*Cells?|RNN|.*Lookup|Hash.*|Text.*"
+    r"|(Group|Unit|Spectral|RMS)Normalization|(Alpha|Gaussian)Dropout|(Additive|Group.*)Attention"
+    r"|Random(Crop|Height|Width|Hue|Shear|Saturation)|CenterCrop|EinsumDense|ThresholdedReLU"
+    r"|ActivityRegularization|CategoryEncoding|Discretization|Adaptive.*"
+)
 _KERAS_1_KEYS = {"nb_filter", "border_mode", "dim_ordering", "W_regularizer", "init"}
 _ACTIVATION_LAYERS = ("Activation", "ELU", "LeakyReLU", "ReLU", "Softmax")
 
@@ -67,18 +75,45 @@ def translate_layer(class_name: str, config: dict[str, Any], is_keras_2: bool) -
             require_float32(dtype)
     if config.get("dynamic") is False:
         del config["dynamic"]
-    activation = config.get("activation")
-    following = []
+    activation, following = config.get("activation"), []
+    if isinstance(activation, dict) and "units" in config and "return_sequences" in config:
+        raise InvalidInput(
+            "A recurrent layer takes its activation by name.", field="config.activation"
+        )
     if isinstance(activation, dict):
         following = _activation_layer(activation, config, is_keras_2)
         config["activation"] = "linear"
-    elif activation == "hard_sigmoid" and is_keras_2:
-        config["activation"] = "hard_sigmoid_keras2"
     elif activation == "softmax_v2":  # The name under which tf.nn.softmax is saved.
         config["activation"] = "softmax"
+    if is_keras_2:
+        _as_keras_2_means_it(class_name, config)
+    if class_name in ("Bidirectional", "TimeDistributed"):
+        return _with_inner_layers(class_name, config, is_keras_2)
     if class_name in ("BatchNormalizationV1", "BatchNormalizationV2"):  # TensorFlow 1.13's names.
         class_name = "BatchNormalization"
     return [Layer.from_keras({"class_name": class_name, "config": config}), *following]
+
+
+def _as_keras_2_means_it(class_name: str, config: dict[str, Any]) -> None:
+    for key in ("activation", "recurrent_activation"):
+        if config.get(key) == "hard_sigmoid":
+            config[key] = "hard_sigmoid_keras2"
+    if class_name == "GRU":
+        config.setdefault("reset_after", False)
+    if class_name == "RandomContrast" and isinstance(factor := config.get("factor"), int | float):
+        config["factor"] = [factor, factor]
+
+
+def _with_inner_layers(class_name: str, config: dict[str, Any], is_keras_2: bool) -> list[Layer]:
+    following: list[Layer] = []
+    for key in ("layer", "backward_layer"):
+        if config.get(key) is not None:
+            with within(f"config.{key}", key):
+                inner_class, inner = class_and_config(config[key], "layer")
+                take_input_shape(inner_class, inner)
+                config[key], *following = translate_layer(inner_class, inner, is_keras_2)
+    wrapper = Layer.from_keras({"class_name": class_name, "config": config})
+    return [wrapper, *(TimeDistributed(layer=layer) for layer in following)]
 
 
 def _refuse_foreign(class_name: str, config: dict[str, Any]) -> None:
@@ -89,6 +124,15 @@ def _refuse_foreign(class_name: str, config: dict[str, Any]) -> None:
             code="unknown_layer",
             field="class_name",
         )
+    if _LACKING.fullmatch(class_name) or "." in class_name or ">" in class_name:
+        cause = "Keras has it, and chainrule does not"
+        cause = (
+            cause
+            if _LACKING.fullmatch(class_name)
+            else "it is custom code, which is never run here"
+        )
+        message = f"The layer {quoted(class_name)} is not supported: {cause}."
+        raise InvalidInput(message, code="unknown_layer", field="class_name")
     old_keys = sorted(_KERAS_1_KEYS & config.keys())
     if old_keys:
         raise InvalidInput(

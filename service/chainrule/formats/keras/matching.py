@@ -1,7 +1,7 @@
 """Which of a file's arrays belongs to which weight of the architecture."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -94,10 +94,10 @@ def _split_nested(architecture: Architecture, model: Part, arrays: Arrays) -> Pa
             f"but the file has {len(arrays)}."
         )
     # Paths tell more than the config does, which may have been saved with other layers frozen.
-    folders = [path.split("/")[-2] for path, _ in arrays]
-    if len(_names(leaves)) == len(leaves) and set(folders) == _names(leaves):
-        owners = [next(leaf for leaf in leaves if leaf.name == name) for name in folders]
-    else:
+    by_name = {leaf.name: leaf for leaf in leaves}
+    folders = ([name for name in path.split("/")[:-1] if name in by_name] for path, _ in arrays)
+    owners = [by_name[names[-1]] for names in folders if names]
+    if Counter(map(id, owners)) != Counter(id(leaf) for leaf, _ in weights):
         owners = [leaf for leaf, _ in sorted(weights, key=lambda pair: not pair[1].trainable)]
     for leaf in leaves:
         yield leaf, [array for array, owner in zip(arrays, owners, strict=True) if owner is leaf]
@@ -121,7 +121,20 @@ def _pair_by_class(
             if part.index is None:
                 yield from _pair_by_class(architecture, part, layers, depth + 1)
             else:
-                yield part, [array for layer in layers for array in layer["shapes"]]
+                yield part, _by_folder(_specs(architecture, part), layers, depth + 1)
+
+
+def _by_folder(specs: list[WeightSpec], layers: list[StoredLayer], depth: int) -> Arrays:
+    """The arrays of a layer's inner layers, which the file lists alphabetically."""
+    folders = [
+        [name for name in spec.folder.split("/") if name not in ("", "layer")] for spec in specs
+    ]
+
+    def position(layer: StoredLayer) -> int:
+        folder = [name.lstrip("_") for name in (layer["place"] or [])[depth:]]
+        return folders.index(folder) if folder in folders else len(folders)
+
+    return [array for layer in sorted(layers, key=position) for array in layer["shapes"]]
 
 
 def _kind_and_counter(group_name: str) -> tuple[str, int]:

@@ -1,103 +1,196 @@
-"""Which layer feeds which in a Functional config, in the notations of Keras 2 and Keras 3."""
+"""How a Functional config calls its layers, in the notations of Keras 2 and Keras 3."""
 
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 from chainrule.engine import layers
+from chainrule.engine.layers import Layer
+from chainrule.engine.layers.base import Call
 from chainrule.errors import InvalidInput, quoted
 
-_NOISE = (layers.Dropout, layers.SpatialDropout1D, layers.SpatialDropout2D, layers.GaussianNoise)
+_CONSTANT = "_CONSTANT_VALUE"
+_FIRST_ARGUMENTS = ("inputs", "sequences", "query", "x", "x1")
+_ATTENTION_MASKS = ("query_mask", "value_mask", "key_mask")
+_ATTENTION_FLAGS = ("use_causal_mask", "return_attention_scores")
 
 
-def only_end(config: dict[str, Any], key: str) -> str:
-    """The name of the one layer in `input_layers` or `output_layers`."""
-    names = _references(config.get(key), key)
-    if len(names) != 1:
-        raise InvalidInput(
-            f"A model has one input and one output, and {key} names {len(names)}: "
-            f"{quoted(names)}. Join or remove the others.",
-            field=key,
-        )
-    return names[0]
+class Reference(NamedTuple):
+    """One output of one call of a layer."""
+
+    layer: str
+    call: int
+    output: int
 
 
-def read_call(entry: dict[str, Any]) -> tuple[list[str], dict[str, Any]]:
-    """The layers that feed this one, and the keyword arguments that it was called with."""
+class Arguments(NamedTuple):
+    """Lists and objects in which tensors stand: references when read, and names when written."""
+
+    positional: list[Any]
+    keywords: dict[str, Any]
+    is_keras_3: bool = True
+
+    def leaves(self) -> list[Any]:
+        """In the order in which Keras walks back through them."""
+        keywords = self.keywords if self.is_keras_3 else list(self.keywords.values())
+        return list(flattened([self.positional, keywords]))
+
+
+def flattened(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict):
+        value = [value[key] for key in sorted(value)]
+    if isinstance(value, list):
+        for item in value:
+            yield from flattened(item)
+    else:
+        yield value
+
+
+def references(value: Any, field: str) -> list[Reference]:
+    """For what must be tensors throughout."""
+    leaves = [leaf for leaf in flattened(_resolved(value)) if leaf is not None]
+    for leaf in (leaf for leaf in leaves if not isinstance(leaf, Reference)):
+        raise _malformed(leaf, field)
+    return leaves
+
+
+def read_calls(entry: dict[str, Any]) -> list[Arguments]:
     calls = entry.get("inbound_nodes") or []
     if not isinstance(calls, list):
         raise _malformed(calls, "inbound_nodes")
-    if len(calls) > 1:
-        raise InvalidInput(
-            f"inbound_nodes has {len(calls)} entries, and shared layers are not supported. "
-            "Use a separate layer in each place.",
-            field="inbound_nodes",
-        )
-    if not calls:
-        return [], {}
-    (call,) = calls
-    if not isinstance(call, dict):
-        references = call if isinstance(call, list) and not _is_reference(call) else [call]
-        given = [item[3] for item in references if _is_reference(item) and len(item) == 4]
-        return _references(call, "inbound_nodes"), _merged(given)
-    keywords = _merged([call.get("kwargs", {})])
-    tensors = call.get("args") or keywords.pop("inputs", [])
-    return _references(tensors, "inbound_nodes"), keywords
+    return list(map(_read_call, calls))
 
 
-def check_call(
-    keywords: dict[str, Any], called: list[layers.Layer], release: tuple[int, ...]
-) -> None:
-    """Refuse arguments that change what the layers do, such as dropout that stays on."""
-    has_two_modes = any(
-        isinstance(layer, _NOISE)
-        or (isinstance(layer, layers.BatchNormalization) and layer.trainable)
-        for layer in called
-    )
-    for key, value in keywords.items():
-        # These releases record `training=False` for every Dropout, and override it in `fit`.
-        is_overridden = value is False and (3,) <= release < (3, 16)
-        if key != "training" or (has_two_modes and not is_overridden):
-            raise InvalidInput(
-                f"It is called with {key}={quoted(value)}, which is not supported. "
-                "Call it with its inputs alone.",
-                code="unsupported_setting",
-                field="inbound_nodes",
-            )
+def _read_call(call: Any) -> Arguments:
+    if isinstance(call, dict) and "args" in call:
+        positional, keywords = _resolved(call["args"]), _merged([call.get("kwargs", {})])
+        positional = positional if isinstance(positional, list) else [positional]
+        first = [keywords.pop(name) for name in _FIRST_ARGUMENTS if name in keywords]
+        return Arguments(positional or first, keywords)
+    items = list(call.values()) if isinstance(call, dict) else call
+    items = items if isinstance(items, list) and not _is_reference(items) else [items]
+    keywords = _merged([item[3] for item in items if _is_reference(item) and len(item) == 4])
+    return Arguments([_resolved(call)], keywords, is_keras_3=False)
 
 
 def _merged(keyword_sets: list[Any]) -> dict[str, Any]:
     if not all(isinstance(keywords, dict) for keywords in keyword_sets):
         raise _malformed(keyword_sets, "inbound_nodes")
     pairs = [pair for keywords in keyword_sets for pair in keywords.items()]
-    return {key: value for key, value in pairs if not _is_unset(value)}
-
-
-def _is_unset(value: object) -> bool:
-    """Keras 3 records an absent mask as null, or as one null for each input."""
-    return value is None or (isinstance(value, list) and all(item is None for item in value))
+    # Keras 3 records an absent mask as null, or as one null for each input.
+    return {
+        key: _resolved(value)
+        for key, value in pairs
+        if any(v is not None for v in flattened(value))
+    }
 
 
 def _is_reference(value: object) -> bool:
     return isinstance(value, list) and len(value) in (3, 4) and isinstance(value[0], str)
 
 
-def _references(value: Any, field: str) -> list[str]:
+def _resolved(value: Any) -> Any:
     if _is_reference(value):
-        # The call's number is left aside: no layer is called twice. Each has one output.
-        if value[2] != 0:
-            raise _malformed(value, field)
-        return [value[0]]
+        if value[0] == _CONSTANT:
+            return value[2]
+        if type(value[1]) is not int or type(value[2]) is not int:
+            raise _malformed(value, "inbound_nodes")
+        return Reference(*value[:3])
     if isinstance(value, dict) and value.get("class_name") == "__keras_tensor__":
         config = value.get("config")
-        return _references(config.get("keras_history") if isinstance(config, dict) else None, field)
-    if isinstance(value, dict | list):
-        items = value.values() if isinstance(value, dict) else value
-        return [name for item in items for name in _references(item, field)]
-    raise _malformed(value, field)
+        return _resolved(config.get("keras_history", {}) if isinstance(config, dict) else {})
+    if isinstance(value, dict):
+        return {key: _resolved(item) for key, item in value.items()}
+    return list(map(_resolved, value)) if isinstance(value, list) else value
 
 
 def _malformed(value: object, field: str) -> InvalidInput:
     return InvalidInput(
         f"{field} holds {quoted(value)} where a layer's output belongs, written "
-        '["layer_name", 0, 0]. For arithmetic with a constant, use a Rescaling layer.',
+        '["layer_name", 0, 0]. For a constant, use arithmetic or a Rescaling layer.',
         field=field,
     )
+
+
+def bind(
+    given: Arguments, called: list[Layer], is_model: bool, release: tuple[int, ...]
+) -> tuple[list[Reference], Call]:
+    """The inputs in the engine's order, and the other arguments. `called` are the layers inside."""
+    keywords, kind = dict(given.keywords), None if is_model else called[0]
+
+    def taken(name: str) -> list[Reference]:
+        return references(keywords.pop(name, None), "inbound_nodes")
+
+    inputs, settings = references(given.positional, "inbound_nodes"), dict[str, Any]()
+    masks = keywords.pop("mask", None) if kind or release >= (3,) else None
+    masks = [] if is_model else masks if isinstance(masks, list) else [masks]
+    if isinstance(kind, layers.MultiHeadAttention):
+        inputs += taken("value") + taken("key")
+        masks = [keywords.pop(name, None) for name in _ATTENTION_MASKS]
+        # Keras 3 also passes the value's mask as that of a key which is left out.
+        masks = masks[: len(inputs)]
+        settings["has_attention_mask"] = "attention_mask" in keywords
+        inputs += taken("attention_mask")
+    if isinstance(kind, layers.MultiHeadAttention | layers.Attention):
+        settings |= {flag: bool(keywords.pop(flag, False)) for flag in _ATTENTION_FLAGS}
+    if isinstance(kind, layers.SimpleRNN | layers.LSTM | layers.GRU | layers.Bidirectional):
+        inputs += taken("initial_state")
+    positions = tuple(position for position, mask in enumerate(masks) if mask is not None)
+    if len(masks) > max(1, len(inputs)) or (positions and isinstance(kind, layers.Softmax)):
+        keywords["mask"] = masks
+    if keywords.get("training") is False:
+        # These releases record `training=False` for every Dropout, and override it in `fit`.
+        settings["always_predicts"] = is_model or not (3,) <= release < (3, 16)
+    if keywords.get("training") is False or not any(layer.has_two_modes for layer in called):
+        keywords.pop("training", None)
+    if keywords:
+        listed = " and ".join(f"{key}={quoted(value)}" for key, value in keywords.items())
+        raise InvalidInput(
+            f"It is called with {listed}, which is not supported. Call it without.",
+            code="unsupported_setting",
+            field="inbound_nodes",
+        )
+    return inputs + references(masks, "inbound_nodes"), Call(given_masks=positions, **settings)
+
+
+def unbind(layer: Layer, inputs: list[Any], is_keras_3: bool) -> Arguments:
+    """The reverse of `bind`."""
+    call, operands = layer.call, layer.operands(inputs)
+    masks = dict(zip(call.given_masks, inputs[len(operands) :], strict=True))
+    keywords: dict[str, Any] = {flag: True for flag in _ATTENTION_FLAGS if getattr(call, flag)}
+    if call.always_predicts and layer.has_two_modes:
+        keywords["training"] = False
+    if isinstance(layer, layers.MultiHeadAttention):
+        keywords |= {"attention_mask": operands.pop()} if call.has_attention_mask else {}
+        keywords |= {_ATTENTION_MASKS[position]: mask for position, mask in masks.items()}
+        keywords |= dict(zip(("value", "key"), operands[1:], strict=False))
+        return Arguments(operands[:1], keywords, is_keras_3)
+    if isinstance(layer, layers.SimpleRNN | layers.LSTM | layers.GRU | layers.Bidirectional):
+        keywords |= {"initial_state": operands[1:]} if operands[1:] else {}
+        operands, takes_list = operands[:1], False
+    else:
+        takes_list = layer.takes_several_inputs
+    if masks:
+        keywords["mask"] = list(map(masks.get, range(len(operands)))) if takes_list else masks[0]
+    return Arguments([operands] if takes_list else operands, keywords, is_keras_3)
+
+
+def written_call(arguments: Arguments, shape_of: Callable[[Reference], list[Any]]) -> Any:
+    def written(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(written, value))
+        if not isinstance(value, Reference):
+            return value
+        if not arguments.is_keras_3:
+            return list(value)
+        config = {"shape": shape_of(value), "dtype": "float32", "keras_history": list(value)}
+        return {"class_name": "__keras_tensor__", "config": config}
+
+    keywords = {key: written(value) for key, value in arguments.keywords.items()}
+    if arguments.is_keras_3:
+        return {"args": written(arguments.positional), "kwargs": keywords}
+    (first,) = arguments.positional
+    if isinstance(first, Reference):
+        return [[*first, keywords]]
+    if isinstance(first, list) and isinstance(first[0], Reference):
+        return [[*each, keywords] for each in first]
+    return [[_CONSTANT, -1, first, keywords]]

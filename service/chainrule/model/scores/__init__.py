@@ -2,13 +2,15 @@
 
 from chainrule.model.scores.base import Scores
 from chainrule.model.scores.classes import ClassScores, MultilabelScores
+from chainrule.model.scores.outputs import OutputScores
 from chainrule.model.scores.quantities import QuantityScores
 from chainrule.model.task import Task
 
-__all__ = ["KINDS", "ClassScores", "MultilabelScores", "QuantityScores", "Scores"]
+__all__ = ["KINDS", "ClassScores", "MultilabelScores", "OutputScores", "QuantityScores", "Scores"]
 
 KINDS: dict[Task, type[Scores]] = {
     "classification": ClassScores,
     "multilabel": MultilabelScores,
     "regression": QuantityScores,
+    "multioutput": OutputScores,
 }

@@ -30,11 +30,16 @@ class Encoder:
         numbered = list(enumerate(features))
         self._values = block(
             *(
-                (i, "", f.center, 1 / f.scale) if scaled else (i, "", f.origin, 1)
+                (i, "", f.center, 1 / f.scale)
+                if scaled
+                else (i, "", f.origin - (f.first_number or 0), 1)
                 for i, f in numbered
-                if not f.is_category
+                if not f.is_one_hot
             )
         )
+        self._category_numbers = [
+            i for i, source in enumerate(sources) if features[source].is_category
+        ]
         self._ramps = block(
             *(
                 (i, f":ramp {step}", f.edges[step] + mean * length, RAMP_HEIGHT / length)
@@ -58,7 +63,7 @@ class Encoder:
             *(
                 (i, f"={category}", position, 1)
                 for i, f in numbered
-                for position, category in enumerate(f.categories)
+                for position, category in enumerate(f.categories if f.is_one_hot else ())
             )
         )
         self._flags = block(*((i, ":missing", 0, 1) for i, f in numbered if f.missing_flag))
@@ -67,7 +72,7 @@ class Encoder:
         self.names += ["padding"] * padding
         self.width = len(self.names)
         # What has been subtracted from each input, if anything has.
-        origins = [feature.origin for feature in features if not feature.is_category]
+        origins = [feature.origin for feature in features if not feature.is_one_hot]
         self.origins = origins + [0.0] * (self.width - len(origins)) if any(origins) else None
 
     def __call__(self, numbers: np.ndarray, complete: bool = False) -> np.ndarray:
@@ -80,8 +85,9 @@ class Encoder:
         if self._scaled:
             deviations = self._values.rescale(numbers)
             x[:, self._values.place] = SOFT_LIMIT * deviations / np.hypot(deviations, SOFT_LIMIT)
-        elif self.origins:
+        elif self.origins or self._category_numbers:
             x[:, self._values.place] = self._values.rescale(numbers)
+            x[:, self._category_numbers] = x[:, self._category_numbers].clip(0)
         else:
             x[:, self._values.place] = numbers.take(self._values.sources, axis=1)
         if self._ramps.size:

@@ -45,6 +45,9 @@ class Feature:
     # Categories with an input of their own, and known ones too rare for that.
     categories: list[str] = field(default_factory=list)
     rare: list[str] = field(default_factory=list)
+    # For an Embedding, categories are numbered from this one up. An unknown one gets the number
+    # before it, or where there is none, 0.
+    first_number: int | None = None
 
     @property
     def name(self) -> str:
@@ -53,6 +56,10 @@ class Feature:
     @cached_property
     def is_category(self) -> bool:
         return self.column.type in TEXT_TYPES
+
+    @property
+    def is_one_hot(self) -> bool:
+        return self.is_category and self.first_number is None
 
     @cached_property
     def takes_numbers_as_given(self) -> bool:
@@ -138,6 +145,8 @@ class Feature:
         own = {member.name: getattr(self, member.name) for member in fields(self)}
         if not self.origin:
             del own["origin"]
+        if self.first_number is None:
+            del own["first_number"]
         return own | {"column": column_json(self.column)}
 
     @classmethod

@@ -14,7 +14,7 @@ from chainrule.tabular.preprocessing.features import Feature
 from chainrule.tabular.preprocessing.target import Target
 from chainrule.tabular.table import ARROW_TYPES, Column, Table, respelt
 
-# Format 2 adds the `origin` of a feature.
+# Format 2 adds a feature's `origin` and `first_number`, and `network_inputs`.
 FORMAT = 2
 MOST_WARNINGS = 1_000
 _LARGEST = float(np.finfo(np.float32).max)
@@ -34,6 +34,21 @@ class Preprocessing:
     padding: int = 0
     # The reason for each of the training table's other columns.
     left_out: dict[str, str] = field(default_factory=dict)
+    # For a network with several inputs: the one that each feature feeds.
+    network_inputs: list[str] = field(default_factory=list)
+
+    def for_network(self, x: np.ndarray) -> np.ndarray:
+        """Encoded rows as the network takes them. For several inputs, that is a view as records."""
+        return x.view(self._record_type)[:, 0] if self.network_inputs else x
+
+    @cached_property
+    def _record_type(self) -> np.dtype:
+        places = [np.flatnonzero(self.encoder.sources == i) for i in range(len(self.features))]
+        formats, offsets = (
+            [("f4", (len(each),)) for each in places],
+            [4 * each[0] for each in places],
+        )
+        return np.dtype({"names": self.network_inputs, "formats": formats, "offsets": offsets})
 
     @cached_property
     def encoder(self) -> Encoder:
@@ -195,21 +210,29 @@ class Preprocessing:
         )
 
     def as_json(self) -> dict[str, Any]:
+        is_numbered = any(feature.first_number is not None for feature in self.features)
         return {
-            "format": 2 if self.encoder.origins else 1,
+            "format": 2 if self.encoder.origins or is_numbered or self.network_inputs else 1,
             "features": [feature.as_json() for feature in self.features],
             "target": self.target.as_json(),
             "scaled": self.scaled,
             "padding": self.padding,
             "left_out": self.left_out,
-        }
+        } | ({"network_inputs": self.network_inputs} if self.network_inputs else {})
 
     @classmethod
     def from_json(cls, given: dict[str, Any]) -> Self:
         check_format(given["format"], FORMAT, "version's preprocessing")
         features = [Feature.from_json(feature) for feature in given["features"]]
         target = Target.from_json(given["target"])
-        return cls(features, target, given["scaled"], given["padding"], given["left_out"])
+        return cls(
+            features,
+            target,
+            given["scaled"],
+            given["padding"],
+            given["left_out"],
+            given.get("network_inputs", []),
+        )
 
 
 def _as_lists(array: np.ndarray) -> list[Any]:

@@ -1,6 +1,7 @@
 """The graph that a job trains: the user's, fitted to the data, or else a designed one."""
 
 import math
+from contextlib import suppress
 
 import numpy as np
 
@@ -9,24 +10,30 @@ from chainrule.engine.fitting.losses import BinaryCrossentropy, Loss, is_crossen
 from chainrule.engine.fitting.targets import probability_source
 from chainrule.engine.graph import Graph
 from chainrule.engine.layers import Embedding, Layer, Normalization, Rescaling, Reshape, WeightSpec
-from chainrule.errors import InvalidInput, quoted
+from chainrule.errors import InvalidInput, quoted, within
 from chainrule.model.graph_edits import with_first_layers, with_last_layer
+from chainrule.records import fields_of
 from chainrule.tabular.preprocessing import Preprocessing
 from chainrule.training.planning import default_network
+from chainrule.training.planning.columns import graph_for_columns
 from chainrule.training.planning.problem import Problem
 from chainrule.training.units import units_layer
 
 
 def fixed_width(graph: Graph | None) -> int | None:
     """How many values a row must have, if the architecture says."""
-    if not graph or not graph.has_input_shape or None in graph.input_shape:
+    if not graph or not graph.has_input_shape or graph.inputs[1:] or None in graph.input_shape:
         return None
     return math.prod(size or 0 for size in graph.input_shape)
 
 
 def scales_itself(graph: Graph) -> bool:
     takes_indices = any(isinstance(node.layer, Embedding) for node in graph.nodes)
-    return takes_indices or isinstance(graph.nodes[1].layer, Normalization | Rescaling)
+    return (
+        takes_indices
+        or len(graph.inputs) > 1
+        or isinstance(graph.nodes[1].layer, Normalization | Rescaling)
+    )
 
 
 def takes_any_origin(graph: Graph) -> bool:
@@ -40,16 +47,19 @@ def frozen_at_random(graph: Graph) -> list[str]:
     random = np.random.default_rng(0)
 
     def is_random(spec: WeightSpec) -> bool:
-        shape = tuple(min(size, 2) for size in spec.shape)
-        first, second = (spec.initializer.values(shape, random) for _ in range(2))
+        shape, initializer = tuple(min(size, 2) for size in spec.shape), spec.initializer
+        initializer = getattr(initializer, "inner", initializer)
+        first, second = (initializer.values(shape, random) for _ in range(2))
         return not np.array_equal(first, second)
 
-    frozen = (node.layer.name for node in graph.nodes[1:] if not node.layer.trainable)
+    frozen = (name for name, layer in graph.layers.items() if not layer.trainable)
     return [name for name in frozen if any(map(is_random, graph.weight_specs[name]))]
 
 
 def graph_for_table(graph: Graph, preprocessing: Preprocessing, *, is_trained: bool) -> Graph:
     """Scaling goes inside the network, so that in Keras too it takes a table's raw numbers."""
+    if preprocessing.network_inputs:
+        return graph_for_columns(graph, preprocessing, is_trained=is_trained)
     encoder, width = preprocessing.encoder, fixed_width(graph)
     if width not in (None, encoder.width):
         left_out = f" Left out: {quoted(preprocessing.left_out)}." if preprocessing.left_out else ""
@@ -61,7 +71,7 @@ def graph_for_table(graph: Graph, preprocessing: Preprocessing, *, is_trained: b
             field="from_version" if is_trained else "architecture",
         )
     layers: list[Layer] = []
-    if not (is_trained or scales_itself(graph)):
+    if not (is_trained or preprocessing.scaled or scales_itself(graph)):
         mean, deviation = np.zeros(encoder.width), np.ones(encoder.width)
         values = [feature for feature in preprocessing.features if not feature.is_category]
         mean[: len(values)] = [feature.center - feature.origin for feature in values]
@@ -138,3 +148,24 @@ def with_target_units(graph: Graph, y: np.ndarray, rows: np.ndarray) -> Graph:
         return graph
     sample = y[sample_of(rows, max(16, 1_000_000 // y[0].size))]
     return with_last_layer(graph, units_layer(sample))
+
+
+def fitted_to_arrays(graph: Graph, x: np.ndarray) -> Graph:
+    with within("architecture"):
+        graph = graph if graph.has_input_shape else _with_row_shape(graph, _only_field(x).shape[1:])
+        graph.check_input(x)
+    return graph
+
+
+def _with_row_shape(graph: Graph, shape: tuple[int, ...]) -> Graph:
+    """Grey images and plain series come without the channel axis that a convolution needs."""
+    try:
+        return graph.with_input_shape(shape)
+    except InvalidInput:
+        with suppress(InvalidInput):
+            return graph.with_input_shape((*shape, 1))
+        raise
+
+
+def _only_field(x: np.ndarray) -> np.ndarray:
+    return next(iter(fields_of(x).values()))

@@ -8,16 +8,19 @@ import numpy as np
 from chainrule.data import Data
 from chainrule.engine.fitting.losses import Loss, SparseCategoricalCrossentropy
 from chainrule.engine.fitting.recipe import Recipe
+from chainrule.engine.fitting.targets import check_weight_shape
 from chainrule.engine.graph import Graph
+from chainrule.engine.layers import Shape
 from chainrule.errors import InvalidInput, quoted, suggest
 from chainrule.formats.arrays import ArrayData
+from chainrule.formats.arrays.stored import WEIGHTS
 from chainrule.limits import LAYERS, PARAMETERS, check_limit
 from chainrule.model.evaluation import check_examples
-from chainrule.model.examples import IN_MEMORY_BYTES, rows_with_target, targets_of
+from chainrule.model.examples import IN_MEMORY_BYTES, rows_with_target, targets_of, weights_of
 from chainrule.model.scores import KINDS
 from chainrule.model.task import Task
 from chainrule.tabular.preprocessing import Preprocessing
-from chainrule.training.request import Promotion
+from chainrule.training.request import JobRequest, Promotion
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class DataCheck:
     loss: Loss
     preprocessing: Preprocessing | None
     labels: int
+    weight_column: str | None
 
     def passed(self, data: Data, y: np.ndarray | None = None) -> np.ndarray:
         """The dataset's targets, once it is clear that the network can learn or score it."""
@@ -34,13 +38,52 @@ class DataCheck:
             x = data.x
         else:
             assert self.preprocessing
-            x, y = self.preprocessing.check(data), y[rows_with_target(data, y)]
+            weights_of(data, self.weight_column, rows_with_target(data, y))
+            x, y = (
+                self.preprocessing.for_network(self.preprocessing.check(data)),
+                y[rows_with_target(data, y)],
+            )
+        if isinstance(data, ArrayData) and data.sample_weight is not None:
+            for shape in self.graph.fitted_to(x).output_shapes:
+                check_weight_shape(shape, data.sample_weight.shape[1:])
         check_examples(self.graph, self.loss, x, y, self.labels)
         return y
 
 
+def check_request(request: JobRequest, data: Data, graph: Graph | None) -> None:
+    """Refuse settings that this kind of dataset or network could not honour."""
+    has_weights = isinstance(data, ArrayData) and data.sample_weight is not None
+    if isinstance(data, ArrayData):
+        parts = (part for part in (data.x, data.y) if part is not None)
+        if graph is None and any(part.dtype.names for part in parts):
+            message = "This dataset has named arrays. Give an architecture that has those names."
+            raise InvalidInput(message, field="architecture")
+        if request.sample_weight not in (None, WEIGHTS if has_weights else None):
+            message = (
+                f"sample_weight names a table's column. Upload arrays with one named {WEIGHTS}."
+            )
+            raise InvalidInput(message, field="sample_weight")
+    elif request.sample_weight and request.sample_weight in (
+        request.target,
+        *(request.features or ()),
+    ):
+        message = "sample_weight names the target or a feature. Name a column of its own."
+        raise InvalidInput(message, field="sample_weight")
+    if has_weights and request.class_weight:
+        message = "The dataset has a sample_weight, which excludes class_weight. Leave one out."
+        raise InvalidInput(message, field="class_weight")
+    if request.loss_weights is not None and not (graph and graph.outputs[1:]):
+        message = "loss_weights needs a network with several outputs. Leave it out."
+        raise InvalidInput(message, field="loss_weights")
+    if graph is None and (request.freeze or request.unfreeze):
+        message = "freeze and unfreeze name the layers of an architecture or a from_version."
+        raise InvalidInput(message, field="freeze" if request.freeze else "unfreeze")
+    if graph is None and isinstance(request.metrics, dict):
+        raise InvalidInput("A designed network has one output, so give a list.", field="metrics")
+
+
 def check_promotion(promotion: Promotion | None, recipe: Recipe, task: Task) -> None:
-    scores = ["loss", *KINDS[task].rises, *(metric.name for metric in recipe.metrics)]
+    scores = [*recipe.score_names, *KINDS[task].rises]
     if promotion and promotion.metric not in (None, *scores):
         message = (
             f"No score is named {quoted(promotion.metric)}. {suggest(promotion.metric, scores)}"
@@ -57,9 +100,9 @@ def estimate_costs(
     """
     encoded = 0
     if isinstance(data, ArrayData):
-        graph = graph.sized_for(graph.shaped(data.x).shape[1:])
+        graph = graph.fitted_to(data.x)
     else:
-        encoded = min(IN_MEMORY_BYTES, 4 * data.rows * (graph.input_shape[0] or 0))
+        encoded = min(IN_MEMORY_BYTES, 4 * data.rows * _values(graph.input_shapes))
     fix = "Use fewer folds or a smaller network."
     check_limit(networks * graph.parameter_count, PARAMETERS, "The folds' parameter count", fix)
     if networks > 1:
@@ -67,11 +110,11 @@ def estimate_costs(
     networks *= stages
     batch_size = min(recipe.batch_size, rows)
     # Weights, gradients, optimizer state, the best epoch, and a checkpoint's copy of them.
-    weights = 4 * 10 * graph.parameter_count
+    weights = 4 * (5 * graph.parameter_count + 5 * graph.trainable_count)
     # Outputs and their gradients, for the full batch and for the last one.
-    batches = 4 * 2 * (batch_size + rows % batch_size) * graph.values_per_row
+    batches = 4 * (batch_size + rows % batch_size) * graph.training_values_per_row
     is_sparse = isinstance(recipe.loss, SparseCategoricalCrossentropy)
-    targets = 4 * (1 if is_sparse else math.prod(size or 1 for size in graph.output_shape))
+    targets = 4 * (1 if is_sparse else _values(graph.output_shapes))
     # Row numbers for each network, and fingerprints for all.
     per_row = 32 * (networks + 1) + targets
     step = graph.step_work(batch_size)
@@ -80,3 +123,7 @@ def estimate_costs(
         "work_per_step": step,
         "work": min(2**62, step * math.ceil(rows / batch_size) * recipe.epochs * networks),
     }
+
+
+def _values(shapes: tuple[Shape, ...]) -> int:
+    return sum(math.prod(size or 1 for size in shape) for shape in shapes)

@@ -1,18 +1,24 @@
 """The `compile` and `fit` settings of a job, with a default for each that was left out."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from chainrule.engine.fitting.losses import BinaryCrossentropy, CategoricalCrossentropy, Loss
+from chainrule.engine.fitting.losses import (
+    BinaryCrossentropy,
+    CategoricalCrossentropy,
+    Loss,
+    PerOutput,
+)
 from chainrule.engine.fitting.recipe import Recipe
 from chainrule.engine.fitting.targets import infer_loss, probability_source
-from chainrule.engine.graph import Graph, snake_case
+from chainrule.engine.graph import Graph
 from chainrule.errors import InvalidInput, quoted, within
 from chainrule.formats.keras import read_optimizer
-from chainrule.model.task import KerasObject, class_positions
+from chainrule.model.outputs import for_one_output, written_loss
+from chainrule.model.task import KerasObject, class_positions, task_of
 from chainrule.training.planning import default_network
 from chainrule.training.planning.problem import Problem
 from chainrule.training.request import JobRequest
@@ -36,12 +42,6 @@ def smoothed(loss: Loss, problem: Problem) -> Loss:
     return kind(label_smoothing=default_network.LABEL_SMOOTHING)
 
 
-def written_loss(loss: Loss) -> KerasObject:
-    """By its name alone, where that says it all."""
-    is_plain = loss.config() == type(loss)().config()
-    return snake_case(type(loss).__name__) if is_plain else loss.to_keras()
-
-
 @dataclass(frozen=True)
 class Context:
     """What the defaults depend on."""
@@ -54,11 +54,13 @@ class Context:
     is_split_by_time: bool
     # The settings of the version that the job starts from.
     inherited: dict[str, Any]
+    # For several outputs: their losses, loss weights and metrics.
+    by_output: dict[str, Any] | None
 
 
 def fit_settings(request: JobRequest, loss: Loss, given: Context) -> dict[str, Any]:
     """Everything that a Recipe takes but its seed, in the form that users write."""
-    rows, shape = len(given.training_rows), tuple(size or 1 for size in given.graph.input_shape)
+    rows, shape = len(given.training_rows), tuple(size or 1 for size in given.graph.input_shapes[0])
     batch_size = request.batch_size or (
         default_network.batch_size_for(rows, shape) if given.designed else 32
     )
@@ -78,11 +80,9 @@ def fit_settings(request: JobRequest, loss: Loss, given: Context) -> dict[str, A
     if request.optimizer is not None:
         with within("optimizer", "optimizer"):
             optimizer = read_optimizer(request.optimizer)
-    metrics = request.metrics if request.metrics is not None else given.inherited.get("metrics")
     return {
-        "loss": written_loss(loss),
+        **_scores(request, loss, given),
         "optimizer": optimizer,
-        "metrics": _default_metrics(loss, given) if metrics is None else metrics,
         "epochs": epochs,
         "batch_size": batch_size,
         "shuffle": request.shuffle,
@@ -91,6 +91,26 @@ def fit_settings(request: JobRequest, loss: Loss, given: Context) -> dict[str, A
         "early_stopping": _early_stopping(request, given, patience),
         "reduce_lr_on_plateau": _callback(request, request.reduce_lr_on_plateau, given, {}),
     }
+
+
+def _scores(request: JobRequest, loss: Loss, given: Context) -> dict[str, Any]:
+    if given.by_output is None:
+        asked = for_one_output(given.graph, request.metrics, "metrics")
+        metrics = given.inherited.get("metrics") if asked is None else asked
+        return {
+            "loss": written_loss(loss),
+            "metrics": _default_metrics(loss, given) if metrics is None else metrics,
+        }
+    if request.metrics is not None or "metrics" in given.inherited:
+        return given.by_output
+    assert isinstance(loss, PerOutput)
+    metrics = {}
+    for name, own in loss.losses.items():
+        head = given.graph.heads[name]
+        task = task_of(head, own, given.problem.y[name])
+        problem = replace(given.problem, task=task, classes=2 * (task == "classification"))
+        metrics[name] = _default_metrics(own, replace(given, graph=head, problem=problem))
+    return given.by_output | {"metrics": metrics}
 
 
 def _default_metrics(loss: Loss, given: Context) -> list[KerasObject]:
@@ -137,6 +157,9 @@ def _class_weight(request: JobRequest, given: Context) -> dict[str, float] | Non
     asked, problem = request.class_weight, given.problem
     if not asked:
         return None
+    if problem.task == "multioutput":
+        message = "class_weight needs a network with one output. Give the rows a sample_weight."
+        raise InvalidInput(message, field="class_weight")
     if not problem.classes:
         message = "class_weight needs classes, and these targets are quantities. Leave it out."
         raise InvalidInput(message, field="class_weight")

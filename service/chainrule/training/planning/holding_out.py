@@ -1,5 +1,6 @@
 """Deciding how many rows a job holds out, along which lines, and whether it then refits."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -35,6 +36,8 @@ class HoldingOut:
     fits_threshold: bool
     # Whether a sweep will choose between this job and others.
     competes: bool
+    # The columns whose values the user's network looks up in an Embedding.
+    looked_up: Collection[str] = ()
 
     @property
     def wants_validation(self) -> bool:
@@ -158,6 +161,12 @@ class HoldingOut:
         target = problem.target.column.name if problem.target else None
         sample = Sample(self.data, problem.y, problem.rows, target, bool(problem.classes))
         found = find_structure(sample)
+        if found.group and not found.are_copies and set(found.group) <= set(self.looked_up):
+            reason = (
+                f"The network learns each {quoted(found.group[0])} by itself, so the held-out rows "
+                "stand for more rows of those that it knows."
+            )
+            return Structure(time=found.time, reason=reason)
         if self.request.from_version is not None and found.known_groups == "expected":
             reason = (
                 "The version that this job starts from may know the groups of rows already, so "

@@ -1,7 +1,6 @@
 """Checking a job against its data and resolving every setting, before anything is queued."""
 
 import secrets
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,21 +12,31 @@ from chainrule.engine.fitting.losses import (
     SparseCategoricalCrossentropy,
     is_crossentropy,
 )
-from chainrule.engine.fitting.recipe import Recipe
+from chainrule.engine.fitting.recipe import Recipe, read_loss
 from chainrule.engine.graph import Graph
 from chainrule.errors import InvalidInput, quoted, within
 from chainrule.formats.arrays import ArrayData
+from chainrule.formats.arrays.stored import WEIGHTS
 from chainrule.formats.keras import write_architecture
 from chainrule.model import origins
 from chainrule.model.classifier import Decision
 from chainrule.model.evaluation import stored_loss
+from chainrule.model.examples import suited_to, weights_of
+from chainrule.model.outputs import compile_outputs, for_one_output, written_loss
+from chainrule.model.task import output_tasks
 from chainrule.model.trained import TrainedModel
 from chainrule.tabular.preprocessing import Preprocessing
 from chainrule.tabular.preprocessing.fitting import fit_preprocessing
 from chainrule.tabular.table import Table
 from chainrule.training.plan import Plan
-from chainrule.training.planning import architecture, default_network, fit_settings
-from chainrule.training.planning.checks import DataCheck, check_promotion, estimate_costs
+from chainrule.training.planning import (
+    architecture,
+    checks,
+    columns,
+    default_network,
+    fit_settings,
+    transfer,
+)
 from chainrule.training.planning.decisions import plan_decision
 from chainrule.training.planning.holding_out import HoldingOut
 from chainrule.training.planning.problem import read_problem
@@ -59,10 +68,11 @@ def make_plan(
     validation: Data | None = None,
     trial: Trial | None = None,
 ) -> Plan:
-    """`start` is the version named by from_version, and overrides `graph`."""
+    """`start` is the version named by from_version. Its graph serves unless the job has one."""
     if start and start.preprocessing and isinstance(data, Table):
         data = start.preprocessing.aligned(data)
-    graph = start.network.graph if start else graph
+    graph = start.network.graph if start and request.architecture is None else graph
+    data, validation = suited_to(graph, data), suited_to(graph, validation)
     return _Planner(request, data, graph, start, validation, trial or Trial(None, False)).plan()
 
 
@@ -72,24 +82,29 @@ class _Planner:
         request: JobRequest,
         data: Data,
         graph: Graph | None,
-        start: TrainedModel | None,
+        source: TrainedModel | None,
         validation: Data | None,
         trial: Trial,
     ) -> None:
-        self.request, self.data, self.start, self.validation = request, data, start, validation
-        self.trial = trial
-        self.designed = graph is None
+        # A new architecture takes only weights and features from its source, and no settings.
+        start = source if request.architecture is None else None
+        if source and source.target and not start and request.target is None:
+            request = request.model_copy(update={"target": source.target})
+        self.request, self.data, self.validation, self.trial = request, data, validation, trial
+        self.source, self.start, self.designed = source, start, graph is None
         self.inherited = (start.compile_config if start else None) or {}
         self.seed = secrets.randbelow(2**31) if request.seed is None else request.seed
-        with within("loss", "loss"):
-            self.asked_loss = None if request.loss is None else Loss.from_keras(request.loss)
-        if start and request.loss is None:
-            y = data.y if isinstance(data, ArrayData) else None
-            self.asked_loss = stored_loss(self.inherited, start.network.graph, y)
+        checks.check_request(request, data, graph)
         if graph and isinstance(data, ArrayData) and not (start and start.preprocessing):
-            graph = _fitted_to_arrays(graph, data.x)
+            graph = architecture.fitted_to_arrays(graph, data.x)
+        self.by_output, self.asked_loss = self._asked_loss(graph)
         self.problem = read_problem(request, data, graph, self.asked_loss, start)
         self.decision = plan_decision(request, self.problem, start)
+        self.is_weighted = weights_of(data, request.sample_weight, self.problem.rows) is not None
+        self.columns, looked_up = None, []
+        if isinstance(data, Table):
+            self.columns = columns.input_columns(graph, data, request)
+            looked_up = columns.looked_up_columns(graph, self.columns, data)
         self.holding_out = HoldingOut(
             request,
             data,
@@ -98,6 +113,7 @@ class _Planner:
             designed=self.designed,
             fits_threshold=bool(self.decision.goal),
             competes=trial.competes,
+            looked_up=looked_up,
         )
         self.split, division = self.holding_out.choose()
         self.parts = division.parts
@@ -114,27 +130,50 @@ class _Planner:
         self.has_labels = bool(
             self.problem.classes and (self.designed or self.preprocessing or widens)
         )
-        self.graph = self._graph(graph, training_rows)
+        self.graph = transfer.with_frozen_layers(self._graph(graph, training_rows), request)
+        self.transferred = None
+        if source and not start:
+            self.transferred = transfer.matching_layers(self.graph, source.network.graph)
+
+    def _asked_loss(self, graph: Graph | None) -> tuple[dict[str, Any] | None, Loss | None]:
+        """The settings of several outputs, and the loss that the job or its version names."""
+        request = self.request
+        y = self.data.y if isinstance(self.data, ArrayData) else None
+        if graph and graph.outputs[1:]:
+            if y is None:
+                return None, None
+            given = request.model_dump(include={"loss", "loss_weights", "metrics"})
+            settings = compile_outputs(graph, y, self.inherited, **given)
+            return settings, read_loss(settings["loss"], settings["loss_weights"])
+        if request.loss is None:
+            return None, stored_loss(self.inherited, graph, y) if graph else None
+        named = for_one_output(graph, request.loss, "loss")
+        with within("loss", "loss"):
+            return None, Loss.from_keras(named)
 
     def _preprocessing(self, graph: Graph | None, rows: np.ndarray) -> Preprocessing | None:
+        request, source = self.request, self.source
         if self.start and self.start.preprocessing:
             return self.start.preprocessing
         if not isinstance(self.data, Table):
             return None
         assert self.problem.target
+        if source and source.preprocessing:
+            return transfer.with_target(source.preprocessing, self.problem.target, request)
         structure = self.split.structure
-        return fit_preprocessing(
+        preprocessing = fit_preprocessing(
             self.data,
             rows,
             self.problem.target,
-            features=self.request.features,
-            ignore=self.request.ignore,
+            features=self.columns or request.features,
+            ignore=[*(request.ignore or ()), *filter(None, [request.sample_weight])],
             scaled=self.designed,
             width=architecture.fixed_width(graph),
-            centred=bool(graph and not self.start and architecture.takes_any_origin(graph)),
+            centred=bool(graph and not source and architecture.takes_any_origin(graph)),
             groups=structure.group if structure.hides_group else (),
             times=structure.time,
         )
+        return columns.for_inputs(preprocessing, graph, self.data, rows) if graph else preprocessing
 
     def _graph(self, graph: Graph | None, rows: np.ndarray) -> Graph:
         problem, loss, preprocessing = self.problem, self.asked_loss, self.preprocessing
@@ -150,7 +189,10 @@ class _Planner:
                 problem, shape, scaling, loss, rows=len(rows), sparse=self.regularised
             )
         elif preprocessing:
-            graph = architecture.graph_for_table(graph, preprocessing, is_trained=bool(self.start))
+            # Weights from arrays were trained on values as they are.
+            is_trained = bool(self.start or (self.source and not self.source.preprocessing))
+            graph = origins.without_origin_layers(graph) if self.source else graph
+            graph = architecture.graph_for_table(graph, preprocessing, is_trained=is_trained)
             architecture.check_outputs(graph, problem)
         is_ours_to_scale = (self.designed or preprocessing) and not self.start
         if is_ours_to_scale and not problem.classes and not (loss and is_crossentropy(loss)):
@@ -167,7 +209,9 @@ class _Planner:
                 "is classification. Leave out task, or end the network in one linear unit.",
                 field="task",
             )
-        smooths = self.regularised and not (self.asked_loss or request.class_weight)
+        smooths = self.regularised and not (
+            self.asked_loss or request.class_weight or self.is_weighted
+        )
         given = fit_settings.Context(
             problem,
             graph,
@@ -176,6 +220,7 @@ class _Planner:
             self.designed,
             bool(self.split.structure.time),
             self.inherited,
+            self.by_output,
         )
         fit = fit_settings.fit_settings(
             request, fit_settings.smoothed(loss, problem) if smooths else loss, given
@@ -196,11 +241,11 @@ class _Planner:
             task=problem.task,
             split=self.split,
             recipe=written,
-            compile_config={
-                "loss": fit_settings.written_loss(loss),
-                "optimizer": optimizer,
-                "metrics": fit["metrics"],
-            },
+            compile_config=(self.by_output or {"loss": written_loss(loss)})
+            | {"optimizer": optimizer, "metrics": fit["metrics"]},
+            tasks=output_tasks(graph, loss, problem.y),
+            sample_weight=request.sample_weight,
+            transferred=self.transferred,
             has_labels=self.has_labels,
             regularised=self.regularised,
             max_seconds=request.max_seconds,
@@ -216,7 +261,7 @@ class _Planner:
             warnings=self._warnings(),
             epochs=recipe.epochs,
             metric_names=self._metric_names(recipe),
-            **estimate_costs(
+            **checks.estimate_costs(
                 graph,
                 recipe,
                 self.data,
@@ -235,7 +280,7 @@ class _Planner:
 
     def _check_recipe(self, recipe: Recipe) -> None:
         recipe.check(self.graph, has_validation=self.has_validation)
-        check_promotion(self.request.promote, recipe, self.problem.task)
+        checks.check_promotion(self.request.promote, recipe, self.problem.task)
         origins.check_scores(recipe, self.problem.origin)
         if self.decision.goal and not self.has_validation:
             raise InvalidInput(
@@ -246,8 +291,12 @@ class _Planner:
 
     def _check_data(self, loss: Loss) -> None:
         data = self.data
-        check = DataCheck(
-            self.graph, loss, self.preprocessing, self.problem.classes * self.has_labels
+        check = checks.DataCheck(
+            self.graph,
+            loss,
+            self.preprocessing,
+            self.problem.classes * self.has_labels,
+            self.request.sample_weight,
         )
         y = check.passed(data, self.problem.y)
         if self.asked_loss is None and not is_crossentropy(loss):
@@ -265,8 +314,7 @@ class _Planner:
     def _metric_names(self, recipe: Recipe) -> list[str]:
         has_test = has_test_part(self.data) or self.split.test_fraction > 0
         prefixes = ["", *["val_"] * self.has_validation, *["test_"] * has_test]
-        names = ["loss", *(metric.name for metric in recipe.metrics)]
-        return [prefix + name for prefix in prefixes for name in names]
+        return [prefix + name for prefix in prefixes for name in recipe.score_names]
 
     def _settings(self, resolved: dict[str, Any]) -> dict[str, Any]:
         preprocessing, decision = self.preprocessing, self.decision
@@ -276,6 +324,9 @@ class _Planner:
             | resolved
             | {
                 "designed": self.designed,
+                "sample_weight": self.request.sample_weight
+                or (WEIGHTS if self.is_weighted else None),
+                "transferred_layers": self.transferred,
                 "task": self.problem.task,
                 "target": preprocessing.target.column.name if preprocessing else None,
                 "features": preprocessing.names if preprocessing else None,
@@ -303,7 +354,8 @@ class _Planner:
         if dropped := len(self.problem.y) - len(self.problem.rows):
             message = f"{dropped:,} row(s) have no target, and were dropped."
             warnings.append({"code": "rows_dropped", "rows": dropped, "message": message})
-        if frozen := [] if self.start else architecture.frozen_at_random(self.graph):
+        at_random = [] if self.start else architecture.frozen_at_random(self.graph)
+        if frozen := [name for name in at_random if name not in (self.transferred or ())]:
             message = (
                 f"The layers {quoted(frozen)} are frozen, so they keep their random first weights. "
                 "To keep trained ones, name their version in from_version."
@@ -318,20 +370,3 @@ class _Planner:
             )
             warnings.append({"code": "too_small_to_split", "message": message})
         return warnings
-
-
-def _fitted_to_arrays(graph: Graph, x: np.ndarray) -> Graph:
-    with within("architecture"):
-        graph = graph if graph.has_input_shape else _with_row_shape(graph, x.shape[1:])
-        graph.check_input(x)
-    return graph
-
-
-def _with_row_shape(graph: Graph, shape: tuple[int, ...]) -> Graph:
-    """Grey images and plain series come without the channel axis that a convolution needs."""
-    try:
-        return graph.with_input_shape(shape)
-    except InvalidInput:
-        with suppress(InvalidInput):
-            return graph.with_input_shape((*shape, 1))
-        raise

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from chainrule.data import Data, is_one_hot, sample_of
-from chainrule.engine.fitting.losses import BinaryCrossentropy, Loss, is_crossentropy
+from chainrule.engine.fitting.losses import BinaryCrossentropy, Loss, is_crossentropy, is_margin
 from chainrule.engine.fitting.targets import probability_source
 from chainrule.engine.graph import Graph
 from chainrule.engine.layers import Dense
@@ -71,6 +71,8 @@ def read_problem(
         problem = _table_problem(request, data, graph, loss, inherited)
     else:
         problem = _array_problem(request, data, graph, loss, inherited)
+    if request.task and problem.task == "multioutput":
+        raise InvalidInput("Each output's loss decides its task. Leave out task.", field="task")
     if request.task not in (None, problem.task):
         message = f"{_NEEDS[request.task]} Change those, or leave out task."
         raise InvalidInput(message, field="task")
@@ -90,6 +92,13 @@ def _table_problem(
     loss: Loss | None,
     inherited: Preprocessing | None,
 ) -> Problem:
+    if graph and graph.outputs[1:]:
+        raise InvalidInput(
+            f"A table has one target, and the network has {len(graph.outputs)} outputs. Upload "
+            f"arrays, with one such as y.{graph.output_names[0]} for each.",
+            code="wrong_dataset_kind",
+            field="dataset",
+        )
     if inherited:
         target = _inherited_target(request, inherited)
     else:
@@ -118,6 +127,8 @@ def _array_problem(
     with within("dataset"):
         y = targets_of(data, inherited)
     rows, asked = np.arange(len(y)), request.task
+    if graph and graph.outputs[1:]:
+        return Problem("multioutput", y, rows, 0)
     if asked == "regression":
         return Problem(asked, y, rows, 0)
     # One label in every row looks like a class, unless the user says otherwise.
@@ -151,6 +162,8 @@ def _target(request: JobRequest, table: Table, graph: Graph | None, loss: Loss |
 def _implied_task(graph: Graph | None, loss: Loss | None) -> Task | None:
     """What the user's own network or loss says about a column of numbers."""
     source = probability_source(graph) if graph else None
+    if is_margin(loss):
+        return "classification"
     if source == "sigmoid" or isinstance(loss, BinaryCrossentropy):
         return None
     if source == "softmax" or (loss and is_crossentropy(loss)):
@@ -182,7 +195,7 @@ def _inherited_target(request: JobRequest, preprocessing: Preprocessing) -> Targ
 
 def _classes_in(y: np.ndarray, task: Task | None, loss: Loss | None) -> int:
     """With no network to go by, the targets decide."""
-    if loss and not is_crossentropy(loss) and not task:
+    if loss and not (is_crossentropy(loss) or is_margin(loss) or task):
         return 0
     if y.size != len(y):
         return y.shape[1] if is_one_hot(y) else 0

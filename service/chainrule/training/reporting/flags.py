@@ -9,6 +9,7 @@ from chainrule.model.examples import Examples
 from chainrule.model.scores import ClassScores
 from chainrule.model.task import class_positions
 from chainrule.model.trained import TrainedModel
+from chainrule.records import as_matrix
 from chainrule.training.reporting.importance import feature_inputs
 from chainrule.training.reporting.leaks import leaking_columns
 from chainrule.training.reporting.scoring import Scored
@@ -31,10 +32,11 @@ def disqualifying_flag(report: dict[str, Any]) -> str | None:
 
 def leak_flags(model: TrainedModel, examples: Examples) -> Iterator[Flag]:
     names, y = list(feature_inputs(examples)), examples.y
-    if len(names) < 2 or not (model.classifier or y.size == len(y)):
+    is_named = examples.x.dtype.names and not model.preprocessing
+    if len(names) < 2 or is_named or not (model.classifier or y.size == len(y)):
         return
     rows = sample_of(examples.rows, min(_MOST_LEAK_ROWS, max(200, 30_000 // len(names))))
-    x = examples.x[rows]
+    x = as_matrix(examples.x[rows])
     if model.preprocessing:
         x = model.preprocessing.encoder.one_per_feature(x)
     truth = class_positions(y[rows]) if model.classifier else y[rows].ravel()

@@ -11,6 +11,7 @@ from chainrule.engine.graph.network import Network
 from chainrule.holdout.split import NEW, TRAINED
 from chainrule.model.examples import Examples
 from chainrule.model.used_rows import UsedRows
+from chainrule.records import row_size
 from chainrule.steps import Pauses
 from chainrule.training.running.job_rows import JobRows
 
@@ -44,7 +45,7 @@ class Source(NamedTuple):
 
 def rows_per_step(network: Network, examples: Examples) -> int:
     by_work = _STEP_WORK // max(1, network.graph.multiply_adds)
-    return max(1, min(by_work, STEP_VALUES // examples.x[0].size))
+    return max(1, min(by_work, STEP_VALUES // row_size(examples.x)))
 
 
 def sampled(sets: Sequence[HeldOut], most: int) -> list[HeldOut]:
@@ -70,6 +71,14 @@ def untrained(rows: JobRows, sets: Sequence[HeldOut]) -> list[HeldOut]:
     return [each for each in kept if len(each.rows)]
 
 
+def _counted(held_out: HeldOut) -> HeldOut:
+    """A weight of 0 says that a row is not to be trusted."""
+    weights, rows = held_out.examples.weights, held_out.rows
+    if weights is None:
+        return held_out
+    return held_out._replace(rows=rows[weights.reshape(len(weights), -1)[rows].any(axis=1)])
+
+
 def best_source(
     rows: JobRows, used: UsedRows, stored: Network, tested: Network, members: Sequence[Network]
 ) -> Pauses[Source]:
@@ -86,7 +95,7 @@ def best_source(
                 f"The model has {'used' if name == 'test' else 'trained on'} {gone:,} of the "
                 f"{total:,} {name} rows, so this report does not count those as held out."
             )
-        return [each for each in sets if len(each.rows)]
+        return [each for each in map(_counted, sets) if len(each.rows)]
 
     if len(test := rows.division.test):
         fresh = HeldOut(tested, examples, test[rows.earlier_uses[test] == NEW])

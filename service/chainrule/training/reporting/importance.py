@@ -16,14 +16,18 @@ _MOST_ARRAY_FEATURES = 256
 _SHARE_OF_TRAINING = 0.05
 
 
-def feature_inputs(examples: Examples) -> dict[str, np.ndarray]:
-    """The positions of each feature's inputs. Pixels and the like are no features."""
-    if preprocessing := examples.preprocessing:
+def feature_inputs(examples: Examples) -> dict[str, Any]:
+    """Where each feature lies in the inputs, as an index. Pixels and the like are no features."""
+    x, preprocessing = examples.x, examples.preprocessing
+    if names := x.dtype.names:
+        return dict(zip(preprocessing.names if preprocessing else names, names, strict=True))
+    if preprocessing:
         sources = preprocessing.encoder.sources
-        return {name: np.flatnonzero(sources == i) for i, name in enumerate(preprocessing.names)}
-    x = examples.x
+        return {
+            n: np.s_[:, np.flatnonzero(sources == i)] for i, n in enumerate(preprocessing.names)
+        }
     count = x.shape[1] if x.ndim == 2 and x.shape[1] <= _MOST_ARRAY_FEATURES else 0
-    return {f"x[{i}]": np.array([i]) for i in range(count)}
+    return {f"x[{i}]": np.s_[:, i] for i in range(count)}
 
 
 def importance(
@@ -41,14 +45,14 @@ def importance(
         ring = random.permutation(len(x))
         x, y, count = x[ring], y[ring], count + len(x)
         others = np.roll(x, 1, axis=0)
-        groups = [np.array([], int), *features.values()]
+        groups = [slice(0), *features.values()]
         together = max(1, rows_per_step(network, examples) // len(x))
         for first in range(0, len(groups), together):
             some = groups[first : first + together]
             copies = np.repeat(x[None], len(some), axis=0)
             for copy, inputs in zip(copies, some, strict=True):
-                copy[:, inputs] = others[:, inputs]
-            outputs = network.predict(copies.reshape(-1, x.shape[1]))
+                copy[inputs] = others[inputs]
+            outputs = network.predict(copies.reshape(-1, *x.shape[1:]))
             errors = scores.errors_of(outputs, np.concatenate([y] * len(some)))
             totals[first : first + together] += errors.reshape(len(some), -1).sum(axis=1)
             yield

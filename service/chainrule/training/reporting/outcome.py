@@ -22,6 +22,7 @@ from chainrule.steps import Pauses, paused
 from chainrule.training.planning import default_network
 from chainrule.training.reporting.calibration import calibrate
 from chainrule.training.reporting.held_out import HeldOut, best_source, untrained
+from chainrule.training.reporting.outputs import report_outputs
 from chainrule.training.reporting.report import make_report, what_validation_chose
 from chainrule.training.reporting.scoring import with_threshold
 from chainrule.training.running.ensemble import Ensemble
@@ -55,6 +56,7 @@ def conclude(
         plan.compile_config,
         plan.decision,
         plan.target_origin,
+        tasks=plan.tasks,
     )
     was_smoothed = plan.recipe["loss"] != plan.compile_config["loss"]
     weights = plan.decision.weights if plan.recipe.get("weigh_validation") else None
@@ -68,12 +70,17 @@ def conclude(
     used = yield from _used_rows(rows, is_calibrated or bool(what_validation_chose(rows, ensemble)))
     model = replace(model, network=stored, read_used_rows=lambda: used)
     if not examples.preprocessing:
-        input_range = yield from InputRange.of(examples.x, start.input_range if start else None)
-        model = replace(model, input_range=input_range)
+        earlier, ranges = start.input_ranges if start else {}, {}
+        for name, x in model.named_inputs(examples.x).items():
+            ranges[name] = yield from InputRange.of(x, earlier.get(name))
+        model = replace(model, input_ranges=ranges)
     yield from _rescore(rows, model, members, kept, plan.regularised or is_calibrated)
     metrics = yield from _final_scores(rows, model, tested, kept)
     source = yield from best_source(rows, used, stored, tested, members)
-    report = yield from make_report(rows, model, source, members, ensemble, reached)
+    if plan.tasks:
+        report = yield from report_outputs(rows, model, source, ensemble)
+    else:
+        report = yield from make_report(rows, model, source, members, ensemble, reached)
     return Outcome(model, metrics, report | ({"folds": kept} if len(kept) > 1 else {}))
 
 

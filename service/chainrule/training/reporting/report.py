@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from chainrule.engine.fitting.recipe import read_loss
 from chainrule.engine.graph.network import Network
 from chainrule.model.trained import TrainedModel
 from chainrule.steps import Pauses
@@ -22,6 +23,7 @@ _FOLDS = (
     "that did not train on it, and the average is usually a little better."
 )
 _REFIT = "After they were scored, the networks were trained again with the held-out rows as well."
+_WEIGHTED = "These scores count each row once, whatever its weight, unless that is 0."
 _NOTHING_HELD_OUT = (
     "No rows were held out, so there are no held-out scores. Importance and flags come from "
     "training rows."
@@ -71,7 +73,10 @@ def make_report(
                 "positive_class": classifier.positive_label,
                 "threshold": classifier.threshold,
             }
+    notes += [_WEIGHTED] * (examples.weights is not None)
     is_skewed = bool(plan.recipe["class_weight"]) and not plan.decision.weights
+    loss = read_loss((model.compile_config or {})["loss"])
+    is_skewed = is_skewed or loss.bends_probabilities or examples.weights is not None
     learned = scored.beats_baseline(is_skewed)
     pairs = zip(members, rows.division.parts, strict=True)
     if known := untrained(rows, [HeldOut(member, examples, part.known) for member, part in pairs]):

@@ -1,13 +1,13 @@
 """The rows of a job: encoded, divided, and marked by what the starting version did with them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from chainrule.data import Data, has_test_part, part_of
 from chainrule.holdout.split import Division, Part
-from chainrule.model.examples import Examples, read_examples
+from chainrule.model.examples import Examples, read_examples, weights_of
 from chainrule.model.trained import TrainedModel
 from chainrule.model.used_rows import UsedRows
 from chainrule.steps import Pauses
@@ -54,7 +54,8 @@ def read_job_rows(
     preprocessing = Preprocessing.from_json(plan.preprocessing) if plan.preprocessing else None
 
     def read(data: Data) -> Pauses[Examples]:
-        return read_examples(data, preprocessing, plan.target_origin, scratch)
+        examples = yield from read_examples(data, preprocessing, plan.target_origin, scratch)
+        return replace(examples, weights=weights_of(data, plan.sample_weight, examples.rows))
 
     examples = yield from read(data)
     earlier = start.read_used_rows() if start else UsedRows()

@@ -40,7 +40,7 @@ class Trainers:
             examples, watched = self._rows.watched(part)
             y = self._y if examples is self._rows.examples else self._targets(examples)
             recipe = self._recipe.model_copy(update={"seed": self._recipe.seed + number})
-            validation = Rows(examples.x, y, watched) if len(watched) else None
+            validation = Rows(examples.x, y, watched, examples.weights) if len(watched) else None
             trainers.append(self._trainer(recipe, part.training, validation))
             yield
         return trainers
@@ -56,7 +56,7 @@ class Trainers:
                 changes["reduce_lr_on_plateau"] = plateau.model_copy(update={"monitor": monitor})
             if self._rows.plan.has_default_schedule:
                 # No held-out rows pick a good moment to stop, so the rate has to come to rest.
-                shape = tuple(size or 1 for size in self._graph.input_shape)
+                shape = tuple(size or 1 for size in self._graph.input_shapes[0])
                 steps = epochs * math.ceil(len(rows) / recipe.batch_size)
                 optimizer = default_network.optimizer_for(shape, steps)
                 changes["optimizer"] = Optimizer.from_keras(optimizer)
@@ -65,9 +65,15 @@ class Trainers:
         return trainers
 
     def _trainer(self, recipe: Recipe, rows: np.ndarray, validation: Rows | None) -> Trainer:
-        training = Rows(self._rows.examples.x, self._y, rows)
-        if self._start:
+        examples, transferred = self._rows.examples, self._rows.plan.transferred
+        training = Rows(examples.x, self._y, rows, examples.weights)
+        if self._start and transferred is None:
             network = rebuilt(self._graph, self._start.network)
         else:
-            adapt(network := Network.initial(self._graph, recipe.seed), training)
+            network = Network.initial(self._graph, recipe.seed)
+            for layer in transferred or ():
+                assert self._start
+                for name, values in self._start.network.weights[layer].items():
+                    network.weights[layer][name][...] = values
+            adapt(network, training, transferred or ())
         return Trainer(network, recipe, training, validation)

@@ -1,0 +1,248 @@
+"""The loops behind the losses. Each finds a loss and its gradient together."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from chainrule.engine.operations import formulas
+from chainrule.engine.operations.formulas import ValueAndSlope
+from chainrule.engine.operations.softmax import row_maximum, row_sum, shifted_exponentials
+from chainrule.engine.runtime.arithmetic import EPSILON, HALF, ONE, TWO, ZERO, clip
+from chainrule.engine.runtime.arrays import Array, Real
+from chainrule.engine.runtime.compiler import Kernel, Out, Total, inlined, kernel
+
+# A loop takes (outputs, targets, weights, gradient, losses, share, *settings). It fills `losses`
+# with each row's loss times its weight, and `gradient` with their slopes times `share`.
+Loop = tuple[Kernel, tuple[float, ...]]
+
+
+@inlined
+def squared_error(output: Real, target: Real) -> ValueAndSlope:
+    return (output - target) * (output - target), TWO * (output - target)
+
+
+@inlined
+def absolute_error(output: Real, target: Real) -> ValueAndSlope:
+    return abs(output - target), np.sign(output - target)
+
+
+@inlined
+def percentage_error(output: Real, target: Real) -> ValueAndSlope:
+    error, slope = absolute_error(output, target)
+    factor = np.float32(100) / max(abs(target), EPSILON)
+    return error * factor, slope * factor
+
+
+@inlined
+def huber(output: Real, target: Real, delta: Real) -> ValueAndSlope:
+    slope = clip(output - target, -delta, delta)
+    return slope * (output - target - HALF * slope), slope
+
+
+@inlined
+def binary_on_logits(logit: Real, target: Real, smoothing: Real) -> ValueAndSlope:
+    target += smoothing * (HALF - target)
+    # Two terms that are never negative, so nothing cancels when the output saturates.
+    if_negative, probability = formulas.softplus(logit)
+    if_positive = formulas.softplus(-logit)[0]
+    return target * if_positive + (ONE - target) * if_negative, probability - target
+
+
+@inlined
+def binary_on_probabilities(output: Real, target: Real, smoothing: Real) -> ValueAndSlope:
+    target += smoothing * (HALF - target)
+    p = clip(output, EPSILON, ONE - EPSILON)
+    loss = -target * np.log(p) - (ONE - target) * np.log(ONE - p)
+    return loss, ((p - target) / (p * (ONE - p)) if p == output else ZERO)
+
+
+@inlined
+def log_error(output: Real, target: Real) -> ValueAndSlope:
+    gap = np.log1p(max(output, EPSILON)) - np.log1p(max(target, EPSILON))
+    return gap * gap, (ZERO if output < EPSILON else TWO * gap / (output + ONE))
+
+
+@inlined
+def log_cosh(output: Real, target: Real) -> ValueAndSlope:
+    rest, slope = formulas.softplus(-TWO * (output - target))
+    return output - target + rest - np.float32(math.log(2)), ONE - TWO * slope
+
+
+@inlined
+def poisson(output: Real, target: Real) -> ValueAndSlope:
+    return output - target * np.log(output + EPSILON), ONE - target / (output + EPSILON)
+
+
+@inlined
+def divergence(output: Real, target: Real, columns: Real) -> ValueAndSlope:
+    """Times the number of columns, since this loss is a sum over them."""
+    p, q = clip(target, EPSILON, ONE) * columns, clip(output, EPSILON, ONE)
+    return p * np.log(p / (q * columns)), (-p / q if q == output else ZERO)
+
+
+@inlined
+def hinge(output: Real, target: Real) -> ValueAndSlope:
+    """The label 0 stands for −1."""
+    sign = -ONE if target == ZERO else target
+    shortfall = ONE - sign * output
+    return formulas.relu(shortfall)[0], (ZERO if shortfall < ZERO else -sign)
+
+
+@inlined
+def squared_hinge(output: Real, target: Real) -> ValueAndSlope:
+    shortfall, slope = hinge(output, target)
+    return shortfall * shortfall, TWO * shortfall * slope
+
+
+@inlined
+def _focused(loss: Real, slope: Real, miss: Real, miss_slope: Real, gamma: Real) -> ValueAndSlope:
+    """A loss times a power of the chance of a miss."""
+    focus, focus_slope = formulas.power(max(miss, np.float32(1e-30)), gamma)
+    return focus * loss, focus * slope + focus_slope * miss_slope * loss
+
+
+@inlined
+def binary_focal(
+    output: Real, target: Real, on_logits: Real, gamma: Real, if_zero: Real, if_one: Real
+) -> ValueAndSlope:
+    if on_logits:
+        (loss, slope), (p, p_slope) = (
+            binary_on_logits(output, target, ZERO),
+            formulas.sigmoid(output),
+        )
+    else:
+        (loss, slope), p, p_slope = binary_on_probabilities(output, target, ZERO), output, ONE
+    miss, miss_slope = p + target - TWO * p * target, (ONE - TWO * target) * p_slope
+    loss, slope = _focused(loss, slope, miss, miss_slope, gamma)
+    weight = if_zero + target * (if_one - if_zero)
+    return weight * loss, weight * slope
+
+
+@cache
+def mean_over_columns(formula: Callable[..., ValueAndSlope]) -> Kernel:
+    def loss(
+        outputs: Array,
+        targets: Array,
+        weights: Array,
+        gradient: Out,
+        losses: Out,
+        share: Real,
+        *settings: Real,
+    ) -> None:
+        rows, columns = outputs.shape
+        if columns == 1:
+            # The usual case, in a loop that vectorises over the rows.
+            for i in range(rows):
+                value, slope = formula(outputs[i, 0], targets[i, 0], *settings)
+                losses[i], gradient[i, 0] = value * weights[i], slope * (weights[i] * share)
+            return
+        count = outputs.dtype.type(columns)
+        for i in range(rows):
+            row_loss, factor = ZERO, weights[i] * share / count
+            for j in range(columns):
+                value, slope = formula(outputs[i, j], targets[i, j], *settings)
+                row_loss += value
+                gradient[i, j] = slope * factor
+            losses[i] = weights[i] * row_loss / count
+
+    return Kernel(loss, f"{formula.__name__}_loss")
+
+
+@kernel
+def categorical_on_logits(
+    logits: Array, targets: Array, weights: Array, gradient: Out, losses: Out, share: Real
+) -> None:
+    """Differentiated together, softmax and cross-entropy give probability − target."""
+    rows, columns = logits.shape
+    shifted_exponentials(logits, gradient)
+    for i in range(rows):
+        highest = row_maximum(logits, i)
+        normalizer, mass, shortfall = ZERO, ZERO, ZERO
+        for j in range(columns):
+            normalizer += gradient[i, j]
+            mass += targets[i, j]
+            shortfall += targets[i, j] * (highest - logits[i, j])
+        losses[i] = weights[i] * (mass * np.log(normalizer) + shortfall)
+        factor, spread = weights[i] * share, mass / normalizer
+        for j in range(columns):
+            gradient[i, j] = (gradient[i, j] * spread - targets[i, j]) * factor
+
+
+@kernel
+def categorical_on_probabilities(
+    outputs: Array,
+    targets: Array,
+    weights: Array,
+    gradient: Out,
+    losses: Out,
+    share: Real,
+    gamma: Real,
+) -> None:
+    """As in Keras, each row is first scaled to add up to 1. A `gamma` makes it the focal loss."""
+    for i in range(outputs.shape[0]):
+        total, row_loss, along = row_sum(outputs, i), ZERO, ZERO
+        for j in range(outputs.shape[1]):
+            logarithm, slope = clipped_log(outputs[i, j] / total)
+            if gamma:
+                miss = ONE - clip(outputs[i, j] / total, EPSILON, ONE - EPSILON)
+                logarithm, slope = _focused(logarithm, slope, miss, -ONE if slope else ZERO, gamma)
+            row_loss -= targets[i, j] * logarithm
+            gradient[i, j] = -targets[i, j] * slope
+            along += gradient[i, j] * outputs[i, j] / total
+        losses[i] = weights[i] * row_loss
+        for j in range(outputs.shape[1]):
+            gradient[i, j] = (gradient[i, j] - along) * (weights[i] * share / total)
+
+
+@inlined
+def clipped_log(x: Real) -> ValueAndSlope:
+    p = clip(x, EPSILON, ONE - EPSILON)
+    return np.log(p), (ONE / p if p == x else ZERO)
+
+
+@kernel
+def categorical_hinge(
+    outputs: Array, targets: Array, weights: Array, gradient: Out, losses: Out, share: Real
+) -> None:
+    """How far the true class falls short of leading the best of the others by 1."""
+    for i in range(outputs.shape[0]):
+        own, rival, ties = ZERO, -np.inf, 0
+        for j in range(outputs.shape[1]):
+            own += targets[i, j] * outputs[i, j]
+            score = (ONE - targets[i, j]) * outputs[i, j]
+            rival, ties = (score, 1) if score > rival else (rival, ties + (score == rival))
+        losses[i] = weights[i] * formulas.relu(rival - own + ONE)[0]
+        for j in range(outputs.shape[1]):
+            is_rival = (ONE - targets[i, j]) * outputs[i, j] == rival
+            slope = is_rival * (ONE - targets[i, j]) / max(ties, 1) - targets[i, j]
+            gradient[i, j] = slope * weights[i] * share * (rival - own + ONE >= ZERO)
+
+
+@kernel
+def cosine(
+    outputs: Array, targets: Array, weights: Array, gradient: Out, losses: Out, share: Real
+) -> None:
+    for i in range(outputs.shape[0]):
+        along, own, wanted = ZERO, ZERO, ZERO
+        for j in range(outputs.shape[1]):
+            along += outputs[i, j] * targets[i, j]
+            own += outputs[i, j] * outputs[i, j]
+            wanted += targets[i, j] * targets[i, j]
+        own, wanted = max(own, EPSILON * EPSILON), max(wanted, EPSILON * EPSILON)
+        factor = -weights[i] / (np.sqrt(own) * np.sqrt(wanted))
+        losses[i] = along * factor
+        for j in range(outputs.shape[1]):
+            gradient[i, j] = (targets[i, j] - outputs[i, j] * along / own) * factor * share
+
+
+@kernel
+def add_losses(losses: Array, total: Total, scale: float) -> None:
+    """A metric's total has a second value, which counts the rows."""
+    summed = 0.0
+    for i in range(losses.size):
+        summed += losses[i]
+    total[0] += summed * scale
+    if total.size > 1:
+        total[1] += losses.size * scale

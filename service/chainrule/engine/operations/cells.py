@@ -1,0 +1,168 @@
+"""One step of a recurrent layer, forwards and backwards, for some rows of a batch.
+
+Every array is flat, with a value for each row and unit, so each loop is a long one. `sums` has such
+an array for each gate, and `state` and `new` one for each state. The forward step leaves in `kept`
+how much each result moves with each sum, so the backward step only multiplies.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from chainrule.engine.runtime.arithmetic import ONE
+from chainrule.engine.runtime.arrays import Array
+from chainrule.engine.runtime.compiler import inlined
+
+Activate = Callable[[Array, Array], None]
+Step = Callable[..., None]
+
+
+class Cell(NamedTuple):
+    name: str
+    gates: int
+    states: int
+    # The number of arrays that a step keeps.
+    kept: int
+    # From the activations of the gates and of the candidate, the forward step.
+    forward: Callable[[Activate, Activate], Step]
+    backward: Step
+    # A GRU's reset gate scales the state "before" the candidate's product, or the product "after".
+    resets: str = ""
+
+
+@cache
+def activator(formula: Callable[..., Any], *settings: float) -> Activate:
+    numbers = tuple(map(np.float32, settings))
+
+    @inlined
+    def activate(values: Array, slopes: Array) -> None:
+        for j in range(values.size):
+            values[j], slopes[j] = formula(values[j], *numbers)
+
+    return activate
+
+
+@inlined
+def times(a: Array, b: Array, out: Array) -> None:
+    for j in range(out.size):
+        out[j] = a[j] * b[j]
+
+
+@inlined
+def scale(values: Array, factors: Array) -> None:
+    for j in range(values.size):
+        values[j] *= factors[j]
+
+
+@inlined
+def add_product(a: Array, b: Array, total: Array) -> None:
+    for j in range(total.size):
+        total[j] += a[j] * b[j]
+
+
+@inlined
+def copy(source: Array, target: Array) -> None:
+    for j in range(target.size):
+        target[j] = source[j]
+
+
+def _simple(_: Activate, activate: Activate) -> Step:
+    @inlined
+    def step(sums: Array, state: Array, new: Array, kept: tuple) -> None:
+        activate(sums[0], kept[0])
+        copy(sums[0], new[0])
+
+    return step
+
+
+@inlined
+def _simple_backward(dsums: Array, dstate: Array, dnew: Array, kept: tuple) -> None:
+    times(dnew[0], kept[0], dsums[0])
+
+
+def _lstm(gate: Activate, activate: Activate) -> Step:
+    """c = forget · c + admit · candidate, and h = show · activation(c)."""
+
+    @inlined
+    def step(sums: Array, state: Array, new: Array, kept: tuple) -> None:
+        admit, forget, candidate, show = sums[0], sums[1], sums[2], sums[3]
+        c_by_admit, c_by_forget, c_by_candidate, h_by_show, h_by_c, c_by_old_c = kept
+        h, c = new[0], new[1]
+        gate(admit, c_by_admit)
+        gate(forget, c_by_forget)
+        activate(candidate, c_by_candidate)
+        gate(show, h_by_show)
+        times(forget, state[1], c)
+        add_product(admit, candidate, c)
+        copy(c, h)
+        activate(h, h_by_c)
+        scale(c_by_admit, candidate)
+        scale(c_by_forget, state[1])
+        scale(c_by_candidate, admit)
+        copy(forget, c_by_old_c)
+        scale(h_by_show, h)
+        scale(h_by_c, show)
+        scale(h, show)
+
+    return step
+
+
+@inlined
+def _lstm_backward(dsums: Array, dstate: Array, dnew: Array, kept: tuple) -> None:
+    c_by_admit, c_by_forget, c_by_candidate, h_by_show, h_by_c, c_by_old_c = kept
+    dh, dc = dnew[0], dnew[1]
+    add_product(dh, h_by_c, dc)
+    times(dc, c_by_admit, dsums[0])
+    times(dc, c_by_forget, dsums[1])
+    times(dc, c_by_candidate, dsums[2])
+    times(dh, h_by_show, dsums[3])
+    add_product(dc, c_by_old_c, dstate[1])
+
+
+def _gru(resets_after: bool) -> tuple[Callable[[Activate, Activate], Step], Step]:
+    """h = keep · h + (1 − keep) · candidate.
+
+    The scan has activated the reset gate, `sums[1]`, and left its slope in `kept[1]`. To reset
+    after the product, it gives the input's part of the candidate apart, in `sums[3]`.
+    """
+
+    def forward(gate: Activate, activate: Activate) -> Step:
+        @inlined
+        def step(sums: Array, state: Array, new: Array, kept: tuple) -> None:
+            keep, candidate, old, h = sums[0], sums[3 if resets_after else 2], state[0], new[0]
+            h_by_keep, by_reset, h_by_candidate, reset, h_by_old_h, _ = kept
+            if resets_after:
+                add_product(sums[1], sums[2], candidate)
+                scale(by_reset, sums[2])
+            gate(keep, h_by_keep)
+            activate(candidate, h_by_candidate)
+            for j in range(h.size):
+                h[j] = keep[j] * old[j] + (ONE - keep[j]) * candidate[j]
+            for j in range(h.size):
+                h_by_keep[j] *= old[j] - candidate[j]
+            for j in range(h.size):
+                h_by_candidate[j] *= ONE - keep[j]
+            copy(sums[1], reset)
+            copy(keep, h_by_old_h)
+
+        return step
+
+    @inlined
+    def backward(dsums: Array, dstate: Array, dnew: Array, kept: tuple) -> None:
+        h_by_keep, by_reset, h_by_candidate, reset, h_by_old_h, _ = kept
+        times(dnew[0], h_by_keep, dsums[0])
+        times(dnew[0], h_by_candidate, dsums[3 if resets_after else 2])
+        add_product(dnew[0], h_by_old_h, dstate[0])
+        if resets_after:
+            times(dsums[3], by_reset, dsums[1])
+            times(dsums[3], reset, dsums[2])
+
+    return forward, backward
+
+
+SIMPLE = Cell("simple", 1, 1, 1, _simple, _simple_backward)
+LSTM = Cell("lstm", 4, 2, 6, _lstm, _lstm_backward)
+GRU = Cell("gru", 3, 1, 5, *_gru(resets_after=True), "after")
+GRU_RESETTING_FIRST = Cell("early_gru", 3, 1, 5, *_gru(resets_after=False), "before")
