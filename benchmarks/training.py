@@ -3,16 +3,22 @@
     make benchmark                      # epochs, bfloat16, the convnet, whole jobs and start-up
     make benchmark ARGS=variety         # common activations, optimizers, losses and batch sizes
     make benchmark ARGS=rarities        # the other activations, metrics and layers
+    make benchmark ARGS=graphs          # recurrent, attention, separable and embedding networks
+    make benchmark ARGS=odd_graphs      # the same at sizes that were not tuned on
+    make benchmark ARGS=predictions     # one image, and one sequence
 
 The peers run in `.venv-peers`, one at a time, taking turns with the service.
 """
 
+import io
 import json
 import os
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack
+import timeit
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
 from itertools import pairwise
 from pathlib import Path
 from statistics import median, median_low
@@ -20,6 +26,7 @@ from time import perf_counter, sleep
 
 import numpy as np
 
+from benchmarks import graph_cases
 from benchmarks import training_cases as cases
 from tests.support.service import Service, checked
 
@@ -62,17 +69,20 @@ class Bench:
         self.service, self.peers, self.data = service, peers, Path(folder, "data.npz")
 
     def load(self, case):
-        np.savez(self.data, x=case.x, y=case.y)
+        x = (
+            {f"x.{n}": each for n, each in case.x.items()}
+            if isinstance(case.x, dict)
+            else {"x": case.x}
+        )
+        np.savez(self.data, **x, y=case.y)
         dataset = self.service.upload("data", self.data.read_bytes())["id"]
-        settings = {key: value for key, value in case.settings.items() if value}
-        layers = [cases.layer("InputLayer", batch_shape=[None, *case.x.shape[1:]])]
-        architecture = cases.layer("Sequential", layers=layers + settings.pop("layers"))
-        self.request = {
-            "model": "bench",
-            "dataset": dataset,
-            "architecture": architecture,
-            **settings,
-        }
+        settings = {key: value for key, value in case.settings.items() if value and key != "torch"}
+        if "layers" in settings:
+            layers = [cases.layer("InputLayer", batch_shape=[None, *case.x.shape[1:]])]
+            settings["architecture"] = cases.layer(
+                "Sequential", layers=layers + settings.pop("layers")
+            )
+        self.request = {"model": "bench", "dataset": dataset, **settings}
 
     def job(self, epochs):
         sleep(0.15)
@@ -107,6 +117,28 @@ class Bench:
         checked(self.service.post("models/bench/predict", {"instances": case.x[:1].tolist()}))
         return seconds + perf_counter() - started
 
+    def prediction_times(self, case, names, count=200):
+        """The median seconds for one row. Ours is an NPY request on an open connection."""
+        self.load(case)
+        version = self.service.train(**self.request, epochs=1)["version"]
+        path = f"/api/v1/models/bench/predict?version={version}"
+        runs = {name: [] for name in ("chainrule", *self.build_peers(case, 1, names))}
+        np.save(body := io.BytesIO(), case.x[:1])
+        content = body.getvalue()
+
+        def ours():
+            connection.request("POST", path, content)
+            reply = connection.getresponse()
+            assert reply.read() and reply.status == 200
+
+        for _ in range(ROUNDS):
+            sleep(0.15)
+            with closing(HTTPConnection("127.0.0.1", self.service.port)) as connection:
+                runs["chainrule"].append(median(timeit.repeat(ours, number=1, repeat=count)))
+            for name in list(runs)[1:]:
+                runs[name].append(self.peers[name].ask(predictions=count)["predict"])
+        return {name: median(each) for name, each in runs.items()}
+
     def queued_jobs(self, case, count):
         started, request = perf_counter(), self.request | {"epochs": case.epochs}
         ids = [checked(self.service.post("jobs", request))["id"] for _ in range(count)]
@@ -138,6 +170,13 @@ def report_epochs(bench, some_cases, names, rounds=ROUNDS):
         row(
             case.name, *cells, *(f"{t / results['chainrule'][0]:.2f}×" if t else "" for t in rivals)
         )
+
+
+def report_predictions(bench, names):
+    header("Milliseconds", "chainrule, through HTTP", *names, "Best library ÷ ours")
+    for case in graph_cases.predictions():
+        ours, *others = bench.prediction_times(case, names).values()
+        row(case.name, *(f"{1000 * t:.2f}" for t in (ours, *others)), f"{min(others) / ours:.2f}×")
 
 
 def report_products(case):
@@ -208,6 +247,11 @@ def main(parts):
         if "jobs" in parts:
             report_jobs(bench, libraries)
             report_start()
+        for part in ("graphs", "odd_graphs"):
+            if part in parts:
+                report_epochs(bench, getattr(graph_cases, part)(), libraries[1:-1], rounds=3)
+        if "predictions" in parts:
+            report_predictions(bench, libraries[1:-1])
         if "variety" in parts:
             report_epochs(bench, cases.variety(), list(PEERS)[1:], rounds=3)
         if "rarities" in parts:

@@ -4,7 +4,9 @@ import importlib
 import json
 import os
 import sys
+import timeit
 import warnings
+from statistics import median
 from time import perf_counter
 
 import numpy as np
@@ -16,14 +18,20 @@ def main() -> None:
     warnings.simplefilter("ignore")
     replies, sys.stdout = os.fdopen(os.dup(1), "w", buffering=1), sys.stderr
     peer = importlib.import_module(f"benchmarks.training_peers.{sys.argv[1]}")
+    fitter = None
     for line in sys.stdin:
         request = json.loads(line)
         if case := request.get("case"):
             with np.load(request["data"]) as data:
-                x, y = data["x"], data["y"]
+                named = {key[2:]: data[key] for key in data if key.startswith("x.")}
+                x, y = named or data["x"], data["y"]
+        elif count := request.get("predictions"):
+            seconds = median(timeit.repeat(fitter.predict, number=1, repeat=count))
+            print(json.dumps({"predict": seconds}), file=replies)
+            continue
         started = perf_counter()
         try:
-            fitter = peer.build(case, x, y) if case else fitter  # noqa: F821
+            fitter = peer.build(case, x, y) if case else fitter
         except UnsupportedError:
             print("null", file=replies)
             continue

@@ -1,10 +1,11 @@
 from contextlib import nullcontext
 from functools import partial
 
+import numpy as np
 import torch
 from torch import nn, optim
 
-from benchmarks.training_peers import Fitter, UnsupportedError
+from benchmarks.training_peers import Fitter, UnsupportedError, torch_networks
 
 ACTIVATIONS = {
     "linear": nn.Identity,
@@ -69,9 +70,13 @@ def _modules(layers, on_logits):
 
 
 def build(case, x, y):
+    x = np.hstack(list(x.values())) if isinstance(x, dict) else x
     x, y = torch.from_numpy(x), torch.from_numpy(y)
     y = y.long() if case["loss"].startswith("sparse") else y.float().reshape(len(y), -1)
-    model = nn.Sequential(*_modules(case["layers"], "crossentropy" in case["loss"]))
+    if "torch" in case:
+        model = getattr(torch_networks, case["torch"][0])(*case["torch"][1:])
+    else:
+        model = nn.Sequential(*_modules(case["layers"], "crossentropy" in case["loss"]))
     if x.ndim == 4:
         x = x.permute(0, 3, 1, 2)
     model(x[:2])
@@ -85,9 +90,9 @@ def build(case, x, y):
     is_mixed = case["dtype_policy"] == "mixed_bfloat16"
     precision = partial(torch.autocast, "cpu", torch.bfloat16) if is_mixed else nullcontext
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def predict(some):
-        return model.eval()(some)
+        return (model.eval() if model.training else model)(some)
 
     def epoch():
         total = 0.0

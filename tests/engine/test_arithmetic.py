@@ -6,9 +6,10 @@ import pytest
 
 from chainrule.engine import layers as L  # noqa: N812
 from chainrule.engine.fitting.adaptation import adapt
+from chainrule.engine.fitting.confusion import AUC
 from chainrule.engine.fitting.evaluation import evaluate
 from chainrule.engine.fitting.losses import Loss
-from chainrule.engine.fitting.metrics import AUC, Metric
+from chainrule.engine.fitting.metrics import Metric
 from chainrule.engine.fitting.optimizers import SGD
 from chainrule.engine.fitting.rows import Rows
 from chainrule.engine.graph.network import Network

@@ -301,7 +301,7 @@ def test_everything_unsupported_is_named_at_once():
     inner = sequential(("Lambda", {"name": "code"}), ("Conv3D", {}), ("Conv3D", {}))["config"]
     layers = [("ConvLSTM2D", {}), ("GRU", {"units": 2, "stateful": True}), ("Sequential", inner)]
     with pytest.raises(
-        InvalidInput, match="ConvLSTM2D.*stateful.*'code'.*Conv3D.*1 more"
+        InvalidInput, match=r"ConvLSTM2D.*stateful.*'code'.*Conv3D.*1 more"
     ) as caught:
         read_architecture(sequential(*layers))
     assert "Did you mean" not in caught.value.message
@@ -320,9 +320,10 @@ def test_a_users_own_function_never_passes_for_the_built_in_one_of_its_name():
 
 
 def test_a_layer_of_a_frozen_model_trains_again_where_keras_lets_it(keras):
-    base = keras.Sequential([keras.Input((3,)), keras.layers.Dense(4), keras.layers.Dense(5)])
+    x = keras.Input((3,))
+    base = keras.Model(x, keras.layers.Dense(5)(keras.layers.Dense(4)(x)))
     base.trainable = False
-    base.layers[1].trainable = True
+    base.layers[2].trainable = True
     model = keras.Sequential([keras.Input((3,)), base, keras.layers.Dense(1)])
     expected = sum(np.prod(weight.shape) for weight in model.trainable_weights)
     assert read_architecture(model.to_json()).trainable_count == expected

@@ -25,6 +25,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 ALL = [*GRAPHS, *map(random_sequence_graph, range(4))]
 # The two releases treat these models' masks differently.
 FOR_ONE_KERAS = (
+    graphs.attention_to_another_sequence,
     graphs.masked_sequences,
     graphs.masks_through_both_directions,
     graphs.masks_that_join,
@@ -35,7 +36,6 @@ WRITTEN_APART = (
     graphs.encoder_and_decoder,
     graphs.a_given_mask,
     graphs.a_transformer_block,
-    graphs.attention_to_another_sequence,
     graphs.other_arithmetic,
 )
 

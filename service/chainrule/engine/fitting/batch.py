@@ -159,7 +159,7 @@ class Batch:
         else:
             targets = y.reshape(*outputs.shape)
         self.targets.append(targets)
-        weights = _step_weights(output.mask)
+        weights = output.mask and output.mask.reshape(-1)
         # Of two classes given as labels, the second is positive unless the caller says otherwise.
         positive, has_two_labels = objective.positive_class, head.from_labels and head.columns == 2
         scored = Scored(
@@ -168,6 +168,7 @@ class Batch:
         for metric, totals in objective.metrics:
             if metric.output == head.name:
                 metric.update(scored, recording.tensor(totals))
+        weights = _step_weights(output.mask)
         if own := self._row_weights(targets):
             weights = weights * own if weights else own
         if head.on_logits:

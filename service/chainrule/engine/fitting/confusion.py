@@ -133,7 +133,7 @@ class Recall(_AtOneThreshold):
 
 
 class AUC(_Thresholded):
-    """The area under the ROC or the precision-recall curve, drawn through evenly spaced thresholds."""
+    """The area under the ROC or the precision-recall curve, at evenly spaced thresholds."""
 
     unsupported: ClassVar = {
         "summation_method": ("interpolation",),

@@ -237,12 +237,17 @@ def cosine(
             gradient[i, j] = (targets[i, j] - outputs[i, j] * along / own) * factor * share
 
 
+@inlined
+def total_of(values: Array) -> float:
+    total = 0.0
+    for i in range(values.size):
+        total += values[i]
+    return total
+
+
 @kernel
-def add_losses(losses: Array, total: Total, scale: float) -> None:
+def add_losses(losses: Array, weights: Array, total: Total, scale: float) -> None:
     """A metric's total has a second value, which counts the rows."""
-    summed = 0.0
-    for i in range(losses.size):
-        summed += losses[i]
-    total[0] += summed * scale
+    total[0] += total_of(losses) * scale
     if total.size > 1:
-        total[1] += losses.size * scale
+        total[1] += total_of(weights) * scale

@@ -65,7 +65,11 @@ class Loss(Component):
         )
         recording.run(loop, outputs, targets, weights, gradient, losses, factor / rows, *settings)
         recording.run(
-            loops.add_losses, losses, recording.adding_to(total), recording.batch.count / rows
+            loops.add_losses,
+            losses,
+            weights,
+            recording.adding_to(total),
+            recording.batch.count / rows,
         )
         return outputs, gradient
 

@@ -9,6 +9,7 @@ from pydantic import Field, PositiveInt, PrivateAttr
 
 from chainrule.engine.component import Component
 from chainrule.engine.fitting import losses
+from chainrule.engine.fitting.loss_loops import total_of
 from chainrule.engine.graph import snake_case
 from chainrule.engine.operations import Tensor
 from chainrule.engine.operations.softmax import row_maximum
@@ -25,7 +26,7 @@ class Scored(NamedTuple):
     targets: Tensor
     # The class that counts as positive. With none, every output counts.
     positive_class: int | None
-    # For each row of the matrices, where some are padding. Their mean is 1.
+    # For each row of the matrices, where some are padding: 0 for those, and 1 for the others.
     weights: Tensor | None = None
 
     def tally_hits(self, loop: Kernel, totals: Tensor, *settings: Any) -> None:
@@ -101,7 +102,7 @@ def _count_same_side(
         for j in range(outputs.shape[1]):
             right += weights[i] * ((outputs[i, j] > threshold) == targets[i, j])
     totals[0] += right
-    totals[1] += outputs.size
+    totals[1] += total_of(weights) * outputs.shape[1]
 
 
 @inlined
@@ -119,7 +120,7 @@ def _count_same_class(outputs: Array, targets: Array, totals: Total, weights: Ar
     for i in range(outputs.shape[0]):
         right += weights[i] * (_first_maximum(outputs, i) == _first_maximum(targets, i))
     totals[0] += right
-    totals[1] += outputs.shape[0]
+    totals[1] += total_of(weights)
 
 
 @kernel
@@ -129,7 +130,7 @@ def _count_in_top(outputs: Array, targets: Array, totals: Total, weights: Array,
         for j in range(outputs.shape[1]):
             higher += outputs[i, j] > own
         totals[0] += weights[i] * (higher < k)
-    totals[1] += outputs.shape[0]
+    totals[1] += total_of(weights)
 
 
 class Accuracy(Metric):

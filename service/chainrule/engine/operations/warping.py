@@ -25,9 +25,9 @@ def _folded(index: int, size: int, mode: int) -> int:
 def _neighbours(place: float, size: int, mode: int, is_nearest: bool) -> tuple:
     """Along one axis: the two pixels around a place, and the share of each."""
     if mode == _WRAP and not 0 <= place <= size - 1:
-        # As TensorFlow does, wrap around one pixel early.
-        period = max(size - 1, 1)
-        place = place % period if place > 0 else period - -place % period
+        # TensorFlow counts the turns with one pixel less than it takes them with.
+        turns = int(abs(place) / max(size - 1, 1))
+        place += size * (turns + 1) if place < 0 else -size * turns
     low = math.floor(place + 0.5 * is_nearest)
     share = 0.0 if is_nearest else place - low
     return (_folded(low, size, mode), _folded(low + 1, size, mode)), (1 - share, share)

@@ -76,14 +76,15 @@ class Program:
     # How many parts its loops are cut into. That decides the rounding; the threads do not.
     parts: int = 1
     calls: list[Call] = field(default_factory=list)
-    _outside: dict[tuple[int, int], Buffer] = field(default_factory=dict)
+    _outside: dict[tuple[int, int, np.dtype], Buffer] = field(default_factory=dict)
 
     def view_of(self, array: Array) -> View:
-        """For memory from outside. Two such arrays must be the same or not overlap."""
+        """For memory from outside. Where a kernel writes, two such arrays are the same or apart."""
         if not array.flags.c_contiguous:
             raise ValueError("Kernels take contiguous arrays")
         fresh = Buffer(array.dtype, array.size, array, is_visible=True)
-        return View(self._outside.setdefault((address_of(array), array.size), fresh), array.shape)
+        key = address_of(array), array.size, array.dtype
+        return View(self._outside.setdefault(key, fresh), array.shape)
 
     def keep(self, view: View) -> Array:
         """The array in which these values will be after each step."""

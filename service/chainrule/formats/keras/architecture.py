@@ -89,8 +89,8 @@ def parse_architecture(given: Document, keras_version: str | None = None) -> Arc
 
 def _mask_release(document: dict[str, Any], release: tuple[int, ...]) -> MaskRelease:
     """That of the Keras that wrote it. What people write gets masks that last, as documented."""
-    if (own := document.get(MASK_RULES_KEY)) in get_args(MaskRelease):
-        return own
+    if document.get(MASK_RULES_KEY) in get_args(MaskRelease):
+        return document[MASK_RULES_KEY]
     is_newest = release >= (3, 16) or (release == (3,) and "compile_config" in document)
     return "2" if release < (3,) else "3.16" if is_newest else "3.15"
 

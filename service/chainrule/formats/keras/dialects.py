@@ -85,11 +85,8 @@ class Dialects:
             in_keras_3 = own if release == "2" else other
             if isinstance(layer, layers.Multiply | layers.Maximum | layers.Minimum):
                 return any(in_keras_3)
-            if (
-                isinstance(layer, layers.MultiHeadAttention)
-                and any(own[:1])
-                and layer.zeroes_masked
-            ):
+            may_see_no_key = any(own[:1]) or layer.call.has_attention_mask
+            if may_see_no_key and getattr(layer, "zeroes_masked", False):
                 return True
         return layer.reads_masks and own != other
 

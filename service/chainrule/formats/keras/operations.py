@@ -184,7 +184,7 @@ def write_operation(
         first, *values = operands[::-1] if layer.is_constant_first else operands  # type: ignore[assignment]
     elif isinstance(layer, Indexing):
         parts = [_written_part(part, is_keras_3) for part in layer.index]
-        values = [{"class_name": "__tuple__", "config": {"value": parts}} if is_keras_3 else parts]
+        values = [parts]
     else:
         config = layer.config()
         values = config.get(
