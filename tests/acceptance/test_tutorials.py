@@ -6,6 +6,7 @@ import io
 import numpy as np
 import pytest
 
+from chainrule.formats.keras import import_model
 from tests.acceptance.test_examples import FASHION_MNIST, needs_images
 from tests.formats.keras.models import assert_close, real
 from tests.support.service import checked
@@ -50,7 +51,9 @@ def fit(service, name, keras, tmp_path):
         )
         (ours,) = checked(reply)["predictions"]
         ours = ours.values() if isinstance(ours, dict) else [ours]
-        for found, expected in zip(ours, keras.tree.flatten(loaded(row)), strict=True):
+        for found, expected in zip(
+            ours, keras.tree.flatten(loaded(row, training=False)), strict=True
+        ):
             assert_close(found, np.asarray(expected)[0], 1e-4)
         return checked(service.get(path))
 
@@ -204,21 +207,23 @@ def test_a_small_transformer(keras, fit):
 
 
 @needs_images
-def test_a_new_head_on_mobilenet_and_then_fine_tuning(keras, fit, service, name, tmp_path):
+def test_a_new_head_on_mobilenet_and_then_fine_tuning(
+    keras, fit, service, name, tmp_path, test_data
+):
     layers, (x, y) = keras.layers, clothes(3000)
     # Trousers against boots.
     x, y = x[(y == 1) | (y == 9)].repeat(3, axis=-1), y[(y == 1) | (y == 9)] == 9
-    base = keras.applications.MobileNetV2((64, 64, 3), 0.35, include_top=False, weights=None)
-    # Random features serve as well here as pretrained ones, once their statistics suit the images.
-    for layer in base.layers:
-        layer.momentum = 0.0
-    base(layers.Resizing(64, 64)(x[:128] / 127.5 - 1), training=True)
+    base = keras.applications.MobileNetV2((96, 96, 3), 0.35, include_top=False, weights=None)
+    # Teachable Machine's models hold this network's ImageNet weights.
+    public = import_model(test_data / "keras-graphs/teachable-machine-mobilenet/keras_model.h5")
+    for layer in base.layers[1:]:
+        layer.set_weights(list(public.network.weights[layer.name].values()))
     base.save(tmp_path / "base.keras")
     upload = {"file": (tmp_path / "base.keras").read_bytes()}
     checked(service.post("models", data={"name": f"{name}-base"}, files=upload), 201)
 
     image = keras.Input((28, 28, 3))
-    scaled = keras.applications.mobilenet_v2.preprocess_input(layers.Resizing(64, 64)(image))
+    scaled = keras.applications.mobilenet_v2.preprocess_input(layers.Resizing(96, 96)(image))
     features = layers.GlobalAveragePooling2D()(base(scaled, training=False))
     model = keras.Model(image, layers.Dense(1, name="head")(layers.Dropout(0.2)(features)))
     loss = keras.losses.serialize(keras.losses.BinaryCrossentropy(from_logits=True))
@@ -227,7 +232,7 @@ def test_a_new_head_on_mobilenet_and_then_fine_tuning(keras, fit, service, name,
     assert first["settings"]["transferred_layers"] == [
         each.name for each in base.layers if each.weights
     ]
-    assert first["metrics"]["val_accuracy"] > 0.8
+    assert first["metrics"]["val_accuracy"] > 0.95
 
     slow = keras.optimizers.serialize(keras.optimizers.RMSprop(1e-5))
     thawed = {"from_version": 1, "unfreeze": {"from": "block_13_expand"}, "optimizer": slow}

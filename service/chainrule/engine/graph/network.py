@@ -25,8 +25,9 @@ _CHUNK_VALUES = 2_000_000
 _CHUNK_ROWS = 1024
 # Predictions have one program for a few rows, and another for more.
 _FEW_ROWS, _MANY_ROWS = 32, 384
-# A larger program takes so long to run that recording it anew costs little.
-_MOST_IDLE_PROGRAMS, _MOST_IDLE_BYTES = 4, 4 << 20
+# Recording takes longer than a prediction, so programs wait for the next one. Together they may
+# take this much memory, or as much as the weights do.
+_MOST_IDLE_PROGRAMS, _IDLE_BYTES = 8, 24 << 20
 
 
 class Forward(NamedTuple):
@@ -149,7 +150,7 @@ class Network:
         count = len(inputs[0])
         key = count <= _FEW_ROWS, thread_count(), names, *[x.shape[1:] for x in inputs]
         predictor = self._take_idle(key) or self._record(key)
-        _, step, places, outputs, size = predictor
+        _, step, places, outputs, _ = predictor
         results = [np.empty((count, *y.shape[1:]), self.dtype) for y in outputs]
         for start in range(0, count, len(places[0])):
             rows = min(len(places[0]), count - start)
@@ -158,9 +159,16 @@ class Network:
             step.run(1, rows)
             for result, y in zip(results, outputs, strict=True):
                 result[start : start + rows] = y[:rows]
-        if size <= _MOST_IDLE_BYTES:
-            self._idle.append(predictor)
+        self._put_by(predictor)
         return results
+
+    def _put_by(self, predictor: _Predictor) -> None:
+        self._idle.append(predictor)
+        room = max(_IDLE_BYTES, self.values.nbytes)
+        if predictor.bytes * _MOST_IDLE_PROGRAMS > room:
+            with suppress(IndexError):
+                while sum(each.bytes for each in self._idle.copy()) > room:
+                    self._idle.popleft()
 
     def _take_idle(self, key: tuple) -> _Predictor | None:
         with suppress(IndexError):
