@@ -117,7 +117,7 @@ class Bench:
         checked(self.service.post("models/bench/predict", {"instances": case.x[:1].tolist()}))
         return seconds + perf_counter() - started
 
-    def prediction_times(self, case, names, count=200):
+    def prediction_times(self, case, names, count=50):
         """The median seconds for one row. Ours is an NPY request on an open connection."""
         self.load(case)
         version = self.service.train(**self.request, epochs=1)["version"]

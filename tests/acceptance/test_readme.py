@@ -2,15 +2,20 @@ import re
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from tests.support.service import Service
 
 ROOT = Path(__file__).parents[2]
-README = (ROOT / "README.md").read_text()
 
 
-def test_the_readmes_commands_give_the_replies_that_it_promises(tmp_path):
+@pytest.mark.parametrize(
+    ("page", "model", "promises"), [("README.md", "imported", 2), ("docs/graphs.md", "shop", 1)]
+)
+def test_a_pages_commands_give_the_replies_that_it_promises(tmp_path, page, model, promises):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    blocks = [block for block in re.findall(r"```sh\n(.*?)```", README, re.S) if "curl" in block]
+    content = (ROOT / page).read_text()
+    blocks = [block for block in re.findall(r"```sh\n(.*?)```", content, re.S) if "curl" in block]
     with Service() as service:
         script = "".join(blocks).replace("http://127.0.0.1:8000", service.url)
         strict = 'set -e; curl() { command curl -sS --fail-with-body "$@"; }\n'
@@ -18,9 +23,9 @@ def test_the_readmes_commands_give_the_replies_that_it_promises(tmp_path):
             ["bash", "-c", strict + script], cwd=tmp_path, capture_output=True, text=True
         )
         assert done.returncode == 0, done.stdout + done.stderr
-        assert service.get("models/imported/versions/1").ok
-    promised = re.findall(r"The reply holds `(.*?)`", README)
-    assert len(promised) == 2
+        assert service.get(f"models/{model}/versions/1").ok
+    promised = re.findall(r"The reply holds `(.*?)`", content)
+    assert len(promised) == promises
     for text in promised:
         assert text in done.stdout
 

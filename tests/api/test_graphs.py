@@ -14,7 +14,7 @@ RANDOM = np.random.default_rng(0)
 USERS, SIZES = RANDOM.integers(20, size=600), RANDOM.normal(size=(600, 2))
 X = {"user": USERS, "size": SIZES}
 Y = {"price": SIZES[:, 0] + USERS % 2, "kind": (SIZES[:, 1] > 0) * 1 + (USERS < 5)}
-ROWS = [{"user": [3], "size": [0.5, 1.0]}, {"user": [8], "size": [-1.0, -2.0]}]
+ROWS = [{"user": [3], "size": [0.5, 1.0]}, {"user": [8], "size": [-1.0, -0.5]}]
 QUICK = {"epochs": 30, "seed": 1, "optimizer": {"class_name": "Adam", "config": {"lr": 0.02}}}
 
 

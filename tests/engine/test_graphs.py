@@ -41,6 +41,6 @@ def test_a_shared_weight_gets_the_gradients_of_all_its_uses_and_outputs(twins):
     np.testing.assert_allclose(found, b.T @ dsecond + (a - b).T @ dgap)
 
 
-def test_what_takes_one_array_refuses_such_a_graph(twins):
-    with pytest.raises(InvalidInput, match="one input and one output"):
+def test_one_array_does_not_feed_such_a_graph(twins):
+    with pytest.raises(InvalidInput, match="an array for each input"):
         twins.predict(np.ones((1, 4)))

@@ -28,7 +28,7 @@ from tests.engine.networks import blobs, optimizer, sequential, trainer_for
         ((4, 4, 1), "MaxPooling2D", {"data_format": "channels_first"}, "data_format"),
         ((4, 4), "BatchNormalization", {"axis": 1}, "Only the last axis"),
         ((4, 4), "PReLU", {"shared_axes": [3]}, "from 1 to 2"),
-        ((4,), "Embedding", {"input_dim": 4, "output_dim": 2, "mask_zero": True}, "mask_zero"),
+        ((4,), "Embedding", {"input_dim": 4, "output_dim": 2, "sparse": True}, "sparse"),
         ((4,), "Normalization", {"mean": [0, 0], "variance": 1}, "does not fit"),
     ],
 )

@@ -36,13 +36,32 @@ def dense_weights(count, batch_size, chosen="adam", epochs=1):
     return network.values
 
 
-@pytest.mark.parametrize("name", Optimizer.members)
+# Lion steps by a gradient's sign, which rounding decides where the gradient is near zero.
+@pytest.mark.parametrize("name", [name for name in Optimizer.members if name != "Lion"])
 @pytest.mark.parametrize("batch_size", [110, 500])
 def test_every_optimizer_on_several_threads_agrees_with_one_thread(name, batch_size):
     # A large epsilon keeps a step from magnifying the rounding of a gradient near zero.
     chosen = optimizer(name) if name == "SGD" else optimizer(name, epsilon=1e-3)
     several, one = (dense_weights(count, batch_size, chosen) for count in (3, 1))
     np.testing.assert_allclose(several, one, atol=1e-6)
+
+
+def test_lion_on_several_threads_agrees_with_one_thread_on_nearly_every_weight():
+    several, one = (dense_weights(count, 110, optimizer("Lion")) for count in (3, 1))
+    assert np.isclose(several, one, rtol=0, atol=1e-6).mean() > 0.99
+
+
+def test_recurrent_layers_on_several_threads_agree_with_one_thread():
+    x = np.random.default_rng(0).normal(size=(45, 3, 6, 4))
+    inner = L.Bidirectional(layer=L.GRU(units=5, recurrent_dropout=0.2))
+    found = []
+    for count in (3, 1):
+        layers = [L.TimeDistributed(layer=inner), L.SeparableConv1D(filters=3, kernel_size=2)]
+        network = sequential((3, 6, 4), *layers, L.LSTM(units=2, dropout=0.2))
+        with using_threads(count):
+            train(network, x, x[:, 0, 0, :2], loss="mse", optimizer="sgd", batch_size=20, epochs=3)
+        found.append(network.values)
+    np.testing.assert_allclose(*found, atol=1e-6)
 
 
 def test_the_weights_do_not_depend_on_who_computes_the_parts(monkeypatch):
