@@ -46,6 +46,7 @@ def refusal(response, status=422):
 def trained(service):
     service.upload("shop", {"x": lists(X), "y": lists(Y)})
     settings = {"loss_weights": {"kind": 2}, "validation_split": 0.25} | QUICK
+    settings |= {"epochs": 100, "reduce_lr_on_plateau": {"patience": 3, "factor": 0.5}}
     return service.train(model="shop", dataset="shop", architecture=shop(), **settings)
 
 
@@ -187,7 +188,8 @@ def test_it_is_evaluated_traced_drawn_trained_on_and_compared(service, trained):
         ({"loss": {"prize": "mse"}}, "Did you mean 'price'"),
         ({"loss": ["mse"]}, "has 1 entries"),
         ({"loss": "mse"}, "Output 'kind'"),
-        ({"class_weight": "balanced"}, "one output"),
+        ({"metrics": ["mae", "accuracy"]}, "'accuracy' needs classes, and the output 'price'"),
+        ({"class_weight": "balanced"}, "one class in each row"),
         ({"architecture": None}, "named arrays"),
         ({"architecture": shop(size=("width", 2))}, "'width'"),
         ({"architecture": shop(["price"])}, "targets are named"),
@@ -319,3 +321,9 @@ def test_sequences_of_any_length_are_served_and_a_download_is_for_the_keras_that
     assert [
         checked(service.get(path + query))["keras_version"][0] for query in ("", "?keras=2")
     ] == ["3", "2"]
+
+
+def test_trials_with_other_loss_weights_are_not_ranked_by_their_loss(service, trained, name):
+    job = {"model": name, "dataset": "shop", "architecture": shop(), "epochs": 1}
+    sweep = {"job": job, "grid": {"loss_weights.price": [0.01, 1]}}
+    assert "cannot be ranked" in refusal(service.post("sweeps", sweep))

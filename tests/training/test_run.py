@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from chainrule.engine import training as engine_training
+from chainrule.engine.graph.summary import summary
 from chainrule.engine.training import Diverged
 from chainrule.formats.arrays import ArrayData
 from chainrule.holdout.split import NEW
@@ -181,7 +182,7 @@ def test_the_default_network_for_images_convolves():
     for image, is_upright, place in zip(x, y, random.integers(16, size=400), strict=True):
         (image.T if is_upright else image)[place] = 255
     model, metrics, _ = trained(ArrayData(x, y), epochs=8).result()
-    assert "Conv2D" in model.network.graph.summary()
+    assert "Conv2D" in summary(model.network.graph)
     assert metrics["val_accuracy"] > 0.95
 
 

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from chainrule import limits, registry
 from chainrule.api.versions import IMPORT_FORM, IMPORT_PARTS, import_upload, uploaded_architecture
+from chainrule.engine.graph.summary import summary
 from chainrule.errors import InvalidInput, Schema, within
 from chainrule.formats.keras import read_architecture
 from chainrule.web import (
@@ -137,4 +138,4 @@ def summarize_model(name: str, query: SummaryQuery) -> Reply:
     graph = graph or read_architecture(
         registry.read_version_file(store, version, "architecture.json").decode()
     )
-    return graph.summary().encode(), 200, [("Content-Type", "text/plain; charset=utf-8")]
+    return summary(graph).encode(), 200, [("Content-Type", "text/plain; charset=utf-8")]

@@ -8,9 +8,10 @@ from time import perf_counter
 import numpy as np
 import orjson
 
-from chainrule.engine.fitting.batch import Batch, Objective
+from chainrule.engine.fitting.batch import Batch
 from chainrule.engine.fitting.callbacks import Patience
 from chainrule.engine.fitting.evaluation import Evaluator
+from chainrule.engine.fitting.objective import Objective
 from chainrule.engine.fitting.optimizers import MOST_STEPS, Updater
 from chainrule.engine.fitting.recipe import Recipe
 from chainrule.engine.fitting.rows import Feed, Rows

@@ -26,6 +26,7 @@ from chainrule.model.scores import (
     OutputScores,
     QuantityScores,
     Scores,
+    TagScores,
 )
 from chainrule.model.task import KerasObject, are_flags
 from chainrule.model.trained import TrainedModel
@@ -114,10 +115,20 @@ def new_scores(
         return OutputScores({name: new_scores(head, y[name], rows) for name, head in named})
     if model.classifier:
         return ClassScores(rows, model.classifier, positive)
+    if model.task == "tagging":
+        return TagScores(rows, model.gives_logits)
     # An imported autoencoder looks like a multi-label network until it meets its targets.
     if model.task == "multilabel" and y.size > len(y) and are_flags(y):
         return MultilabelScores(rows, y[0].size, model.gives_logits)
     return QuantityScores(rows, model.gives_logits)
+
+
+def _real_steps(model: TrainedModel, x: np.ndarray) -> Any:
+    """By name, where there are several outputs."""
+    network = model.network
+    if not model.tasks:
+        return network.real_steps(x)
+    return {n: network.real_steps(x, each.outputs[0]) for n, each in network.graph.heads.items()}
 
 
 def score_rows(
@@ -133,8 +144,10 @@ def score_rows(
     evaluator, done = Evaluator(model.network, recipe, Rows(examples.x, y, rows)), 0
     for outputs in evaluator.run():
         if scores:
+            chunk = rows[done : done + len(outputs)]
+            real = _real_steps(model, examples.x[chunk]) if graph.has_masks else None
             with np.errstate(all="ignore"):
-                scores.add(outputs, examples.y[rows[done : done + len(outputs)]])
+                scores.add(outputs, examples.y[chunk], real)
         done += len(outputs)
         yield done / len(rows)
     found = evaluator.scores()

@@ -26,11 +26,7 @@ def with_first_layers(
     """After the input at that position, which then takes floats in that shape."""
     source = last = graph.inputs[position]
     inputs, added = graph.nodes[: len(graph.inputs)], []
-    inputs[position] = Node(
-        InputLayer.parse({"name": source, "shape": input_shape}).called(
-            **inputs[position].layer.call._asdict()
-        )
-    )
+    inputs[position] = Node(InputLayer.parse({"name": source, "shape": input_shape}))
     for layer in layers:
         added.append(Node(_unique(layer, graph), (last,)))
         last = added[-1].name
@@ -93,7 +89,11 @@ def averaged(networks: Sequence[Network]) -> Network:
         for name, tensors in zip(first.output_names, zip(*ends, strict=True), strict=True)
     ]
     graph = Graph(
-        first.name, [*nodes, *means], [mean.name for mean in means], output_keys=first.output_keys
+        first.name,
+        [*nodes, *means],
+        [mean.name for mean in means],
+        output_keys=first.output_keys,
+        masks_like=first.masks_like,
     )
     specs = graph.weight_specs
     return Network(graph, [weights[name][spec.name] for name in specs for spec in specs[name]])

@@ -17,7 +17,7 @@ from chainrule.engine.fitting.targets import probability_source
 from chainrule.engine.graph import Graph
 from chainrule.records import fields_of
 
-OutputTask = Literal["classification", "multilabel", "regression"]
+OutputTask = Literal["classification", "multilabel", "tagging", "regression"]
 Task = Literal[OutputTask, "multioutput"]
 # A name, or {"class_name": ..., "config": {...}}.
 KerasObject = str | dict[str, Any]
@@ -27,15 +27,21 @@ def task_of(graph: Graph, loss: Loss | None, y: np.ndarray | None = None) -> Tas
     """By the output layer and the loss, and by the targets where there are some."""
     if len(graph.outputs) > 1:
         return "multioutput"
-    if len(graph.output_shape) != 1 or not (units := graph.output_shape[0]):
+    if not graph.output_shape or not (units := graph.output_shape[-1]):
         return "regression"
     source = probability_source(graph)
     is_yes_or_no = source == "sigmoid" or isinstance(loss, BinaryCrossentropy) or is_margin(loss)
+    is_categorical = is_crossentropy(loss) and not isinstance(loss, BinaryCrossentropy)
+    is_categorical = is_categorical or isinstance(loss, CategoricalHinge)
+    if graph.output_shape[1:]:
+        # Without targets, a sigmoid at each pixel is as likely to be an autoencoder's.
+        is_binary = units == 1 and is_yes_or_no and y is not None and are_flags(y)
+        has_labels = loss is None and y is not None and y.ndim == len(graph.output_shape)
+        has_classes = units > 1 and (source == "softmax" or is_categorical or has_labels)
+        return "tagging" if has_classes or (is_binary and not is_margin(loss)) else "regression"
     if units == 1:
         is_binary = is_crossentropy(loss) or (is_yes_or_no and (y is None or are_flags(y)))
         return "classification" if is_binary else "regression"
-    is_categorical = is_crossentropy(loss) and not isinstance(loss, BinaryCrossentropy)
-    is_categorical = is_categorical or isinstance(loss, CategoricalHinge)
     has_one_label = y is not None and (y.size == len(y) or (is_yes_or_no and is_one_hot(y)))
     if source == "softmax" or is_categorical or has_one_label:
         return "classification"

@@ -26,6 +26,7 @@ from chainrule.training.planning import planner
 from chainrule.training.request import JobRequest
 
 # A longer list of numbers is checked at its ends, like a range.
+_PARTS_OF_LOSS = {"loss", "loss_weights"}
 _LONG_LIST = 20
 
 
@@ -161,7 +162,7 @@ def _with_metric(store: Store, request: SweepRequest, settings: Settings) -> Swe
     plan = prepare_trial(store, unranked, settings).plan
     reported = plan.metric_names
     name = (request.metric or "loss").removeprefix("val_")
-    if name == "loss" and any(path.partition(".")[0] == "loss" for path in request.paths):
+    if name == "loss" and {path.partition(".")[0] for path in request.paths} & _PARTS_OF_LOSS:
         raise InvalidInput(
             "Different losses cannot be ranked against each other. Name a metric that all "
             'trials share, such as "val_mae" or "val_accuracy".',

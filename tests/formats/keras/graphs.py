@@ -98,6 +98,13 @@ def masked_sequences(keras, layers, ops):
     return keras.Model(tokens, layers.Dense(2)(layers.GlobalAveragePooling1D()(x)))
 
 
+def a_mask_beside_initial_states(keras, layers, ops):
+    (tokens, x), state = words(keras), keras.Input((2,), name="state")
+    one_way = layers.GRU(2)(x, initial_state=state)
+    both_ways = layers.Bidirectional(layers.SimpleRNN(2))(x, initial_state=[state, one_way])
+    return keras.Model([tokens, state], both_ways)
+
+
 def a_masked_output(keras, layers, ops):
     tokens, x = words(keras)
     return keras.Model(tokens, layers.Dense(2)(layers.SimpleRNN(3, return_sequences=True)(x)))
@@ -209,6 +216,7 @@ GRAPHS = [
     encoder_and_decoder,
     states_of_both_directions,
     masked_sequences,
+    a_mask_beside_initial_states,
     a_masked_output,
     a_mask_that_reaches_the_loss,
     masks_through_both_directions,

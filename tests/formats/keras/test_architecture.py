@@ -264,16 +264,20 @@ def damaged(*documents):
     return st.builds(lambda at, value: changed(*at, value), st.sampled_from(places), JSON_VALUES)
 
 
-@settings(max_examples=1000, derandomize=True, deadline=None, database=None)
-@given(damaged(*EXAMPLES))
-def test_any_damaged_architecture_is_refused_or_survives_a_round_trip(document):
+def assert_refused_or_stable(document):
     try:
-        graph = read_architecture(document)
+        # Some calls are written with their tensors' shapes, and so need the input's.
+        text = write_architecture(read_architecture(document))
     except ChainruleError as error:
         assert error.status in (413, 422)
     else:
-        text = write_architecture(graph)
         assert write_architecture(read_architecture(text)) == text
+
+
+@settings(max_examples=1000, derandomize=True, deadline=None, database=None)
+@given(damaged(*EXAMPLES))
+def test_any_damaged_architecture_is_refused_or_survives_a_round_trip(document):
+    assert_refused_or_stable(document)
 
 
 COMPILED = {

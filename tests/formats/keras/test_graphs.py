@@ -1,7 +1,10 @@
 """Graphs with several ends, shared layers, states, masks and arithmetic agree with real Keras."""
 
+import json
+
 import numpy as np
 import pytest
+from hypothesis import given, settings
 
 from chainrule.engine.fitting.recipe import Recipe
 from chainrule.engine.fitting.rows import Rows
@@ -19,6 +22,7 @@ from chainrule.records import as_records
 from tests.formats.keras import graphs
 from tests.formats.keras.graphs import GRAPHS, inputs_for, operations_of, random_sequence_graph
 from tests.formats.keras.models import assert_close, loaders, randomize
+from tests.formats.keras.test_architecture import assert_refused_or_stable, damaged
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -27,6 +31,7 @@ ALL = [*GRAPHS, *map(random_sequence_graph, range(4))]
 FOR_ONE_KERAS = (
     graphs.attention_to_another_sequence,
     graphs.masked_sequences,
+    graphs.a_mask_beside_initial_states,
     graphs.masks_through_both_directions,
     graphs.masks_that_join,
     graphs.masked_attention,
@@ -156,3 +161,13 @@ def test_an_application_predicts_like_keras(keras_3, name, tmp_path):
     assert np.abs(expected[0] - expected[1]).max() > 0.01 * np.abs(expected).max()
     found = imported(model, tmp_path / "model.keras").predict(x)
     assert_close(found, expected, 1e-3 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("builder", [*FOR_ONE_KERAS, *WRITTEN_APART])
+def test_any_damaged_graph_is_refused_or_survives_a_round_trip(keras, builder):
+    @settings(max_examples=50, derandomize=True, deadline=None, database=None)
+    @given(damaged(json.loads(builder(keras, keras.layers, operations_of(keras)).to_json())))
+    def check(document):
+        assert_refused_or_stable(document)
+
+    check()

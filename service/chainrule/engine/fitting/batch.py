@@ -1,25 +1,19 @@
 """The work on one batch: the forward pass, the scores, and the gradients."""
 
 import math
-from collections.abc import Sequence
-from itertools import accumulate, pairwise
 
 import numpy as np
 
-from chainrule.engine.fitting.losses import Loss, PerOutput, SparseCategoricalCrossentropy
-from chainrule.engine.fitting.metrics import Metric, Scored
-from chainrule.engine.fitting.rows import Given, Rows
-from chainrule.engine.fitting.targets import check_weight_shape
-from chainrule.engine.graph import Graph, Node
-from chainrule.engine.graph.network import Network
+from chainrule.engine.fitting.metrics import Scored
+from chainrule.engine.fitting.objective import Head, Objective
+from chainrule.engine.fitting.rows import Given
+from chainrule.engine.graph import Node
 from chainrule.engine.operations import Recording, Tensor, formulas
 from chainrule.engine.operations.backpropagation import backpropagate
 from chainrule.engine.operations.elementwise import apply
 from chainrule.engine.operations.reduce import repeat_along, sum_rows
 from chainrule.engine.runtime.arrays import Array
 from chainrule.engine.runtime.compiler import Out, Total, kernel
-from chainrule.errors import InvalidInput
-from chainrule.records import fields_of
 
 
 @kernel
@@ -43,86 +37,6 @@ def _weigh_by_class(targets: Array, row_weights: Out, class_weights: Array) -> N
 def _add_up(outputs: Array, total: Total, rows: int) -> None:
     for i in range(outputs.size):
         total[0] += rows * outputs[i]
-
-
-class Head:
-    """One output with its loss. With no loss, the sum of its values takes the loss's place."""
-
-    def __init__(self, name: str, graph: Graph, loss: Loss | None, weight: float = 1) -> None:
-        """`graph` leads to this output alone. The only output of a network has an empty name."""
-        self.name, self.graph, self.loss, self.weight = name, graph, loss, weight
-        self.columns = math.prod(graph.output_shape[-1:])
-        self.from_labels = isinstance(loss, SparseCategoricalCrossentropy)
-        # As Keras does, take cross-entropy from the logits, where saturation costs no precision.
-        self.on_logits = bool(loss and graph.output_activation in loss.fused_activations)
-
-    def targets_in(self, y: Array) -> Array:
-        fields = fields_of(y)
-        return fields[self.name] if self.name else next(iter(fields.values()))
-
-    def check_sizes(self, rows: Rows) -> None:
-        shape, y = self.graph.output_shape, self.targets_in(rows.y)
-        if math.prod(y.shape[1:]) != math.prod(shape) // (self.columns if self.from_labels else 1):
-            raise InvalidInput(
-                f"The network gives rows shaped {list(shape)}, which targets shaped "
-                f"{list(y.shape[1:])} do not fit.",
-                code="shape_mismatch",
-            )
-        if rows.weights is not None:
-            check_weight_shape(shape, rows.weights.shape[1:])
-
-
-class Objective:
-    """A loss and metrics, with their running totals in one array."""
-
-    def __init__(
-        self,
-        network: Network,
-        rows: Rows,
-        loss: Loss | None,
-        metrics: Sequence[Metric] = (),
-        class_weight: dict[int, float] | None = None,
-        positive_class: int | None = None,
-    ) -> None:
-        """`rows` gives the shapes."""
-        self.network, self.positive_class = network, positive_class
-        self.graph = graph = network.graph.fitted_to(rows.x)
-        if isinstance(loss, PerOutput):
-            pairs = loss.losses.items()
-            self.heads = [
-                Head(n, graph.heads[n], each, loss.weights.get(n, 1)) for n, each in pairs
-            ]
-        elif len(graph.outputs) > 1:
-            self.heads = [Head(name, head, loss) for name, head in graph.heads.items()]
-        else:
-            self.heads = [Head("", graph, loss)]
-        by_name = {head.name: head for head in self.heads}
-        for head in self.heads if loss else ():
-            head.check_sizes(rows)
-        self.class_weights = None
-        if class_weight:
-            labels = range(max(self.heads[0].columns, 2))
-            self.class_weights = np.array([class_weight.get(i, 1.0) for i in labels], network.dtype)
-        # The first total has the penalties, and the loss of a network with one output.
-        named = [head.name for head in self.heads if head.name]
-        counts = [metric.total_count(by_name[metric.output].columns) for metric in metrics]
-        edges = [*accumulate(counts, initial=1 + len(named))]
-        self.totals = np.zeros(edges[-1])
-        self.losses = {name: self.totals[i : i + 1] for i, name in enumerate(["", *named])}
-        parts = (self.totals[start:stop] for start, stop in pairwise(edges))
-        self.metrics = list(zip(metrics, parts, strict=True))
-
-    @property
-    def loss_total(self) -> float:
-        named = (head.weight * self.losses[head.name].item() for head in self.heads if head.name)
-        return self.totals.item(0) + sum(named)
-
-    def scores(self, rows_seen: int) -> dict[str, float]:
-        scores = {"loss": self.loss_total / rows_seen}
-        scores |= {f"{n}_loss": total.item() / rows_seen for n, total in self.losses.items() if n}
-        for metric, totals in self.metrics:
-            scores[metric.name] = metric.result(totals)
-        return scores
 
 
 class Batch:

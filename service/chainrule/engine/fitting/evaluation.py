@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from chainrule.engine.fitting.batch import Batch, Objective
+from chainrule.engine.fitting.batch import Batch
 from chainrule.engine.fitting.losses import Loss
 from chainrule.engine.fitting.metrics import Metric
+from chainrule.engine.fitting.objective import Objective
 from chainrule.engine.fitting.recipe import Recipe
 from chainrule.engine.fitting.rows import Feed, Rows
 from chainrule.engine.graph.network import Network, chunk_rows

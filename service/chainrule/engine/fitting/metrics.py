@@ -44,6 +44,7 @@ class Metric(Component):
     ignored = ("dtype",)
     # Whether it rises as a network improves.
     rises: ClassVar[bool] = True
+    needs_classes: ClassVar[bool] = True
     # Its key in the history.
     name: Annotated[str, Field(max_length=100)] = ""
     _output: str = PrivateAttr("")
@@ -176,6 +177,7 @@ class _MeanLoss(Metric):
     """A loss, reported without class weights or penalties."""
 
     rises = False
+    needs_classes = False
     loss: ClassVar[type[losses.Loss]]
 
     def update(self, batch: Scored, totals: Tensor) -> None:
@@ -279,6 +281,7 @@ def _add_residuals(outputs: Array, targets: Array, totals: InOut) -> None:
 
 class R2Score(Metric):
     short_names = ("r2",)
+    needs_classes = False
     unsupported: ClassVar = {"num_regressors": (0,)}
     class_aggregation: Literal["uniform_average", "variance_weighted_average"] = "uniform_average"
 

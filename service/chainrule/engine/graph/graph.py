@@ -10,6 +10,7 @@ from typing import Self
 from chainrule import limits
 from chainrule.engine.graph.nodes import Node, in_keras_order, subject, unused, with_names
 from chainrule.engine.layers import Embedding, InputLayer, Layer, Shape, WeightSpec
+from chainrule.engine.layers.base import MaskRelease
 from chainrule.engine.runtime.arrays import Array
 from chainrule.errors import InvalidInput, quoted, within
 from chainrule.records import fields_of
@@ -30,12 +31,17 @@ class Graph:
         *,
         is_sequential: bool = False,
         output_keys: Sequence[str] = (),
+        masks_like: MaskRelease = "3.16",
     ) -> None:
         """The outputs are by default the tensors that feed no other.
 
         They are named after their layers, unless the model gives them as a dict with those keys.
         """
         nodes = list(nodes)
+        self.masks_like = masks_like
+        self.has_masks = any(node.layer.brings_mask for node in nodes)
+        if self.has_masks:
+            nodes = [n._replace(layer=n.layer.called(masks_like=masks_like)) for n in nodes]
         self.name, self.is_sequential, self.output_keys = name, is_sequential, tuple(output_keys)
         self.outputs = tuple(outputs or unused(nodes))
         self.nodes, layer_names = in_keras_order(nodes, self.outputs)
@@ -65,9 +71,13 @@ class Graph:
         return cls(name, [Node(named[0]), *chain], is_sequential=True)
 
     def with_nodes(self, nodes: Iterable[Node], outputs: Sequence[str] = ()) -> Self:
-        outputs, keys = outputs or self.outputs, self.output_keys
         return type(self)(
-            self.name, nodes, outputs, is_sequential=self.is_sequential, output_keys=keys
+            self.name,
+            nodes,
+            outputs or self.outputs,
+            is_sequential=self.is_sequential,
+            output_keys=self.output_keys,
+            masks_like=self.masks_like,
         )
 
     def with_input_shape(self, *shapes: Shape) -> Self:
@@ -95,7 +105,10 @@ class Graph:
         if len(self.outputs) == 1:
             return {self.output_names[0]: self}
         pairs = zip(self.output_names, self.outputs, strict=True)
-        return {name: Graph(self.name, self.nodes, [tensor]) for name, tensor in pairs}
+        return {
+            name: Graph(self.name, self.nodes, [tensor], masks_like=self.masks_like)
+            for name, tensor in pairs
+        }
 
     @property
     def has_input_shape(self) -> bool:
@@ -258,7 +271,8 @@ class Graph:
                 taker = "The network" if len(shapes) == 1 else f"The input {quoted(name)}"
                 raise InvalidInput(
                     f"{taker} takes rows shaped {list(expected)}, but got rows shaped "
-                    f"{list(shape)}. Reshape the data, or change the input shape.",
+                    f"{list(shape)}. Reshape the data, or change the input shape. A size of null "
+                    "there takes any length.",
                     code="shape_mismatch",
                 )
         if len(self._sized) >= _MOST_SIZED_GRAPHS:
@@ -294,26 +308,6 @@ class Graph:
         self.sized_for(*[each.shape[1:] for each in inputs])
         for position, layer in self._embeddings:
             layer.check_indices(inputs[position])
-
-    def summary(self) -> str:
-        rows = [("Layer (type)", "Output shape", "Param #", "Connected to")]
-        for node in self.nodes[self.is_sequential :]:
-            layer, inputs, shape = node.layer, node.inputs, str((None, *self.shapes[node.name]))
-            count = "shared" if node.use else f"{_count(self.weight_specs[layer.name]):,}"
-            rows.append((f"{node.name} ({layer.kind})", shape, count, ", ".join(inputs)))
-        widths = [max(len(row[column]) for row in rows) for column in range(3)]
-        table = [
-            f"{name:<{widths[0]}}   {shape:<{widths[1]}}   {count:>{widths[2]}}"
-            + ("" if self.is_sequential else f"   {sources}".rstrip())
-            for name, shape, count, sources in rows
-        ]
-        rule = "-" * max(map(len, table))
-        totals = [
-            f"Total params: {self.parameter_count:,}",
-            f"Trainable params: {self.trainable_count:,}",
-            f"Non-trainable params: {self.parameter_count - self.trainable_count:,}",
-        ]
-        return "\n".join([f'Model: "{self.name}"', table[0], rule, *table[1:], rule, *totals, ""])
 
 
 def _count(specs: Iterable[WeightSpec]) -> int:

@@ -145,10 +145,20 @@ class Network:
             return outputs[0]
         return as_records(dict(zip(self.graph.output_names, outputs, strict=True)))
 
-    def predict_all(self, inputs: Sequence[Array], names: Sequence[str] = ()) -> list[Array]:
+    def real_steps(self, x: Array, tensor: str = "") -> Array | None:
+        """The mask that reaches that tensor, or else the only output, if one does."""
+        if not self.graph.has_masks:
+            return None
+        names = (tensor,) if tensor else self.graph.outputs
+        masks = self.predict_all(self.graph.inputs_in(x), names, of_masks=True)
+        return masks[0] != 0 if masks else None
+
+    def predict_all(
+        self, inputs: Sequence[Array], names: Sequence[str] = (), of_masks: bool = False
+    ) -> list[Array]:
         """The outputs, or the tensors of these names, for an array for each input."""
         count = len(inputs[0])
-        key = count <= _FEW_ROWS, thread_count(), names, *[x.shape[1:] for x in inputs]
+        key = count <= _FEW_ROWS, thread_count(), names, of_masks, *[x.shape[1:] for x in inputs]
         predictor = self._take_idle(key) or self._record(key)
         _, step, places, outputs, _ = predictor
         results = [np.empty((count, *y.shape[1:]), self.dtype) for y in outputs]
@@ -179,7 +189,7 @@ class Network:
         return None
 
     def _record(self, key: tuple) -> _Predictor:
-        is_few, _, names, *shapes = key
+        is_few, _, names, of_masks, *shapes = key
         rows = min(_FEW_ROWS if is_few else _MANY_ROWS, chunk_rows(self.graph.sized_for(*shapes)))
         recording = Recording(rows, self.dtype)
         places = [
@@ -188,7 +198,9 @@ class Network:
         ]
         inputs = [recording.tensor(place, has_batch=True) for place in places]
         tensors = self.forward(recording, inputs).tensors
-        outputs = [recording.keep(tensors[name]) for name in names or self.graph.outputs]
+        wanted = [tensors[name] for name in names or self.graph.outputs]
+        wanted = [each.mask for each in wanted if each.mask] if of_masks else wanted
+        outputs = list(map(recording.keep, wanted))
         step = recording.compile()
         size = step.bytes + sum(array.nbytes for array in (*places, *outputs))
         return _Predictor(key, step, places, outputs, size)

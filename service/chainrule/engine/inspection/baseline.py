@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from chainrule.engine.fitting.batch import Head, Objective
 from chainrule.engine.fitting.losses import (
     BinaryCrossentropy,
     MeanSquaredError,
     is_crossentropy,
 )
+from chainrule.engine.fitting.objective import Head, Objective
 from chainrule.engine.fitting.rows import Rows
 from chainrule.engine.graph.network import chunk_rows
 from chainrule.engine.operations import Recording
@@ -46,9 +46,14 @@ class Baseline:
         else:
             targets = y.reshape(-1, head.columns).astype(dtype)
         if rows.weights is None:
-            return targets, self._weights(targets, by_class)
-        weights = rows.weights[picked].ravel()
-        return targets, weights.repeat(len(targets) // len(weights)).astype(dtype)
+            weights = self._weights(targets, by_class)
+        else:
+            weights = rows.weights[picked].ravel()
+            weights = weights.repeat(len(targets) // len(weights)).astype(dtype)
+        network = self._objective.network
+        if (real := network.real_steps(rows.x[picked], head.graph.outputs[0])) is not None:
+            weights = weights * real.ravel() * real.size / max(1, real.sum())
+        return targets, weights.astype(dtype)
 
     def _weights(self, targets: Array, weighted: bool = True) -> Array:
         by_class = self._objective.class_weights

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from chainrule.engine.fitting.batch import Head
 from chainrule.engine.fitting.losses import BinaryCrossentropy, is_crossentropy
+from chainrule.engine.fitting.objective import Head
 from chainrule.engine.fitting.recipe import Recipe
 from chainrule.engine.fitting.schedules import Schedule
 from chainrule.engine.graph.network import Network

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from chainrule.engine.fitting.batch import Batch, Objective
+from chainrule.engine.fitting.batch import Batch
+from chainrule.engine.fitting.objective import Objective
 from chainrule.engine.fitting.optimizers import sum_of_squares
 from chainrule.engine.fitting.recipe import Recipe
 from chainrule.engine.fitting.rows import Feed, Rows

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chainrule import limits
-from chainrule.engine.fitting.batch import Batch, Objective
+from chainrule.engine.fitting.batch import Batch
 from chainrule.engine.fitting.losses import Loss
+from chainrule.engine.fitting.objective import Objective
 from chainrule.engine.fitting.optimizers import SGD, Optimizer, Updater
 from chainrule.engine.fitting.rows import Given, Rows
 from chainrule.engine.fitting.targets import check_targets, infer_loss

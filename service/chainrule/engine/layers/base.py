@@ -105,6 +105,14 @@ class Layer(Component):
     def makes_mask(self) -> bool:
         return False
 
+    @property
+    def brings_mask(self) -> bool:
+        return bool(self.makes_mask or self._call.given_masks or self._call.has_attention_mask)
+
+    def overlooks_masks(self, release: MaskRelease, inputs: int) -> bool:
+        """Whether it computes as if its inputs had none. It may still pass one on."""
+        return False
+
     def mask_rule(self, release: MaskRelease) -> MaskRule:
         return self.mask_rules[release == "2"]
 
@@ -132,7 +140,8 @@ class Layer(Component):
         shapes, (fewest, most) = self.operands(shapes), self.input_ranks
         if len(shapes) > 1 and not self.takes_several_inputs:
             raise InvalidInput(
-                f"It takes one input, not {len(shapes)}. Join them with Concatenate."
+                f"It takes one input, not {len(shapes)}. Join them with Concatenate. If they are "
+                "a recurrent layer's states, you can also turn off its return_state."
             )
         for shape in shapes:
             if not fewest <= len(shape) <= most:
@@ -173,6 +182,8 @@ class Layer(Component):
         for position, given in zip(self._call.given_masks, inputs[len(x) :], strict=True):
             x[position] = x[position].with_mask(apply(formulas.differs, given.detached(), 0))
         mask = _joined([each.mask for each in x], self.mask_rule(self._call.masks_like))
+        if self.overlooks_masks(self._call.masks_like, len(x)):
+            x = [each.with_mask(None) for each in x]
         y = self.forward(x if self.takes_several_inputs else x[0], weights)
         first, *others = y if isinstance(y, list) else [y]
         if first in inputs or first in x:

@@ -25,13 +25,13 @@ from chainrule.engine.layers.regularizers import Regularizer
 from chainrule.engine.operations import Tensor, cells, formulas
 from chainrule.engine.operations.activations import ACTIVATIONS, ActivationName
 from chainrule.engine.operations.cells import Cell
-from chainrule.engine.operations.gather import concatenate, rearranged, split
+from chainrule.engine.operations.gather import concatenate, rearranged
 from chainrule.engine.operations.scan import Walk, scan
 
 
 def _formula(activation: str) -> tuple:
     function = ACTIVATIONS[activation]
-    return function.formula if function else (formulas.line, 1, 0)
+    return function.formula if function else (formulas.identity,)
 
 
 class _Recurrent(_WithKernel, _Random):
@@ -68,6 +68,10 @@ class _Recurrent(_WithKernel, _Random):
     def mask_rule(self, release: MaskRelease) -> MaskRule:
         return "keep" if self.return_sequences and release != "3.16" else "drop"
 
+    def overlooks_masks(self, release: MaskRelease, inputs: int) -> bool:
+        # Keras 3 fills in a layer's `mask` argument only where the call has one tensor.
+        return inputs > 1 and release != "2" and not self.call.given_masks
+
     @property
     def output_count(self) -> int:
         return 1 + self.return_state * self.cell().states
@@ -75,7 +79,11 @@ class _Recurrent(_WithKernel, _Random):
     def output_shapes(self, *shapes: Shape) -> list[Shape]:
         (sequence, *initial), states = shapes, [(self.units,)] * self.cell().states
         if len(sequence) != 2:
-            raise mismatch(shapes[:1], "It takes rows shaped [steps, features].")
+            raise mismatch(
+                shapes[:1],
+                "It takes rows shaped [steps, features]. A recurrent layer before it needs "
+                "return_sequences.",
+            )
         if initial not in ([], states):
             raise mismatch(shapes, f"After the sequence, it takes initial states shaped {states}.")
         return [(*sequence[: self.return_sequences], self.units), *states * self.return_state]
@@ -90,40 +98,43 @@ class _Recurrent(_WithKernel, _Random):
         return [spec._replace(folder="cell") for spec in specs]
 
     def scratch_size(self, shape: Shape, *_: Shape) -> int:
-        return shape[0] * self.units * (self.cell().gates + self.cell().kept + 1)
+        return shape[0] * self.units * (self.cell().kept + 1)
 
     def multiply_adds(self, *shapes: Shape) -> int:
         return kernel_size(self.weight_specs(*shapes)) * positions(shapes[0])
 
-    def _input_sums(self, x: Tensor, kernel: Tensor) -> Tensor:
-        """The same inputs are dropped at every step."""
-        gates, shape = self.cell().gates, (x.shape[0], 1, x.shape[2])
+    def _inputs(self, x: Tensor) -> Tensor:
+        """The same inputs are dropped at every step. With both dropouts, others for each gate."""
+        rows, steps, features = x.shape
+        x, copies = (
+            x.reshape(rows, steps, 1, features),
+            self.cell().gates if self.recurrent_dropout else 1,
+        )
         if not (self.is_training(x) and self.dropout):
-            return x @ kernel
-        if not self.recurrent_dropout or gates == 1:
-            return (x * self._dropout(x, self.dropout, *shape)) @ kernel
-        # With both dropouts, Keras drops other inputs for each gate.
-        kernels = split(kernel, gates)
-        return concatenate([(x * self._dropout(x, self.dropout, *shape)) @ k for k in kernels], 2)
+            return x
+        return x * self._dropout(x, self.dropout, rows, 1, copies, features)
 
-    def _with_bias(self, z: Tensor, weights: Weights) -> tuple[Tensor, Tensor]:
-        """The input's sums, and the bias that goes with the state's."""
-        return z, weights.bias if self.use_bias else z.recording.constant(np.zeros(z.shape[-1]))
+    def _bias_rows(self, bias: Tensor) -> Tensor:
+        """One for each of the cell's sums."""
+        return bias.reshape(-1, self.units)
 
     def forward(
         self, x: list[Tensor], weights: Weights, reverses_outputs: bool = False
     ) -> list[Tensor]:
         (sequence, *initial), cell, rows = x, self.cell(), x[0].shape[0]
-        z, bias = self._with_bias(self._input_sums(sequence, weights.kernel), weights)
+        bias = (
+            self._bias_rows(weights.bias)
+            if self.use_bias
+            else sequence.recording.constant(np.zeros((4, self.units)))
+        )
         dropout = None
-        if self.is_training(z) and self.recurrent_dropout:
-            dropout = self._dropout(z, self.recurrent_dropout, rows, cell.gates, self.units)
+        if self.is_training(sequence) and self.recurrent_dropout:
+            dropout = self._dropout(sequence, self.recurrent_dropout, rows, cell.gates, self.units)
         y = scan(
             cell,
             (_formula(getattr(self, "recurrent_activation", "linear")), _formula(self.activation)),
-            z,
-            weights.recurrent_kernel,
-            bias,
+            self._inputs(sequence),
+            (weights.kernel, weights.recurrent_kernel, bias),
             Walk(
                 self.go_backwards,
                 reverses_outputs,
@@ -169,8 +180,12 @@ class GRU(_Recurrent):
     def _biases(self) -> list[WeightSpec]:
         return self._bias(2, 3 * self.units) if self.reset_after else super()._biases()
 
-    def _with_bias(self, z: Tensor, weights: Weights) -> tuple[Tensor, Tensor]:
-        if not (self.use_bias and self.reset_after):
-            return super()._with_bias(z, weights)
-        of_input, of_state = (rearranged(weights.bias, itemgetter(row)) for row in (0, 1))
-        return z + of_input, of_state
+    def _bias_rows(self, bias: Tensor) -> Tensor:
+        """With `reset_after`, the input and the state each have one, which the gates add up."""
+        rows = super()._bias_rows(bias)
+        if not self.reset_after:
+            return rows
+        of_input, of_state, apart = (
+            rearranged(rows, itemgetter(p)) for p in ([0, 1], [3, 4], [5, 2])
+        )
+        return concatenate([(of_input + of_state).reshape(-1), apart.reshape(-1)], 0).reshape(4, -1)

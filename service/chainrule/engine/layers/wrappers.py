@@ -93,6 +93,9 @@ class Bidirectional(_Wrapper):
     def mask_rule(self, release: MaskRelease) -> MaskRule:
         return self.layer.mask_rule(release)
 
+    def overlooks_masks(self, release: MaskRelease, inputs: int) -> bool:
+        return not self.call.given_masks and self.layer.overlooks_masks(release, inputs)
+
     @property
     def output_count(self) -> int:
         return sum(each.output_count for each in self._directions()) - bool(self.merge_mode)

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from chainrule.engine.operations import formulas
-from chainrule.engine.operations.elementwise import apply
+from chainrule.engine.operations.elementwise import Formula, apply
 from chainrule.engine.operations.gather import add_back, spreading, take
 from chainrule.engine.operations.reduce import repeat_along, repeat_rows, sum_rows
 from chainrule.engine.operations.tensor import Tensor, operator
 from chainrule.engine.runtime.arithmetic import ONE, ZERO
 from chainrule.engine.runtime.arrays import Array, Real
-from chainrule.engine.runtime.compiler import Kernel, Out, inlined, kernel
+from chainrule.engine.runtime.compiler import Kernel, Out, inlined
 
 # Kernels fill whole vectors only along rows that are about this long.
 _LONG_ROW = 256
@@ -110,19 +110,26 @@ def combine(formula: Any, a: Tensor, b: Tensor, gradient: Callable[..., tuple]) 
     return y.computed_from(a, b, gradient=gradients)
 
 
-@kernel
-def _scale_and_shift(x: Array, y: Out, factors: Array, shifts: Array) -> None:
-    for start in range(0, x.size, factors.size):
-        some, results = x[start : start + factors.size], y[start : start + factors.size]
-        for j in range(some.size):
-            results[j] = some[j] * factors[j] + shifts[j]
+@cache
+def _scaling_loop(formula: Formula) -> Kernel:
+    def scale(x: Array, y: Out, factors: Array, shifts: Array, *settings: Real) -> None:
+        for start in range(0, x.size, factors.size):
+            some, results = x[start : start + factors.size], y[start : start + factors.size]
+            for j in range(some.size):
+                results[j] = formula(some[j] * factors[j] + shifts[j], *settings)[0]
+
+    return Kernel(scale, f"scale_and_{formula.__name__}")
 
 
 def scale_and_shift(x: Tensor, factors: Tensor, shifts: Tensor) -> Tensor:
     """x · factors + shifts in one pass, for a batch whose last axes both have the shape of."""
-    y = x.empty()
-    rows = (_lengthened(each, x).flat.view for each in (factors, shifts))
-    x.recording.run(_scale_and_shift, x.flat, y.flat, *rows)
+    y, rows = x.empty(), [_lengthened(each, x).flat.view for each in (factors, shifts)]
+
+    def followed_by(formula: Formula, out: Tensor, *settings: float) -> None:
+        x.recording.run(_scaling_loop(formula), x.flat, out.flat, *rows, *settings)
+
+    followed_by(formulas.identity, y)
+    y.followed_by = followed_by
 
     def gradient(dy: Tensor) -> list[Tensor]:
         return [dy * factors, sum_rows(dy * x, factors.shape), sum_rows(dy, shifts.shape)]

@@ -28,7 +28,10 @@ def _loops(formula: Formula) -> tuple[Kernel, Kernel]:
 def apply(formula: Formula, x: Tensor, *settings: float, out: Tensor | None = None) -> Tensor:
     """`formula` gives a value and its slope: see `formulas`."""
     (forward, backward), y = _loops(formula), out or x.empty()
-    x.recording.run(forward, x.flat, y.flat, *settings)
+    if x.followed_by and not x.needs_gradient:
+        x.followed_by(formula, y, *settings)
+    else:
+        x.recording.run(forward, x.flat, y.flat, *settings)
 
     def gradient(dy: Tensor) -> list[Tensor]:
         dx = x.empty()

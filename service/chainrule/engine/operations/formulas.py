@@ -147,6 +147,11 @@ def sparse_plus(x: Real) -> ValueAndSlope:
 
 
 @inlined
+def identity(x: Real) -> ValueAndSlope:
+    return x, ONE
+
+
+@inlined
 def line(x: Real, slope: Real, offset: Real) -> ValueAndSlope:
     return slope * x + offset, slope
 

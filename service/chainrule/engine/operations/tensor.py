@@ -38,6 +38,8 @@ class Tensor:
         self.needs_gradient = False
         # For a padded sequence: 1 at each real step, and 0 at the others. It lacks the last axis.
         self.mask: Tensor | None = None
+        # Computes it again with a formula applied in the same pass, which may leave it unread.
+        self.followed_by: Callable[..., None] | None = None
 
     @property
     def size(self) -> int:

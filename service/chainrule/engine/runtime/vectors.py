@@ -252,12 +252,6 @@ def add_run(emit: _Vectors, mask: Any, source: Any, target: Any) -> None:
 
 
 @_along_runs
-def sum_runs(emit: _Vectors, mask: Any, first: Any, second: Any, target: Any) -> None:
-    """target = first + second"""
-    emit.store(emit.builder.fadd(emit.load(first, mask), emit.load(second, mask)), target, mask)
-
-
-@_along_runs
 def raise_run(emit: _Vectors, mask: Any, source: Any, target: Any) -> None:
     """target = the larger of the two, or source where that is NaN."""
     value, best = emit.load(source, mask), emit.load(target, mask)

@@ -11,7 +11,7 @@ from chainrule.engine.layers import InputLayer, Layer, Normalization
 from chainrule.engine.layers.arithmetic import Operation
 from chainrule.engine.layers.base import Call, MaskRelease
 from chainrule.errors import InvalidInput, quoted, within
-from chainrule.formats.keras.dialects import MASK_RULES_KEY, uses_masks
+from chainrule.formats.keras.dialects import MASK_RULES_KEY
 from chainrule.formats.keras.documents import Document, load_document
 from chainrule.formats.keras.entries import MODEL_CLASSES, refuse_unknown_keys
 from chainrule.formats.keras.flattening import FlatModel, Input, Part
@@ -75,14 +75,14 @@ def parse_architecture(given: Document, keras_version: str | None = None) -> Arc
         sources = tuple(nodes[use].outputs[number] for use, number in inputs)
         nodes.append(Node(_called(layers[index], call), sources, counts[index]))
         counts[index] += 1
-    if uses_masks(node.layer for node in nodes):
-        release = _mask_release(document, flat.release)
-        nodes = [node._replace(layer=node.layer.called(masks_like=release)) for node in nodes]
     outputs = [nodes[use].outputs[number] for use, number in ends]
     name = _portable(model.part.name)
     keys = tuple(dict.fromkeys(map(_portable, model.output_keys)))
     keys = keys if len(keys) == len(ends) else ()
-    graph = Graph(name, nodes, outputs, is_sequential=is_chain, output_keys=keys)
+    release = _mask_release(document, flat.release)
+    graph = Graph(
+        name, nodes, outputs, is_sequential=is_chain, output_keys=keys, masks_like=release
+    )
     names = [layers[index].name for index in range(len(layers))]
     return Architecture(graph, model.part, names, document.get("compile_config"))
 

@@ -1,6 +1,6 @@
 """What only one of Keras 3 and tf-keras has, or what they define or write differently."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, Literal, get_args
 
 from chainrule.engine import layers
@@ -27,18 +27,12 @@ _ACTIVATIONS_OF_BOTH = {
 }
 
 
-def uses_masks(given: Iterable[Layer]) -> bool:
-    return any(
-        each.makes_mask or each.call.given_masks or each.call.has_attention_mask for each in given
-    )
-
-
 class Dialects:
     """Which Keras can reproduce a graph, and whether one file can serve both."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self.mask_release = graph.nodes[0].layer.call.masks_like
+        self._release = graph.masks_like
         self._masks = {release: _masks_read(graph, release) for release in get_args(MaskRelease)}
         # Each Keras that cannot reproduce the graph, with the reason.
         self._obstacles = [
@@ -72,16 +66,16 @@ class Dialects:
             yield 2, "has a value_range, which only Keras 3 takes"
         if isinstance(layer, layers.MultiHeadAttention) and layer.call.given_masks:
             yield 2, "is given the masks of its inputs, which only Keras 3 takes"
-        own = "tf-keras" if self.mask_release == "2" else f"Keras {self.mask_release}"
+        own = "tf-keras" if self._release == "2" else f"Keras {self._release}"
         if self._reads_other_masks(node, "2"):
             yield 2, f"treats masks as {own} does"
         if self._reads_other_masks(node, "3.16"):
-            yield 3, _LASTING_MASK if self.mask_release == "3.15" else f"treats masks as {own} does"
+            yield 3, _LASTING_MASK if self._release == "3.15" else f"treats masks as {own} does"
 
     def _reads_other_masks(self, node: Node, release: MaskRelease) -> bool:
         layer = node.layer
-        own, other = (self._masks[each].get(node.name, ()) for each in (self.mask_release, release))
-        if (release == "2") != (self.mask_release == "2"):
+        own, other = (self._masks[each].get(node.name, ()) for each in (self._release, release))
+        if (release == "2") != (self._release == "2"):
             in_keras_3 = own if release == "2" else other
             if isinstance(layer, layers.Multiply | layers.Maximum | layers.Minimum):
                 return any(in_keras_3)
@@ -121,15 +115,18 @@ def compatibility(graph: Graph) -> dict[str, Any]:
 
 
 def _masks_read(graph: Graph, release: MaskRelease) -> dict[str, tuple[Any, ...]]:
-    """For each node, the masks on its inputs. A mask is known by where it comes from."""
+    """For each node, the masks on its inputs, and under "" those on the graph's outputs.
+
+    A mask is known by where it comes from.
+    """
     masks: dict[str, Any] = {}
     read: dict[str, tuple[Any, ...]] = {}
-    for node in graph.steps if uses_masks(each.layer for each in graph.steps) else ():
+    for node in graph.steps if graph.has_masks else ():
         layer, operands = node.layer, node.layer.operands(node.inputs)
         given = dict(zip(layer.call.given_masks, node.inputs[len(operands) :], strict=True))
-        found = read[node.name] = tuple(
-            given.get(i, masks.get(name)) for i, name in enumerate(operands)
-        )
+        found = tuple(given.get(i, masks.get(name)) for i, name in enumerate(operands))
+        is_blind = layer.overlooks_masks(release, len(operands))
+        read[node.name] = (None,) * len(found) if is_blind else found
         rule, origins = layer.mask_rule(release), frozenset(filter(None, found))
         if layer.makes_mask:
             masks[node.name] = node.name
@@ -139,7 +136,16 @@ def _masks_read(graph: Graph, release: MaskRelease) -> dict[str, tuple[Any, ...]
             masks[node.name] = (rule, origins) if len(origins) > 1 else next(iter(origins))
         if isinstance(layer, layers.MultiHeadAttention) and release != "2":
             masks |= dict.fromkeys(operands)
-    return read
+    return read | {"": tuple(map(masks.get, graph.outputs))}
+
+
+def loses_masks(graph: Graph) -> bool:
+    """Whether padding reaches a layer or the loss only because of Keras 3.16's rules."""
+    if graph.masks_like != "3.16" or not graph.has_masks:
+        return False
+    own, earlier = _masks_read(graph, "3.16"), _masks_read(graph, "3.15")
+    readers = ["", *(node.name for node in graph.steps if node.layer.reads_masks)]
+    return any(own[name] != earlier[name] for name in readers)
 
 
 def activations_of(layer: Layer) -> set[str]:

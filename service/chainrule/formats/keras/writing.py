@@ -16,7 +16,6 @@ from chainrule.formats.keras.dialects import (
     MASK_RULES_KEY,
     Dialects,
     Keras,
-    uses_masks,
 )
 from chainrule.formats.keras.documents import check_size
 from chainrule.formats.keras.operations import write_operation
@@ -111,9 +110,8 @@ class Writer:
             "keras_version": self.version,
             "backend": "tensorflow",
         }
-        has_masks = uses_masks(node.layer for node in graph.nodes)
         text = json.dumps(
-            document | ({MASK_RULES_KEY: self._dialects.mask_release} if has_masks else {})
+            document | ({MASK_RULES_KEY: graph.masks_like} if graph.has_masks else {})
         )
         check_size(text)  # With its defaults spelled out, it must still be one that we can read.
         return text

@@ -25,15 +25,16 @@ class Scores:
         self._rows, self._added, self._stride = rows, 0, 1
         self._chunks: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
 
-    def add(self, outputs: np.ndarray, y: np.ndarray) -> None:
-        measures, predicted, truth = self._measure(outputs, y)
+    def add(self, outputs: np.ndarray, y: np.ndarray, real: Any = None) -> None:
+        """`real` is the mask that reaches the outputs, if one does."""
+        measures, predicted, truth = self._measure(outputs, y, real)
         self._stride = math.ceil(self._rows * predicted.shape[1] / MOST_KEPT_OUTPUTS)
         kept = slice(-self._added % self._stride, None, self._stride)
         self._chunks.append((measures, predicted[kept].copy(), truth[kept].copy()))
         self._added += len(y)
 
     def _measure(
-        self, outputs: np.ndarray, y: np.ndarray
+        self, outputs: np.ndarray, y: np.ndarray, real: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Numbers for each row, one kind to a line, and matrices of the predicted and the true.
 

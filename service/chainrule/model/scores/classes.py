@@ -16,8 +16,22 @@ from chainrule.model.scores.curves import Curve, calibration
 from chainrule.model.task import class_positions
 from chainrule.tabular.preprocessing import Label
 
-_MOST_LISTED_CLASSES = 100
+MOST_LISTED_CLASSES = 100
 _RATES, _AREAS = ("precision", "recall", "f1"), ("roc_auc", "pr_auc")
+
+
+def class_rates(hits: np.ndarray, given: np.ndarray, true: np.ndarray) -> dict[str, np.ndarray]:
+    return {
+        "precision": hits / np.maximum(given, 1),
+        "recall": hits / np.maximum(true, 1),
+        "f1": 2 * hits / np.maximum(given + true, 1),
+        "rows": true,
+    }
+
+
+def confusion_counts(truth: np.ndarray, chosen: np.ndarray, classes: int) -> np.ndarray:
+    """True classes run down, and predicted ones across."""
+    return np.bincount(truth * classes + chosen, minlength=classes**2).reshape(classes, classes)
 
 
 class _LabelScores(Scores):
@@ -43,15 +57,6 @@ class _LabelScores(Scores):
     def _calibration(self, subset: Subset) -> dict[str, Any]:
         raise NotImplementedError
 
-    def _rates(self, subset: Subset) -> dict[str, np.ndarray]:
-        hits, given, true = self._counts(subset)
-        return {
-            "precision": hits / np.maximum(given, 1),
-            "recall": hits / np.maximum(true, 1),
-            "f1": 2 * hits / np.maximum(given + true, 1),
-            "rows": true,
-        }
-
     def _areas_of(self, position: int, subset: Subset = ALL) -> dict[str, float]:
         # Sorting is the slow part, and a report asks for each class's areas several times.
         if subset is ALL and position in self._areas:
@@ -73,14 +78,14 @@ class _LabelScores(Scores):
         if name in _AREAS:
             scores = [areas[name] for i in counted if (areas := self._areas_of(i, subset))]
         else:
-            rates = self._rates(subset)
+            rates = class_rates(*self._counts(subset))
             scores = [rates[name][i] for i in counted if rates["rows"][i]]
         return float(np.mean(scores)) if scores else None
 
     def details(self) -> dict[str, Any]:
         found: dict[str, Any] = {"calibration": self._calibration(ALL)}
-        if len(self._names) <= _MOST_LISTED_CLASSES:
-            rates = self._rates(ALL)
+        if len(self._names) <= MOST_LISTED_CLASSES:
+            rates = class_rates(*self._counts(ALL))
             found["per_class"] = {
                 label_text(name): {key: rates[key][i].item() for key in rates} | self._areas_of(i)
                 for i, name in enumerate(self._names)
@@ -96,7 +101,7 @@ class ClassScores(_LabelScores):
         self._classifier = classifier
 
     def _measure(
-        self, outputs: np.ndarray, y: np.ndarray
+        self, outputs: np.ndarray, y: np.ndarray, real: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Per row: the log loss, whether it is wrong, the true class and the chosen one."""
         classifier, truth = self._classifier, class_positions(y)
@@ -135,13 +140,12 @@ class ClassScores(_LabelScores):
         return int(chosen[0]) if np.ptp(chosen) == 0 and np.ptp(truth) > 0 else None
 
     def details(self) -> dict[str, Any]:
-        """The confusion matrix has true classes down and predicted ones across."""
         count, found = len(self._names), super().details()
         found["positive_class"] = self._classifier.positive_label
         found["threshold"] = self._classifier.threshold
-        if count <= _MOST_LISTED_CLASSES:
+        if count <= MOST_LISTED_CLASSES:
             truth, chosen = self.measures[2:].astype(np.intp)
-            matrix = np.bincount(truth * count + chosen, minlength=count**2).reshape(count, count)
+            matrix = confusion_counts(truth, chosen, count)
             found["confusion_matrix"] = {"labels": list(self._names), "counts": matrix.tolist()}
         return found
 
@@ -156,7 +160,7 @@ class MultilabelScores(_LabelScores):
         self._logits = logits
 
     def _measure(
-        self, outputs: np.ndarray, y: np.ndarray
+        self, outputs: np.ndarray, y: np.ndarray, real: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         chances = probabilities(outputs.reshape(-1, 1), self._logits)[:, 1].reshape(outputs.shape)
         truth = y.reshape(outputs.shape) > 0.5

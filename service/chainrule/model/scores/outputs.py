@@ -16,9 +16,9 @@ class OutputScores(Scores):
     def __init__(self, by_output: dict[str, Scores]) -> None:
         self._by_output = by_output
 
-    def add(self, outputs: np.ndarray, y: np.ndarray) -> None:
+    def add(self, outputs: np.ndarray, y: np.ndarray, real: Any = None) -> None:
         for name, scores in self._by_output.items():
-            scores.add(outputs[name], y[name])
+            scores.add(outputs[name], y[name], real and real[name])
 
     def metrics(self) -> dict[str, float]:
         return prefixed({name: scores.metrics() for name, scores in self._by_output.items()})

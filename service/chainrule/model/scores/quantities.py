@@ -19,6 +19,12 @@ def as_quantities(y: np.ndarray, output_shape: tuple[int, ...]) -> np.ndarray:
     return y.reshape(-1, math.prod(output_shape)).astype(float)
 
 
+def _by_value(real: np.ndarray | None, outputs: np.ndarray) -> np.ndarray:
+    """Which of each row's values count."""
+    spread = np.broadcast_to(True if real is None else real[..., None], outputs.shape)
+    return spread.reshape(len(outputs), -1)
+
+
 class QuantityScores(Scores):
     rises: ClassVar = {"rmse": False, "mae": False, "r2": True}
     main = "rmse"
@@ -30,14 +36,15 @@ class QuantityScores(Scores):
         self._sums: Any = 0.0
         self._residuals = Residuals()
 
-    def add(self, outputs: np.ndarray, y: np.ndarray) -> None:
-        super().add(outputs, y)
-        predicted, truth = self._matrices(outputs, y)
-        self._residuals.add(truth - predicted)
+    def add(self, outputs: np.ndarray, y: np.ndarray, real: np.ndarray | None = None) -> None:
+        super().add(outputs, y, real)
+        (predicted, truth), counted = self._matrices(outputs, y), _by_value(real, outputs)
+        if counted.any():
+            self._residuals.add((truth - predicted)[counted])
         # Sums about the first row keep their precision when targets are large and alike.
         self._first = truth[0] if self._first is None else self._first
-        truth = truth - self._first
-        self._sums = self._sums + np.array([truth.sum(axis=0), np.square(truth).sum(axis=0)])
+        truth = (truth - self._first) * counted
+        self._sums = self._sums + np.sum([counted, truth, np.square(truth)], axis=1)
 
     def _matrices(self, outputs: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self._logits:
@@ -47,19 +54,22 @@ class QuantityScores(Scores):
         return outputs.reshape(len(y), -1), as_quantities(y, outputs.shape[1:])
 
     def _measure(
-        self, outputs: np.ndarray, y: np.ndarray
+        self, outputs: np.ndarray, y: np.ndarray, real: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        predicted, truth = self._matrices(outputs, y)
+        """Per row: the mean squared and absolute error, and the share of its steps that count."""
+        counted = _by_value(real, outputs)
+        predicted, truth = (each * counted for each in self._matrices(outputs, y))
         errors = np.abs(truth - predicted)
-        return np.array([np.square(errors).mean(axis=1), errors.mean(axis=1)]), predicted, truth
+        return np.mean([np.square(errors), errors, counted], axis=2), predicted, truth
 
     def metric(self, name: str, subset: Subset = ALL) -> float:
         """A subset's R² is against the variance of all the rows."""
-        error = float(self.measures[int(name == "mae"), subset].mean())
+        sums = self.measures[:, subset].sum(axis=1)
+        error = float(sums[int(name == "mae")] / (sums[2] or 1))
         if name != "r2":
             return error if name == "mae" else math.sqrt(error)
-        mean, mean_square = self._sums / self.measures.shape[1]
-        variance = float(np.mean(mean_square - mean**2))
+        counts, totals, squares = self._sums
+        variance = float(np.sum(squares - totals**2 / counts.clip(1)) / max(1, counts.sum()))
         return 1 - error / variance if variance > 0 else 0.0
 
     def details(self) -> dict[str, Any]:

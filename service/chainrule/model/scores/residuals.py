@@ -28,6 +28,8 @@ class Residuals:
         return values if share == 1 else values[self._random.random(len(values)) < share]
 
     def summary(self) -> dict[str, float]:
+        if not self._chunks:
+            return {}
         sizes, means, variances, lows, highs = np.transpose(self._chunks)
         mean = np.average(means, weights=sizes)
         std = math.sqrt(np.average(variances + (means - mean) ** 2, weights=sizes))

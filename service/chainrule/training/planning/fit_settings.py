@@ -12,13 +12,14 @@ from chainrule.engine.fitting.losses import (
     Loss,
     PerOutput,
 )
+from chainrule.engine.fitting.metrics import Metric
 from chainrule.engine.fitting.recipe import Recipe
 from chainrule.engine.fitting.targets import infer_loss, probability_source
 from chainrule.engine.graph import Graph
 from chainrule.errors import InvalidInput, quoted, within
 from chainrule.formats.keras import read_optimizer
 from chainrule.model.outputs import for_one_output, written_loss
-from chainrule.model.task import KerasObject, class_positions, task_of
+from chainrule.model.task import KerasObject, class_positions, output_tasks, task_of
 from chainrule.training.planning import default_network
 from chainrule.training.planning.problem import Problem
 from chainrule.training.request import JobRequest
@@ -101,9 +102,11 @@ def _scores(request: JobRequest, loss: Loss, given: Context) -> dict[str, Any]:
             "loss": written_loss(loss),
             "metrics": _default_metrics(loss, given) if metrics is None else metrics,
         }
+    assert isinstance(loss, PerOutput)
+    if isinstance(request.metrics, list):
+        _check_shared_metrics(request.metrics, loss, given)
     if request.metrics is not None or "metrics" in given.inherited:
         return given.by_output
-    assert isinstance(loss, PerOutput)
     metrics = {}
     for name, own in loss.losses.items():
         head = given.graph.heads[name]
@@ -113,9 +116,26 @@ def _scores(request: JobRequest, loss: Loss, given: Context) -> dict[str, Any]:
     return given.by_output | {"metrics": metrics}
 
 
+def _check_shared_metrics(metrics: list[KerasObject], loss: PerOutput, given: Context) -> None:
+    """A list goes for every output, and on quantities an accuracy would always be 0."""
+    with within("metrics", "metrics"):
+        counting = [each.name for each in map(Metric.from_keras, metrics) if each.needs_classes]
+    for name, task in output_tasks(given.graph, loss, given.problem.y).items():
+        if counting and task == "regression" and name in loss.losses:
+            raise InvalidInput(
+                f"{quoted(counting[0])} needs classes, and the output {quoted(name)} gives "
+                f'quantities. Key metrics by output, as in {{"{name}": ["mae"]}}.',
+                field="metrics",
+            )
+
+
 def _default_metrics(loss: Loss, given: Context) -> list[KerasObject]:
     if given.problem.task == "multilabel" and probability_source(given.graph):
         return [{"class_name": "BinaryAccuracy", "config": {"name": "accuracy"}}] * given.designed
+    if given.problem.task == "tagging":
+        return ["accuracy"] * bool(
+            probability_source(given.graph) or given.graph.output_shape[-1] > 1
+        )
     if not given.problem.classes:
         return ["mae", "rmse"] if given.designed or given.problem.target else []
     if given.graph.output_shape == (1,) and not probability_source(given.graph):
@@ -157,8 +177,8 @@ def _class_weight(request: JobRequest, given: Context) -> dict[str, float] | Non
     asked, problem = request.class_weight, given.problem
     if not asked:
         return None
-    if problem.task == "multioutput":
-        message = "class_weight needs a network with one output. Give the rows a sample_weight."
+    if problem.task in ("multioutput", "tagging"):
+        message = "class_weight needs one class in each row. Give the dataset a sample_weight."
         raise InvalidInput(message, field="class_weight")
     if not problem.classes:
         message = "class_weight needs classes, and these targets are quantities. Leave it out."

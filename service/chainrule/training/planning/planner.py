@@ -14,7 +14,7 @@ from chainrule.engine.fitting.losses import (
 )
 from chainrule.engine.fitting.recipe import Recipe, read_loss
 from chainrule.engine.graph import Graph
-from chainrule.errors import InvalidInput, quoted, within
+from chainrule.errors import InvalidInput, within
 from chainrule.formats.arrays import ArrayData
 from chainrule.formats.arrays.stored import WEIGHTS
 from chainrule.formats.keras import write_architecture
@@ -40,14 +40,8 @@ from chainrule.training.planning import (
 from chainrule.training.planning.decisions import plan_decision
 from chainrule.training.planning.holding_out import HoldingOut
 from chainrule.training.planning.problem import read_problem
+from chainrule.training.planning.warnings import plan_warnings
 from chainrule.training.request import JobRequest
-
-_LEFT_OUT = {
-    "constant": "it has one value in every training row",
-    "identifier": "it looks like an identifier",
-    "group": "it names the groups that are held out, and tells nothing about a new one",
-    "text": "it holds free text",
-}
 
 
 class Trial(NamedTuple):
@@ -343,30 +337,13 @@ class _Planner:
         )
 
     def _warnings(self) -> list[dict[str, Any]]:
-        warnings: list[dict[str, Any]] = []
-        left_out = self.preprocessing.left_out if self.preprocessing and not self.start else {}
-        for name, reason in [pair for pair in left_out.items() if pair[1] in _LEFT_OUT][:100]:
-            message = (
-                f"{quoted(name)} was left out, because {_LEFT_OUT[reason]}. "
-                "To use it, name it in features."
-            )
-            warnings.append({"code": "column_left_out", "column": name, "message": message})
-        if dropped := len(self.problem.y) - len(self.problem.rows):
-            message = f"{dropped:,} row(s) have no target, and were dropped."
-            warnings.append({"code": "rows_dropped", "rows": dropped, "message": message})
+        request, is_inherited = self.request, bool(self.source and self.source.preprocessing)
         at_random = [] if self.start else architecture.frozen_at_random(self.graph)
-        if frozen := [name for name in at_random if name not in (self.transferred or ())]:
-            message = (
-                f"The layers {quoted(frozen)} are frozen, so they keep their random first weights. "
-                "To keep trained ones, name their version in from_version."
-            )
-            warnings.append({"code": "frozen_at_random", "layers": frozen, "message": message})
-        request = self.request
         wanted = request.validation_split or self.holding_out.wants_validation
-        if wanted and not self.has_validation and request.validation_split != 0:
-            message = (
-                f"{len(self.problem.rows)} rows are too few to split, so all of them train, and "
-                "callbacks watch the training scores."
-            )
-            warnings.append({"code": "too_small_to_split", "message": message})
-        return warnings
+        return plan_warnings(
+            self.problem,
+            self.graph,
+            None if is_inherited else self.preprocessing,
+            [name for name in at_random if name not in (self.transferred or ())],
+            bool(wanted and not self.has_validation and request.validation_split != 0),
+        )

@@ -28,6 +28,10 @@ _NEEDS = {
         "A multilabel task needs arrays whose y holds a row of 0s and 1s, and a network that ends "
         "in a sigmoid for each."
     ),
+    "tagging": (
+        "Tagging needs arrays whose y holds a label for each step or pixel, and your own network "
+        "that ends in a softmax or a sigmoid for each."
+    ),
 }
 
 
@@ -73,7 +77,9 @@ def read_problem(
         problem = _array_problem(request, data, graph, loss, inherited)
     if request.task and problem.task == "multioutput":
         raise InvalidInput("Each output's loss decides its task. Leave out task.", field="task")
-    if request.task not in (None, problem.task):
+    # Tagging is classification too, of each step.
+    is_met = problem.task == "tagging" and request.task == "classification"
+    if request.task not in (None, problem.task) and not is_met:
         message = f"{_NEEDS[request.task]} Change those, or leave out task."
         raise InvalidInput(message, field="task")
     origin = start.target_origin if start else None

@@ -22,6 +22,7 @@ _MOST_LEAK_ROWS = 2_000
 _GUESSES = {
     "classification": "the classes' shares",
     "multilabel": "the labels' shares",
+    "tagging": "the classes' shares",
     "regression": "the mean",
 }
 

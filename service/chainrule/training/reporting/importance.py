@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from chainrule.model.examples import Examples
-from chainrule.model.scores import QuantityScores, Scores
+from chainrule.model.scores import QuantityScores, Scores, TagScores
 from chainrule.steps import Pauses
 from chainrule.training.reporting.held_out import HeldOut, batches, rows_per_step
 
@@ -35,7 +35,9 @@ def importance(
 ) -> Pauses[list[dict[str, Any]]]:
     examples = sets[0].examples
     features = feature_inputs(examples)
-    if not features:
+    # Where each step has an answer of its own, a row's values are steps and not features.
+    has_mask = sets[0].network.real_steps(examples.x[:1]) is not None
+    if not features or has_mask or isinstance(scores, TagScores):
         return []
     affordable = int(_SHARE_OF_TRAINING * rows_processed / len(features))
     random = np.random.default_rng(0)

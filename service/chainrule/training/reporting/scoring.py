@@ -12,13 +12,21 @@ from chainrule.holdout.structure import Structure
 from chainrule.model.classifier import Classifier, Decision
 from chainrule.model.evaluation import new_scores
 from chainrule.model.examples import Examples
-from chainrule.model.scores import ClassScores, MultilabelScores, QuantityScores, Scores
+from chainrule.model.scores import ClassScores, MultilabelScores, QuantityScores, Scores, TagScores
+from chainrule.model.scores.base import ALL
 from chainrule.model.scores.quantities import as_quantities
+from chainrule.model.scores.tags import tags_in
 from chainrule.model.scores.uncertainty import MOST_BLOCKS, is_above_zero
 from chainrule.model.task import class_positions
 from chainrule.model.trained import TrainedModel
 from chainrule.steps import Pauses
-from chainrule.training.reporting.held_out import STEP_VALUES, HeldOut, batches, sampled
+from chainrule.training.reporting.held_out import (
+    STEP_VALUES,
+    HeldOut,
+    batches,
+    rows_per_step,
+    sampled,
+)
 
 MOST_SCORED_ROWS = 200_000
 _LEAST_GAIN = 0.01
@@ -61,14 +69,24 @@ class Scored:
         return bool((is_gain & is_sure).any() or (agrees and (is_gain[0] or is_skewed)))
 
 
-def score(model: TrainedModel, sets: Sequence[HeldOut], most: int) -> Pauses[tuple[Scores, float]]:
-    """The scores, and how far the outputs range."""
+def score(
+    model: TrainedModel,
+    sets: Sequence[HeldOut],
+    most: int,
+    baseline: tuple[Scores, np.ndarray] | None = None,
+) -> Pauses[tuple[Scores, float]]:
+    """The scores, and how far the outputs range. The rows join the baseline's scores too."""
     sets = sampled(sets, most)
     scores = new_scores(model, sets[0].examples.y, sum(len(each.rows) for each in sets))
     low: Any = np.inf
     high: Any = -np.inf
     for network, x, y in batches(sets, most):
-        scores.add(outputs := network.predict(x), y)
+        outputs, real = network.predict(x), network.real_steps(x)
+        scores.add(outputs, y, real)
+        if baseline:
+            plain, constant = baseline
+            shape = (*outputs.shape[:-1], constant.shape[-1]) if constant.ndim else outputs.shape
+            plain.add(np.broadcast_to(constant, shape), y, real)
         # Folds have networks of their own, and two constants differ.
         if network is sets[0].network:
             low, high = np.minimum(low, outputs.min(axis=0)), np.maximum(high, outputs.max(axis=0))
@@ -84,32 +102,38 @@ def score_beside_baseline(
     structure: Structure,
 ) -> Pauses[Scored]:
     sets = sampled(sets, most)
-    scores, spread = yield from score(model, sets, most)
     examples, rows = sets[0].examples, np.concatenate([each.rows for each in sets])
-    baseline, constant = _baseline(model, scores, len(rows), *training)
-    step = max(1, STEP_VALUES // constant.size)
-    for start in range(0, len(rows), step):
-        y = examples.y[rows[start : start + step]]
-        baseline.add(np.broadcast_to(constant, (len(y), *constant.shape)), y)
-        yield
+    baseline = _baseline(model, new_scores(model, examples.y, 0), len(rows), *training)
+    scores, spread = yield from score(model, sets, most, baseline)
     different, places = np.unique(rows, return_inverse=True)
     structure = structure if examples is training[0] else Structure()
     blocks = structure.blocks(examples.data, different, MOST_BLOCKS)[places]
-    return Scored(scores, baseline, blocks, spread)
+    return Scored(scores, baseline[0], blocks, spread)
 
 
 def _baseline(
-    model: TrainedModel, scores: Scores, count: int, examples: Examples, training: np.ndarray
+    model: TrainedModel, kind: Scores, count: int, examples: Examples, training: np.ndarray
 ) -> tuple[Scores, np.ndarray]:
     """Empty scores for it, and its one answer: the training rows' class shares, or their mean."""
-    y = examples.y[sample_of(training, max(1, STEP_VALUES // examples.y[0].size))]
+    network, most = model.network, max(1, STEP_VALUES // examples.y[0].size)
+    # Finding the masks takes a forward pass.
+    has_mask = network.real_steps(examples.x[:1]) is not None
+    rows = sample_of(training, min(most, rows_per_step(network, examples)) if has_mask else most)
+    y, real = examples.y[rows], network.real_steps(examples.x[rows]) if has_mask else None
     if classifier := model.classifier:
         plain = Classifier(classifier.names, decision=Decision(positive=classifier.positive))
         shares = np.bincount(class_positions(y), minlength=len(plain.names)) / len(y)
         return ClassScores(count, plain), shares
-    shape = model.network.predict(examples.x[:1]).shape[1:]
-    mean = as_quantities(y, shape).mean(axis=0).reshape(shape)
-    if isinstance(scores, MultilabelScores):
+    shape = network.predict(examples.x[:1]).shape[1:]
+    if isinstance(kind, TagScores):
+        tags = tags_in(y, shape).ravel()[ALL if real is None else real.ravel()]
+        return TagScores(count), np.bincount(tags, minlength=max(2, shape[-1])) / max(1, len(tags))
+    values = as_quantities(y, shape).reshape(-1, *shape)
+    if real is not None:
+        # Held-out rows may be longer than any of these, so all steps get the same answer.
+        return QuantityScores(count), values[real].sum(axis=0) / max(1, real.sum())
+    mean = values.mean(axis=0)
+    if isinstance(kind, MultilabelScores):
         return MultilabelScores(count, mean.size, logits=False), mean
     return QuantityScores(count), mean
 

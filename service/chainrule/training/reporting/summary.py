@@ -34,6 +34,7 @@ def summary(report: dict[str, Any], learned: bool) -> str:
 _GUESSES = {
     "classification": "always giving the most common answer",
     "multilabel": "always giving the most common answers",
+    "tagging": "always giving the most common answer",
     "regression": "always predicting the mean",
 }
 
@@ -51,7 +52,7 @@ def _rows(held_out: dict[str, Any]) -> str:
 def _result(task: str, metrics: dict[str, float]) -> str:
     if "mae" in metrics:
         return f"is off by {_amount(metrics['mae'])} on average"
-    if task == "multilabel":
+    if task in ("multilabel", "tagging"):
         return f"gets {_share(metrics['accuracy'])} of the labels right"
     return f"is right {_share(metrics['accuracy'])} of the time"
 

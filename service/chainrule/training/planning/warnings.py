@@ -1,0 +1,58 @@
+"""What a job's plan does that its user may not expect."""
+
+from typing import Any
+
+from chainrule.engine.graph import Graph
+from chainrule.errors import quoted
+from chainrule.formats.keras.dialects import MASK_RULES_KEY, loses_masks
+from chainrule.tabular.preprocessing import Preprocessing
+from chainrule.training.planning.problem import Problem
+
+_LEFT_OUT = {
+    "constant": "it has one value in every training row",
+    "identifier": "it looks like an identifier",
+    "group": "it names the groups that are held out, and tells nothing about a new one",
+    "text": "it holds free text",
+}
+
+
+def plan_warnings(
+    problem: Problem,
+    graph: Graph,
+    fitted: Preprocessing | None,
+    frozen: list[str],
+    is_too_small: bool,
+) -> list[dict[str, Any]]:
+    """`fitted` is preprocessing that this job chose, and `frozen` layers keep random weights."""
+    warnings: list[dict[str, Any]] = []
+    left_out = fitted.left_out if fitted else {}
+    for name, reason in [pair for pair in left_out.items() if pair[1] in _LEFT_OUT][:100]:
+        message = (
+            f"{quoted(name)} was left out, because {_LEFT_OUT[reason]}. "
+            "To use it, name it in features."
+        )
+        warnings.append({"code": "column_left_out", "column": name, "message": message})
+    if dropped := len(problem.y) - len(problem.rows):
+        message = f"{dropped:,} row(s) have no target, and were dropped."
+        warnings.append({"code": "rows_dropped", "rows": dropped, "message": message})
+    if frozen:
+        message = (
+            f"The layers {quoted(frozen)} are frozen, so they keep their random first weights. "
+            "To keep trained ones, name a version in from_version that has layers of the same "
+            "names and shapes."
+        )
+        warnings.append({"code": "frozen_at_random", "layers": frozen, "message": message})
+    if loses_masks(graph):
+        message = (
+            "As in Keras 3.16, this model's mask ends at a recurrent layer or a wrapper, so later "
+            "layers, the loss and the scores take padding for data. To keep the mask, add "
+            f'"{MASK_RULES_KEY}": "3.15" at the top level of the architecture.'
+        )
+        warnings.append({"code": "mask_lost", "message": message})
+    if is_too_small:
+        message = (
+            f"{len(problem.rows)} rows are too few to split, so all of them train, and "
+            "callbacks watch the training scores."
+        )
+        warnings.append({"code": "too_small_to_split", "message": message})
+    return warnings
