@@ -1,4 +1,4 @@
-"""The default network on eight public tables, through HTTP, beside three peers' defaults.
+"""The default network on public tables, through HTTP, beside CatBoost on its defaults.
 
 Every fifth row is the test set. The error is log loss for classification and RMSE for regression.
 Our time runs from submitting the job to its end, and a peer's covers `fit`. The tables come from
@@ -27,34 +27,48 @@ class Case(NamedTuple):
     # A file with no header has its target last.
     target: str | None = None
     ignore: str | None = None
-    # RealMLP takes most of a minute on these, and far longer on the large tables.
-    with_realmlp: bool = False
 
 
-CASES = {
+# Repeated rows are dropped from these.
+TEN = {
+    "bank": Case("bank.csv", "classification", "deposit"),
+    "blood": Case("blood.csv", "classification", "Class"),
+    "credit": Case("credit.csv", "classification", "default"),
+    "employee": Case("employee.csv", "classification", "left"),
+    "telescope": Case("telescope.csv", "classification", "Class"),
+    "satellite": Case("satellite.csv", "classification", "Class"),
+    "concrete": Case("concrete.csv", "regression", "strength"),
+    "diamond-prices": Case("diamond-prices.csv", "regression", "Price"),
+    "energy": Case("energy.csv", "regression", "Heating Load", "Cooling Load"),
+    "house": Case("house.csv", "regression", "SalePrice"),
+}
+EIGHT = {
     "adult": Case("adult-train.csv", "classification"),
-    "phoneme": Case("phoneme.csv", "classification", with_realmlp=True),
+    "phoneme": Case("phoneme.csv", "classification"),
     "german": Case("german.csv", "classification"),
     "titanic": Case("titanic.csv", "classification", "survived", "alive"),
-    "wine": Case("winequality-white.csv", "regression", with_realmlp=True),
-    "abalone": Case("abalone.csv", "regression", with_realmlp=True),
+    "wine": Case("winequality-white.csv", "regression"),
+    "abalone": Case("abalone.csv", "regression"),
     "diamonds": Case("diamonds.csv", "regression", "price"),
     "mpg": Case("mpg.csv", "regression", "mpg", "name"),
 }
 
 
-def write_parts(case, folder, most_rows):
+def write_parts(case, folder, most_rows=None, first_test_row=4):
     """A training file and a test file, each with a header and the target last."""
-    with Path(os.environ["CHAINRULE_TEST_DATA"], "tables", case.file).open() as file:
+    with Path(os.environ["CHAINRULE_TEST_DATA"], "tables", case.file).open(
+        encoding="utf-8-sig"
+    ) as file:
         rows = [row for row in csv.reader(file, skipinitialspace=True) if row]
     names = rows.pop(0) if case.target else [f"column_{i + 1}" for i in range(len(rows[0]))]
+    rows = list(dict.fromkeys(map(tuple, rows))) if case in TEN.values() else rows
     target = case.target or names[-1]
     kept = [name for name in names if name not in (target, case.ignore)] + [target]
     rows = [[row[names.index(name)] for name in kept] for row in rows[:most_rows]]
     paths = Path(folder, "train.csv"), Path(folder, "test.csv")
     for is_test, path in enumerate(paths):
         with path.open("w", newline="") as file:
-            part = [row for i, row in enumerate(rows) if (i % 5 == 4) == is_test]
+            part = [row for i, row in enumerate(rows) if (i % 5 == first_test_row) == is_test]
             csv.writer(file).writerows([kept, *part])
     return target, paths
 
@@ -77,31 +91,35 @@ def run_peer(peer, case, paths):
 
 
 def cell(result):
-    return f"{result['error']:.4g} in {result['seconds']:.1f} s" if result else "not run"
+    return f"{result['error']:.4g} in {result['seconds']:.1f} s"
+
+
+def compare(service, cases, peer, most_rows):
+    print(f"\n| Table | chainrule | {peer} | Error ÷ the peer's |\n" + "|---" * 4 + "|")
+    ratios, our_seconds, their_seconds = [], 0, 0
+    for name, case in cases.items():
+        with tempfile.TemporaryDirectory() as folder:
+            target, paths = write_parts(case, folder, most_rows)
+            ours, theirs = run_ours(service, name, case, target, paths), run_peer(peer, case, paths)
+        ratios.append(ours["error"] / theirs["error"])
+        our_seconds, their_seconds = (
+            our_seconds + ours["seconds"],
+            their_seconds + theirs["seconds"],
+        )
+        print(f"| {name} | {cell(ours)} | {cell(theirs)} | {ratios[-1]:.3f} |", flush=True)
+    print(f"| All | {our_seconds:.1f} s | {their_seconds:.1f} s | {geometric_mean(ratios):.3f} |")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="200 rows of two tables")
-    quick = parser.parse_args().quick
-    print(
-        "| Table | chainrule | HistGradientBoosting | scikit-learn MLP | RealMLP "
-        "| Error ÷ boosting's | Time ÷ MLP's | Time ÷ RealMLP's |\n" + "|---" * 8 + "|"
-    )
-    ratios = []
-    with Service() as service, tempfile.TemporaryDirectory() as folder:
+    parser.add_argument("--peer", default="catboost", help="or boosting, mlp or realmlp")
+    options = parser.parse_args()
+    quick = [{name: EIGHT[name] for name in ("titanic", "abalone")}]
+    with Service() as service:
         service.train(model="warm-up", dataset=service.upload("warm-up", XOR)["id"])
-        for name in ("titanic", "abalone") if quick else CASES:
-            case = CASES[name]
-            target, paths = write_parts(case, folder, 200 if quick else None)
-            ours = run_ours(service, name, case, target, paths)
-            boosting, mlp = run_peer("boosting", case, paths), run_peer("mlp", case, paths)
-            realmlp = run_peer("realmlp", case, paths) if case.with_realmlp else None
-            ratios.append(ours["error"] / boosting["error"])
-            times = [f"{ours['seconds'] / p['seconds']:.2f}" if p else "" for p in (mlp, realmlp)]
-            cells = [name, *map(cell, (ours, boosting, mlp, realmlp)), f"{ratios[-1]:.3f}", *times]
-            print(f"| {' | '.join(cells)} |", flush=True)
-    print(f"| Geometric mean | | | | | {geometric_mean(ratios):.3f} | | |")
+        for cases in quick if options.quick else (TEN, EIGHT):
+            compare(service, cases, options.peer, 200 if options.quick else None)
 
 
 if __name__ == "__main__":

@@ -21,6 +21,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 
+def catboost(classifies):
+    from catboost import CatBoostClassifier, CatBoostRegressor
+
+    kind = CatBoostClassifier if classifies else CatBoostRegressor
+    return kind(verbose=False, allow_writing_files=False)
+
+
 def boosting(classifies):
     kind = HistGradientBoostingClassifier if classifies else HistGradientBoostingRegressor
     return kind(random_state=0)
@@ -51,7 +58,12 @@ def main(peer, task, *paths):
     x, y = table.iloc[:, :-1], table.iloc[:, -1].to_numpy()
     x = x.astype(dict.fromkeys(x.select_dtypes(exclude="number"), "category"))
     rows, classifies = len(train), task == "classification"
-    model = {"boosting": boosting, "mlp": mlp, "realmlp": realmlp}[peer](classifies)
+    peers = {each.__name__: each for each in (catboost, boosting, mlp, realmlp)}
+    model = peers[peer](classifies)
+    if peer == "catboost":
+        labels = list(x.select_dtypes("category"))
+        x[labels] = x[labels].astype(object).fillna("").astype(str)
+        model.set_params(cat_features=labels)
     started = time.perf_counter()
     model.fit(x[:rows], y[:rows])
     seconds = time.perf_counter() - started

@@ -9,6 +9,7 @@ sampled during the upload; it includes the idle process and the pages of mapped 
 import argparse
 import gzip
 import json
+import os
 import subprocess
 import tempfile
 import time
@@ -131,6 +132,9 @@ def save(content, folder):
         files.append(folder / name)
         with files[-1].open("wb") as file:
             file.writelines(chunks)
+            # Or the upload would wait for the disk to take this file too.
+            file.flush()
+            os.fsync(file.fileno())
         arguments += ["-T", files[-1]] if name == "body" else ["-F", f"{name}=@{files[-1]}"]
     return files, arguments
 
@@ -169,15 +173,15 @@ def measure(name, rows, make, rounds):
         for times in (1, 10):
             files, arguments = save(make(rows, times), folder)
             size = sum(file.stat().st_size for file in files)
-            count = rounds if times == 1 else 1
-            runs = [upload(service, arguments, rows * times, folder) for _ in range(count)]
+            runs, theirs = [], []
+            for _ in range(rounds):
+                runs.append(upload(service, arguments, rows * times, folder))
+                if times == 1 and name.startswith("CSV"):
+                    theirs.append(pandas_seconds(files[0]))
             seconds[times], peak = min(run[0] for run in runs), max(run[1] for run in runs)
             cells += [f"{size / MB:,.0f}", f"{seconds[times]:.2f}"]
-            if times == 1 and name.startswith("CSV"):
-                theirs = min(pandas_seconds(files[0]) for _ in range(rounds))
-                cells.append(f"{seconds[1] / theirs:.2f}")
-            elif times == 1:
-                cells.append("")
+            if times == 1:
+                cells.append(f"{seconds[1] / min(theirs):.2f}" if theirs else "")
         return [
             *cells,
             f"{seconds[10] / seconds[1]:.1f}",
@@ -200,7 +204,7 @@ def main():
             cells = (
                 measure(name, rows // 200, make, 1)
                 if options.quick
-                else measure(name, rows, make, 3)
+                else measure(name, rows, make, 4)
             )
             print(f"| {' | '.join(cells)} |", flush=True)
 

@@ -158,7 +158,9 @@ class Service(Process):
         return self.request("GET", path, **options)
 
     def post(self, path, json=None, **options):
-        return self.request("POST", path, json=json, **options)
+        return self.request(
+            "POST", path, **{"data" if type(json) is bytes else "json": json} | options
+        )
 
     def put(self, path, json=None, **options):
         return self.request("PUT", path, json=json, **options)

@@ -46,6 +46,20 @@ def parquet(columns):
     return _saved(lambda buffer: pa.parquet.write_table(pa.table(columns), buffer))
 
 
+def formatted_xlsx(columns, formats=(), merged=()):
+    """`formats` has a number format for some of the columns, by name."""
+    workbook = openpyxl.Workbook()
+    sheet = workbook.active
+    for row in (list(columns), *zip(*columns.values(), strict=True)):
+        sheet.append(row)
+    for name, cells in zip(columns, sheet.iter_cols(min_row=2), strict=True):
+        for cell in cells if name in formats else ():
+            cell.number_format = formats[name]
+    for cells in merged:
+        sheet.merge_cells(cells)
+    return _saved(workbook.save)
+
+
 def xlsx(**sheets):
     workbook = openpyxl.Workbook(write_only=True)
     for name, rows in sheets.items():

@@ -11,7 +11,8 @@ COLUMNS = [
     Column("v", "number", decimal=","),
     Column("v", "category"),
     Column("v", "boolean"),
-    Column("v", "date", day_first=True),
+    Column("v", "time"),
+    *(Column("v", "date", order="day_first", zone=zone) for zone in (None, "none", "offsets")),
 ]
 CELLS = st.one_of(
     st.none(),
@@ -19,7 +20,8 @@ CELLS = st.one_of(
     st.sampled_from(["NA", " ?", "nan", "inf", "None", "True", "é", "e\u0301\xa0", "1,234", "\0"]),
     st.floats().map(repr),
     st.dates().map(str),
-    st.datetimes().map(lambda moment: moment.isoformat()),
+    st.times().map(str),
+    st.builds("{:%FT%T.%f}{}".format, st.datetimes(), st.sampled_from(["", "Z", "-07:00"])),
 )
 
 

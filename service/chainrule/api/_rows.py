@@ -19,7 +19,7 @@ from chainrule.serving.inputs import from_rows
 from chainrule.serving.tensors import check_finite
 from chainrule.tabular.preprocessing import Instances
 from chainrule.tabular.reading import ReadOptions, read_table
-from chainrule.tabular.table import Table, name_key
+from chainrule.tabular.table import Table, loose_key
 from chainrule.web import (
     Reply,
     current_store,
@@ -89,14 +89,14 @@ def _not_in_an_object() -> InvalidInput:
 
 
 def _is_record(model: TrainedModel, request: dict[str, Any]) -> bool:
-    features = set(map(name_key, model.features or ()))
-    return not features.isdisjoint(map(name_key, request.keys() - _DATASET_FIELDS))
+    features = set(map(loose_key, model.features or ()))
+    return not features.isdisjoint(map(loose_key, request.keys() - _DATASET_FIELDS))
 
 
 def _read_table(model: TrainedModel, body: bytes, query: RowsQuery, folder: Path) -> Table:
     """The table is memory-mapped, so it outlives its folder."""
     (folder / "body").write_bytes(body)
-    return read_table(folder / "body", folder / "table", query, model.columns)
+    return read_table(folder / "body", folder / "table", query, model.columns).with_empty_rows()
 
 
 def checked_rows(model: TrainedModel, given: Any, query: RowsQuery) -> tuple[Instances, bool]:

@@ -25,6 +25,7 @@ from chainrule.web import (
     route,
     shape,
 )
+from chainrule.web.bodies import refuse_body
 
 blueprint = Blueprint("datasets", __name__, url_prefix="/api/v1")
 
@@ -79,6 +80,9 @@ _BODIES = {
 
 class UploadQuery(ReadOptions):
     name: str | None = Field(None, description="Stands for its newest upload. Default: the id.")
+    from_dataset: str | None = Field(
+        None, description="A stored table to copy with other `types`, in place of a body."
+    )
 
 
 class DatasetsQuery(PageQuery):
@@ -98,15 +102,21 @@ def upload_dataset(query: UploadQuery) -> Reply:
     Arrays are JSON, NPZ or HDF5 holding `x` and `y` (or `x_train`, `y_train`, `x_test` and
     `y_test`), or parts with those names, each NPY or IDX. Several inputs or targets are named as
     in `x.user`, and `sample_weight` weighs the rows. Any of them may be gzipped. The options
-    are for tables, and a refusal names the one that is needed.
+    are for tables, and a refusal names the one that is needed. With `from_dataset` and `types`,
+    and no body, a stored table is copied with those columns read anew.
     """
     if query.name is not None:
         check_name(query.name)
-    options = ReadOptions.model_construct(**{k: v for k, v in query if k != "name"})
-    with receive_upload(("name", *_FILE_PARTS), families=NAMES) as upload:
-        row = datasets.create_dataset(
-            current_store(), _name(query, upload), _files(upload), options
-        )
+    options = ReadOptions.model_construct(
+        **{k: v for k, v in query if k in ReadOptions.model_fields}
+    )
+    if query.from_dataset is None:
+        with receive_upload(("name", *_FILE_PARTS), families=NAMES) as upload:
+            name, files = _name(query, upload), _files(upload)
+            row = datasets.create_dataset(current_store(), name, files, options)
+    else:
+        refuse_body("from_dataset stands in for the body. Send one or the other.")
+        row = datasets.retype_dataset(current_store(), query.name, query.from_dataset, options)
     location = ("Location", f"/api/v1/datasets/{row.id}")
     return json_reply(datasets.describe_dataset(row), 201, [location])
 

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, or_, select
 
 from chainrule.datasets.uploads import read_upload
-from chainrule.errors import Conflict, NotFound, quoted, suggest
+from chainrule.errors import Conflict, InvalidInput, NotFound, quoted, suggest
 from chainrule.formats.arrays import ArrayData, open_arrays
 from chainrule.formats.arrays.stored import file_names
 from chainrule.names import timestamp
@@ -21,9 +21,9 @@ TABLE_FILE = "table.arrow"
 
 
 def create_dataset(
-    store: Store, name: str | None, upload: Path | dict[str, Path], options: ReadOptions
+    store: Store, name: str | None, upload: Path | dict[str, Path] | Table, options: ReadOptions
 ) -> Row:
-    """From one file of any format, or from one file for each array."""
+    """From one file of any format, from one file for each array, or from a stored table."""
     dataset_id = new_id()
     with store.files.scratch() as folder:
         kind, rows, details = read_upload(upload, folder / TABLE_FILE, options)
@@ -33,6 +33,18 @@ def create_dataset(
     with store.write() as tx:
         values = {"name": name or dataset_id, "kind": kind, "rows": rows, "details": details}
         return insert_row(tx, datasets, id=dataset_id, **values)
+
+
+def retype_dataset(store: Store, name: str | None, reference: str, options: ReadOptions) -> Row:
+    """It takes over the name of its source, unless it is given one."""
+    with store.read() as tx:
+        source = find_dataset(tx, reference)
+    if not isinstance(table := open_dataset(store, source), Table):
+        message = "from_dataset changes the types of a table's columns, and this one holds arrays."
+        raise InvalidInput(message, code="wrong_dataset_kind", field="from_dataset")
+    return create_dataset(
+        store, name or (None if source.name == source.id else source.name), table, options
+    )
 
 
 def find_dataset(tx: Connection, reference: str) -> Row:

@@ -11,16 +11,21 @@ from chainrule.formats.arrays.stored import NAMES
 from chainrule.formats.unpacking import ZIP_SIGNATURE, first_bytes, gunzipped, open_zip
 from chainrule.tabular.reading import ReadOptions, read_table
 from chainrule.tabular.reading.records import is_json_lines, read_document, too_deep
+from chainrule.tabular.reading.retyping import retype_table
 from chainrule.tabular.reading.text import read_text
+from chainrule.tabular.table import Table
 
 ArrayReader = Callable[[Path], dict[str, Any]]
 
 
 def read_upload(
-    upload: Path | dict[str, Path], table_path: Path, options: ReadOptions
+    upload: Path | dict[str, Path] | Table, table_path: Path, options: ReadOptions
 ) -> tuple[str, int, dict[str, Any]]:
     """The kind, the number of rows and the description. Arrays are stored beside `table_path`."""
     folder = table_path.parent
+    if isinstance(upload, Table):
+        table = retype_table(upload, table_path, options)
+        return "table", table.rows, table.describe()
     if isinstance(upload, dict):
         return _read_arrays(partial(arrays.read_parts, upload), folder, options)
     source = gunzipped(upload, folder)

@@ -3,33 +3,60 @@
 calamine allocates the whole rectangle that a sheet spans, and aborts when it cannot.
 """
 
+import io
 from datetime import date, time, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from chainrule.errors import InvalidInput, quoted, suggest
+from chainrule.formats.worksheet_formats import formatted_cells
 
 # A sheet with less than this share of the largest one's values is taken for notes.
 _NOTES = 0.25
 
 
-def read_sheet(path: str, wanted: str | None) -> dict[str, Any]:
-    with Path(path).open("rb") as file:
-        workbook = CalamineWorkbook.from_filelike(file)
+def read_sheet(path: str, kind: str, wanted: str | None) -> dict[str, Any]:
+    """A number whose format gives it a unit is a list of the two."""
+    content = io.BytesIO(Path(path).read_bytes()) if kind == "xls" else _repacked(path)
+    workbook = CalamineWorkbook.from_filelike(content)
+    load = partial(workbook.get_sheet_by_name, load_merged_cells=kind != "ods")
     sheets = [sheet for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     names = [sheet.name for sheet in sheets]
     if wanted is None:
         visible = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
-        loaded = {name: workbook.get_sheet_by_name(name) for name in visible or names}
+        loaded = {name: load(name) for name in visible or names}
         name = _only_table(loaded)
         sheet = loaded[name]
     else:
         name = _named(wanted, names)
-        sheet = workbook.get_sheet_by_name(name)
-    rows = [list(map(_plain, row)) for row in sheet.to_python()]
-    return {"name": name, "names": names, "first_row": (sheet.start or (0,))[0] + 1, "rows": rows}
+        sheet = load(name)
+    rows, (top, left) = [list(map(_plain, row)) for row in sheet.to_python()], sheet.start or (0, 0)
+    formats = formatted_cells(ZipFile(content), name) if kind == "xlsx" else {}
+    for (row, column), shown in formats.items():
+        if 0 <= row - top < sheet.height and 0 <= column - left < sheet.width:
+            cell = rows[row - top][column - left]
+            rows[row - top][column - left] = (
+                shown.cell(cell) if type(cell) in (int, float) else cell
+            )
+    for (first, column), (last, _) in () if kind == "ods" else sheet.merged_cell_ranges:
+        # A merged cell has its value once, and people read it as that of each row.
+        if first >= top and 0 <= column - left < sheet.width:
+            for cells in rows[first - top + 1 : last - top + 1]:
+                cells[column - left] = rows[first - top][column - left]
+    return {"name": name, "names": names, "first_row": top + 1, "rows": rows}
+
+
+def _repacked(path: str) -> io.BytesIO:
+    """calamine refuses an archive whose two records of a member differ, even in their times."""
+    with ZipFile(path) as archive, ZipFile(content := io.BytesIO(), "w") as copy:
+        for name in dict.fromkeys(archive.namelist()):
+            copy.writestr(name, archive.read(name))
+    content.seek(0)
+    return content
 
 
 def _named(wanted: str, names: list[str]) -> str:

@@ -43,13 +43,14 @@ class Examples:
     weights: np.ndarray | None = None
 
     def fingerprints(self) -> Pauses[np.ndarray]:
-        hashes = np.empty(len(self.x), np.uint64)
-        step = max(1, _CHUNK_VALUES // row_size(self.x))
-        for start in range(0, len(hashes), step):
-            place = slice(start, start + step)
-            hashes[place] = with_targets(hash_rows(self.x[place]), self.y[place])
+        chunks, hashes = _chunks(self.x), []
+        if self.preprocessing and self.preprocessing.encoder.target_encoded:
+            numbers = _numbers(self.data, self.preprocessing)
+            chunks = map(self.preprocessing.encoder.identities, numbers)
+        for chunk in chunks:
+            hashes.append(hash_rows(chunk))
             yield
-        return hashes
+        return with_targets(np.concatenate(hashes), self.y)
 
 
 def targets_of(data: Data, preprocessing: Preprocessing | None) -> np.ndarray:
@@ -111,14 +112,20 @@ def rows_with_target(data: Data, y: np.ndarray) -> np.ndarray:
     return rows
 
 
-def encoded_chunks(table: Table, preprocessing: Preprocessing) -> Iterator[np.ndarray]:
+def _chunks(x: np.ndarray) -> Iterator[np.ndarray]:
+    step = max(1, _CHUNK_VALUES // row_size(x))
+    return (x[start : start + step] for start in range(0, len(x), step))
+
+
+def _numbers(table: Data, preprocessing: Preprocessing) -> Iterator[np.ndarray]:
+    """What the encoder takes, in chunks."""
+    assert isinstance(table, Table)
     # Reading has a cost per column, so it takes more rows at once than encoding does.
     step = max(1, _CHUNK_VALUES // preprocessing.encoder.width)
     for first in range(0, table.rows, 8 * step):
         part = replace(table, arrow=table.arrow.slice(first, 8 * step))
         numbers = preprocessing.read_table(part, first)
-        for start in range(0, len(numbers), step):
-            yield preprocessing.encoder(numbers[start : start + step])
+        yield from (numbers[start : start + step] for start in range(0, len(numbers), step))
 
 
 def read_examples(
@@ -129,28 +136,32 @@ def read_examples(
     if isinstance(data, ArrayData):
         return Examples(np.asarray(data.x), y, rows, data, None)
     assert preprocessing
-    x = yield from _encoded(data, preprocessing, scratch)
+    chunks = map(preprocessing.encoder, _numbers(data, preprocessing))
+    x = yield from _joined(chunks, (data.rows, preprocessing.encoder.width), scratch)
     return Examples(
         preprocessing.for_network(x), y, rows, preprocessing.aligned(data), preprocessing
     )
 
 
-def _encoded(
-    table: Table, preprocessing: Preprocessing, scratch: Path | None
+def copied(x: np.ndarray, scratch: Path | None) -> Pauses[np.ndarray]:
+    return _joined(_chunks(x), x.shape, scratch)
+
+
+def _joined(
+    chunks: Iterator[np.ndarray], shape: tuple[int, ...], scratch: Path | None
 ) -> Pauses[np.ndarray]:
-    """A large table is encoded into a file that is then mapped."""
-    shape = (table.rows, preprocessing.encoder.width)
+    """A large matrix goes into a file that is then mapped."""
     if 4 * shape[0] * shape[1] <= IN_MEMORY_BYTES:
         x, start = np.empty(shape, np.float32), 0
-        for chunk in encoded_chunks(table, preprocessing):
+        for chunk in chunks:
             x[start : start + len(chunk)] = chunk
             start += len(chunk)
             yield
         return x
     # Written, not stored through the map: a full disk is then an error and not a crash.
     with tempfile.TemporaryFile(dir=scratch) as file:
-        for chunk in encoded_chunks(table, preprocessing):
+        for chunk in chunks:
             file.write(chunk.data)
             yield
         file.flush()
-        return np.asarray(np.memmap(file, np.float32, "r", shape=shape))
+        return np.asarray(np.memmap(file, np.float32, "r+", shape=shape))

@@ -184,7 +184,7 @@ def _views(record: Record, examples: Examples, fingerprints: np.ndarray) -> Iter
             record.fingerprints,
             fingerprints,
             lambda rows: preprocessing.read_table(table(rows)),
-            lambda numbers: hash_rows(preprocessing.encoder(numbers)),
+            lambda numbers: hash_rows(preprocessing.encoder.identities(numbers)),
         )
     else:
         x = examples.x

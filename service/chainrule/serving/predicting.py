@@ -62,7 +62,7 @@ def sized_graph(model: TrainedModel, instances: Instances) -> Graph:
 def stored_instances(data: Data, split: str | None) -> tuple[Instances, str]:
     """A dataset's rows, and the name of the part that they are."""
     part, split = part_of(data, split)
-    return part if isinstance(part, Table) else part.x, split
+    return part.with_empty_rows() if isinstance(part, Table) else part.x, split
 
 
 def predict_in_chunks(model: TrainedModel, instances: Instances, strict: bool) -> Iterator[Chunk]:

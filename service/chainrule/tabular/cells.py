@@ -9,13 +9,13 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, time
 from typing import Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from chainrule.tabular.dates import parse_date
+from chainrule.tabular.dates import ORDERS, parse_date, parse_time
 from chainrule.tabular.table import ARROW_TYPES, TEXT_TYPES, Column
 
 Cells: TypeAlias = pa.Array | Sequence[Any]
@@ -26,6 +26,7 @@ BLANKS = frozenset(
     | {"null", "\\n", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 )
 _USUAL_BLANKS = {case(blank) for blank in BLANKS for case in (str.lower, str.upper, str.title)}
+CURRENCIES = tuple("$€£¥₹")
 _PADDING = " \t\r\n\0"
 
 
@@ -47,6 +48,26 @@ _NUMBER = {
     for decimal, digits in _DIGITS.items()
 }
 _LONGEST_NUMBER = 400
+
+
+class Quantity(float):
+    """A sheet's number with the unit that its format shows."""
+
+    unit: str
+
+    def __new__(cls, number: float, unit: str) -> "Quantity":
+        quantity = super().__new__(cls, number)
+        quantity.unit = unit
+        return quantity
+
+    def __eq__(self, other: object) -> bool:
+        return super().__eq__(other) is True and getattr(other, "unit", None) == self.unit
+
+    def __hash__(self) -> int:
+        return super().__hash__()
+
+    def __repr__(self) -> str:
+        return repr(as_text(self))
 
 
 class Misfit(ValueError):
@@ -73,6 +94,11 @@ def as_text(value: Any) -> str:
         return clean_text(value)
     if value is None or value != value:
         return ""
+    if isinstance(value, Quantity):
+        number, unit = as_text(float(value)), value.unit
+        return unit + number if unit in CURRENCIES else f"{number}{' ' * (unit != '%')}{unit}"
+    if isinstance(value, datetime):
+        return str(value).removesuffix(" 00:00:00")
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e16:
         return str(int(value))
     if isinstance(value, bool | list | dict):
@@ -105,6 +131,8 @@ def _read_number(column: Column, value: Any) -> float | None:
     if isinstance(value, str):
         found = parse_number(value, column.decimal)
         return found[0] if found and found[1] in (None, column.unit) else None
+    if isinstance(value, Quantity) and value.unit != column.unit:
+        return None if column.reads_formats else value / (100 if value.unit == "%" else 1)
     if isinstance(value, int | float) and -1e308 < value < 1e308:
         return float(value)
     return None
@@ -115,22 +143,54 @@ def _read_boolean(column: Column, value: Any) -> bool | None:
 
 
 def _read_date(column: Column, value: Any) -> datetime | None:
+    if not isinstance(value, date):
+        value = parse_date(as_text(value), column.order, column.first_year)
+    elif not isinstance(value, datetime):
+        value = datetime(value.year, value.month, value.day)
+    if value is None or not suits_zone(column, value):
+        return None
     try:
-        if isinstance(value, str):
-            value = parse_date(value, column.day_first)
-        if not isinstance(value, datetime):
-            return datetime(value.year, value.month, value.day) if isinstance(value, date) else None
         moment = value.astimezone(UTC) if value.tzinfo else value
     except OverflowError:
         return None
     return moment.replace(tzinfo=None, microsecond=moment.microsecond // 1000 * 1000)
 
 
+def suits_zone(column: Column, moment: datetime) -> bool:
+    """Local times and times in UTC are hours apart, by an amount that nothing here tells."""
+    if column.zone == "offsets":
+        return moment.tzinfo is not None
+    return column.zone is None or not moment.utcoffset()
+
+
+def _read_time(column: Column, value: Any) -> time | None:
+    return parse_time(as_text(value))
+
+
 _READERS: dict[str, Callable[[Column, Any], Any]] = {
     "number": _read_number,
     "boolean": _read_boolean,
     "date": _read_date,
+    "time": _read_time,
 }
+
+
+def mismatch(column: Column, value: Any) -> str | None:
+    """Why a well-formed number or date does not suit the column."""
+    text = as_text(value)
+    if column.type == "number" and (found := parse_number(text, ".") or parse_number(text, ",")):
+        if found[1] in (None, column.unit) or not (column.unit or found[1] == "%" or " " in text):
+            return None
+        own = f"are in {column.unit}" if column.unit else "have no unit"
+        return f"The column's numbers {own}, and units are not converted. Convert the value."
+    moments = filter(None, (parse_date(text, order) for order in ORDERS))
+    if column.type != "date" or (moment := next(moments, None)) is None:
+        return None
+    if suits_zone(column, moment):
+        return None
+    if column.zone == "offsets":
+        return "The column's times have a zone, such as Z or +02:00. Add this one's."
+    return "The column's times have no zone. Give the local time without one."
 
 
 def is_missing(column: Column, value: Any) -> bool:
@@ -144,7 +204,7 @@ def is_missing(column: Column, value: Any) -> bool:
 
 
 def read_cell(column: Column, value: Any) -> Any:
-    """A float, bool, datetime or str as the column's type says, or None for a missing value."""
+    """A float, bool, datetime, time or str as the column's type says, or None if missing."""
     if column.type in TEXT_TYPES:
         text = as_text(value)
         return None if text in column.markers else text
@@ -193,12 +253,16 @@ def _read_plain(column: Column, cells: pa.Array) -> pa.Array | None:
         numbers = cells.cast(pa.float64(), safe=False)
         numbers = pc.if_else(pc.is_nan(numbers), None, numbers)
         return numbers if _all(pc.is_finite(numbers)) else None
-    return cells if column.type == "date" and cells.type == ARROW_TYPES["date"] else None
+    if column.type != "date" or not pa.types.is_timestamp(cells.type):
+        return None
+    is_local = column.zone in ("none", "utc")
+    fits = column.zone != "offsets" if not cells.type.tz else not is_local or cells.type.tz == "UTC"
+    return cells.cast(ARROW_TYPES["date"]) if fits else None
 
 
 def _read_plain_strings(column: Column, cells: pa.Array) -> pa.Array | None:
     is_point_number = column.type == "number" and column.decimal == "."
-    if is_point_number and (numbers := _cast_to_numbers(cells)) is not None:
+    if is_point_number and (numbers := cast_to_numbers(cells)) is not None:
         return numbers
     if holds(cells, _PADDING):
         cells = pc.ascii_trim(cells, _PADDING)
@@ -206,17 +270,21 @@ def _read_plain_strings(column: Column, cells: pa.Array) -> pa.Array | None:
     if column.type in TEXT_TYPES:
         return cells if _memory(cells).isascii() else None
     if column.type == "date":
-        return _read_iso_dates(cells)
+        return _read_iso_dates(column, cells)
     if column.type != "number":
         return None
-    if is_point_number and (numbers := _cast_to_numbers(cells)) is not None:
+    if is_point_number and (numbers := cast_to_numbers(cells)) is not None:
         return numbers
     return _read_grouped_numbers(cells, column.decimal)
 
 
-def _read_iso_dates(cells: pa.Array) -> pa.Array | None:
-    for zone in (None, "UTC"):
+def _read_iso_dates(column: Column, cells: pa.Array) -> pa.Array | None:
+    if column.zone != "offsets" and (days := _cast(cells, pa.date32())) is not None:
+        return days.cast(ARROW_TYPES["date"])
+    for zone in ("UTC",) if column.zone == "offsets" else (None, "UTC"):
         if (moments := _cast(cells, pa.timestamp("ns", zone))) is not None:
+            if zone and column.zone in ("none", "utc") and not _all(pc.ends_with(cells, "Z")):
+                return None
             milliseconds = pc.floor_temporal(moments.cast(pa.timestamp("ns")), unit="millisecond")
             return milliseconds.cast(ARROW_TYPES["date"])
     return None
@@ -228,7 +296,7 @@ def _read_grouped_numbers(cells: pa.Array, decimal: str) -> pa.Array | None:
         return None
     for mark in marks:
         cells = pc.replace_substring(cells, mark, "")
-    return _cast_to_numbers(pc.replace_substring(cells, ",", ".") if decimal == "," else cells)
+    return cast_to_numbers(pc.replace_substring(cells, ",", ".") if decimal == "," else cells)
 
 
 def _memory(cells: pa.Array) -> bytes:
@@ -265,7 +333,7 @@ def _cast(cells: pa.Array, target: pa.DataType) -> pa.Array | None:
         return None
 
 
-def _cast_to_numbers(cells: pa.Array) -> pa.Array | None:
+def cast_to_numbers(cells: pa.Array) -> pa.Array | None:
     numbers = _cast(cells, pa.float64())
     return numbers if numbers is not None and _all(pc.is_finite(numbers)) else None
 

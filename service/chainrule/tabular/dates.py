@@ -1,7 +1,14 @@
-"""Dates as people and spreadsheets write them."""
+"""Dates and times of day, as people and spreadsheets write them."""
 
 import re
-from datetime import datetime, timedelta
+from collections.abc import Collection
+from datetime import UTC, date, datetime, time, timedelta, timezone
+from typing import Literal, get_args
+
+Order = Literal["month_first", "day_first", "year_first"]
+ORDERS = get_args(Order)
+# By POSIX's rule, two-digit years run from this one.
+USUAL_FIRST_YEAR = 1969
 
 _MONTH_NAMES = (
     "january february march april may june july august september october november december"
@@ -11,65 +18,136 @@ _MONTHS = {
     for number, name in enumerate(_MONTH_NAMES.split(), 1)
     for spelling in (name, name[:3], name[:4])
 }
-_TIME = (
-    r"(?:(?:t|,? +)(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d)(?P<fraction>[.,]\d+)?)?"
-    r" ?(?P<half>am|pm)? ?(?:z|utc|gmt|(?P<zone>[+-]\d\d):?(?P<zone_minutes>\d\d)?)?)?"
+_CLOCK = (
+    r"(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d)(?P<fraction>[.,]\d+)?)?"
+    r" ?(?P<half>am|pm)?"
 )
-_YEAR = r"(?P<year>\d{4}|\d\d)"
+_ZONE = r"(?P<zone>z|utc|gmt|(?P<zone_hours>[+-]\d\d):?(?P<zone_minutes>\d\d)?)"
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6}\.?,? )?"
+_DAY = r"(?P<day>\d{1,2})(?:st|nd|rd|th)?"
+_YEAR, _RECENT_YEAR = r"(?P<year>\d{4}|\d\d)", r"(?P<year>(?:1[89]|2[01])\d\d)"
+_DAYS = (
+    r"(?P<year>\d{4})(?P<mark>[-/.])(?P<month>\d{1,2})(?P=mark)(?P<day>\d{1,2})",
+    r"(?P<first>\d{1,2})(?P<mark>[-/])(?P<middle>\d{1,2})(?P=mark)" + _YEAR,
+    r"(?P<day>\d{1,2})\.(?P<month>\d{1,2})\.(?P<year>\d{4})",
+    # With single digits, this would take version numbers such as 1.2.10 for dates.
+    r"(?P<first>\d\d)(?P<mark>\.)(?P<middle>\d\d)\.(?P<year>\d\d)",
+    _DAY + r"\.?[- ](?P<name>[a-z]{3,9})\.?,?[- ]" + _YEAR,
+    r"(?P<name>[a-z]{3,9})\.? " + _DAY + r",? (?P<year>\d{4})",
+    _RECENT_YEAR + r"(?P<month>\d\d)(?P<day>\d\d)",
+)
+# A month or a quarter stands for its first day.
+_PERIODS = (
+    _RECENT_YEAR + r"[-/m](?P<month>\d\d)",
+    r"(?P<month>\d{1,2})[-/]" + _RECENT_YEAR,
+    r"(?P<name>[a-z]{3,9})\.?,?[- ]" + _RECENT_YEAR,
+    _RECENT_YEAR + r"[- ]?q(?P<quarter>[1-4])",
+    r"q(?P<quarter>[1-4])[- /]" + _RECENT_YEAR,
+)
 _FORMS = [
-    re.compile(form + _TIME, re.ASCII)
-    for form in (
-        r"(?P<year>\d{4})(?P<mark>[-/.])(?P<month>\d{1,2})(?P=mark)(?P<day>\d{1,2})",
-        # With two-digit years, dots would take version numbers such as 1.2.10 for dates.
-        r"(?P<first>\d{1,2})(?P<mark>[-/])(?P<middle>\d{1,2})(?P=mark)" + _YEAR,
-        r"(?P<day>\d{1,2})\.(?P<month>\d{1,2})\.(?P<year>\d{4})",
-        r"(?P<day>\d{1,2})\.?[- ](?P<name>[a-z]{3,9})\.?,?[- ]" + _YEAR,
-        r"(?P<name>[a-z]{3,9})\.? (?P<day>\d{1,2}),? (?P<year>\d{4})",
-    )
+    *(re.compile(f"{_WEEKDAY}{day}(?:(?:t|,? +){_CLOCK} ?{_ZONE}?)?", re.ASCII) for day in _DAYS),
+    *(re.compile(period, re.ASCII) for period in _PERIODS),
 ]
+_TIME_OF_DAY = re.compile(_CLOCK, re.ASCII)
+_SEASON = re.compile(r"\d\d(\d\d)[-/](\d\d)", re.ASCII)
 
 
-def parse_date(text: str, day_first: bool | None) -> datetime | None:
-    """The moment in UTC, or None. Without an order, a date such as 01/02/2024 is not read."""
+def date_parts(text: str) -> dict[str, str]:
+    """Empty if the text has no date's form. `first` and `middle` depend on the order."""
     lowercase = text.lower()
-    for form in _FORMS:
-        if match := form.fullmatch(lowercase):
-            try:
-                return _assemble(match.groupdict(), day_first)
-            except (ValueError, OverflowError):
-                return None
-    return None
+    match = next(filter(None, (form.fullmatch(lowercase) for form in _FORMS)), None)
+    return {key: part for key, part in match.groupdict().items() if part} if match else {}
 
 
-def _assemble(parts: dict[str, str], day_first: bool | None) -> datetime | None:
-    if "first" in parts:
-        first, middle = int(parts["first"]), int(parts["middle"])
-        if day_first is None and first != middle and max(first, middle) <= 12:
-            return None
-        is_day = first > 12 if day_first is None else day_first
-        day, month = (first, middle) if is_day else (middle, first)
-    else:
-        day = int(parts["day"])
-        month = _MONTHS.get(parts["name"], 0) if "name" in parts else int(parts["month"])
-    year = int(parts["year"])
-    if len(parts["year"]) == 2:
-        year += 1900 if year >= 69 else 2000  # POSIX's rule
-    return (
-        _at_time(datetime(year, month, day), parts) if parts["hour"] else datetime(year, month, day)
-    )
+def parse_date(
+    text: str, order: Order | None, first_year: int = USUAL_FIRST_YEAR
+) -> datetime | None:
+    """With its zone, if it names one. Without an order, a date such as 01/02/2024 is not read."""
+    if not (parts := date_parts(text)):
+        return None
+    try:
+        if "first" in parts:
+            parts |= _in_order(parts, order)
+        year = int(parts["year"])
+        year = year if len(parts["year"]) > 2 else first_year + (year - first_year) % 100
+        day = date(year, _month(parts), int(parts.get("day", 1)))
+        return datetime.combine(day, _clock(parts), _zone(parts))
+    except (ValueError, OverflowError):
+        return None
 
 
-def _at_time(day: datetime, parts: dict[str, str]) -> datetime:
-    hour = int(parts["hour"])
-    if parts["half"] and hour <= 12:
+def is_date(text: str) -> bool:
+    return any(parse_date(text, order) for order in ORDERS)
+
+
+def is_season(text: str) -> bool:
+    """Such as 2010-11, which looks like a month."""
+    match = _SEASON.fullmatch(text)
+    return bool(match and (int(match[1]) + 1) % 100 == int(match[2]))
+
+
+def parse_time(text: str) -> time | None:
+    match = _TIME_OF_DAY.fullmatch(text.lower())
+    try:
+        return _clock({k: part for k, part in match.groupdict().items() if part}) if match else None
+    except ValueError:
+        return None
+
+
+def may_start_with_year(parts: dict[str, str]) -> bool:
+    return len(parts.get("first", "")) == len(parts.get("year", "?")) == 2
+
+
+def _in_order(parts: dict[str, str], order: Order | None) -> dict[str, str]:
+    first, middle = parts["first"], parts["middle"]
+    if order == "year_first" and may_start_with_year(parts):
+        return {"year": first, "month": middle, "day": parts["year"]}
+    if parts["mark"] == ".":
+        order = "day_first"
+    elif order in (None, "year_first"):
+        is_iso_like = parts["mark"] == "-" and may_start_with_year(parts) and parts["year"] <= "31"
+        if int(first) != int(middle) and int(middle) <= 12 and (int(first) <= 12 or is_iso_like):
+            raise ValueError("The order is unknown.")
+        order = "day_first" if int(first) > 12 else "month_first"
+    day, month = (first, middle) if order == "day_first" else (middle, first)
+    return {"day": day, "month": month}
+
+
+def _month(parts: dict[str, str]) -> int:
+    if "quarter" in parts:
+        return 3 * int(parts["quarter"]) - 2
+    return _MONTHS.get(parts["name"], 0) if "name" in parts else int(parts["month"])
+
+
+def _clock(parts: dict[str, str]) -> time:
+    hour, minute, second = (int(parts.get(key, 0)) for key in ("hour", "minute", "second"))
+    if "half" in parts and hour <= 12:
         hour = hour % 12 + (12 if parts["half"] == "pm" else 0)
-    moment = day.replace(
-        hour=hour,
-        minute=int(parts["minute"]),
-        second=int(parts["second"] or 0),
-        microsecond=int((parts["fraction"] or ".")[1:7].ljust(6, "0")),
-    )
-    if not parts["zone"]:
-        return moment
-    minutes = int(parts["zone"][0] + (parts["zone_minutes"] or "0"))
-    return moment - timedelta(hours=int(parts["zone"]), minutes=minutes)
+    # Milliseconds are all that is stored.
+    return time(hour, minute, second, 1000 * int(parts.get("fraction", ".")[1:4].ljust(3, "0")))
+
+
+def _zone(parts: dict[str, str]) -> timezone | None:
+    if "zone_hours" not in parts:
+        return UTC if "zone" in parts else None
+    hours = parts["zone_hours"]
+    minutes = int(hours[0] + parts.get("zone_minutes", "0"))
+    return timezone(timedelta(hours=int(hours), minutes=minutes))
+
+
+def first_year_for(short_years: Collection[int], are_past: bool) -> int:
+    """Where the hundred years begin that keep these years closest together, and to today."""
+    today = date.today().year
+
+    def cost(last: int) -> tuple[int, int]:
+        years = [last - (last - year) % 100 for year in short_years]
+        # Few tables lie wholly in the future, and those that do begin soon.
+        is_far_ahead = min(years) > today + 5
+        return max(years) - min(years) + 100 * is_far_ahead, -min(years)
+
+    return min(range(today, today + (1 if are_past else 50)), key=cost) - 99
+
+
+def first_year_around(earliest: int, latest: int) -> int:
+    """For later cells of a column with those years. If they allow it, 20 years lie ahead."""
+    return max(latest - 99, min(earliest, date.today().year - 79))

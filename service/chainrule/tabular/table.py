@@ -1,8 +1,10 @@
 """A stored table: typed columns over a memory-mapped Arrow IPC file."""
 
+import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -11,18 +13,23 @@ import orjson
 import pyarrow as pa
 
 from chainrule.errors import InvalidInput, check_format, quoted, suggest
+from chainrule.tabular.dates import USUAL_FIRST_YEAR, Order
 
-FORMAT = 1
+# Format 2 adds the type `time`, `empty_rows`, and the fields of a column that follow `labels`.
+FORMAT = 2
 MISSING_MARKERS = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
 
-ColumnType = Literal["number", "category", "boolean", "date", "text", "identifier"]
+ColumnType = Literal["number", "category", "boolean", "date", "time", "text", "identifier"]
 TEXT_TYPES = ("category", "text", "identifier")
 ARROW_TYPES = {
     "number": pa.float64(),
     "boolean": pa.bool_(),
     "date": pa.timestamp("ms"),
+    "time": pa.time32("ms"),
     **dict.fromkeys(TEXT_TYPES, pa.string()),
 }
+_DRESSED = re.compile(r"^b?'(.*)'$|^# (.*)", re.DOTALL)
+_SHORT_NUMBER = re.compile(r"(?=.{1,15}$)[+-]?[0-9]+(\.[0-9]+)?")
 
 
 @dataclass(frozen=True)
@@ -37,9 +44,18 @@ class Column:
     decimal: str = "."
     unit: str | None = None
     # None when no date in the column needed an order, as with 2024-01-31.
-    day_first: bool | None = None
+    order: Order | None = None
     # False and true as the user wrote them.
     labels: tuple[str | bool, ...] = (False, True)
+    # Two-digit years run from this one.
+    first_year: int = USUAL_FIRST_YEAR
+    has_short_years: bool = False
+    # Whether times name no zone, only UTC, or others too. With None, any will do.
+    zone: Literal["none", "utc", "offsets"] | None = None
+    # How the missing cells were written.
+    missing_as: tuple[str, ...] = ()
+    # Whether a sheet's number formats count. In format 1, a cell shown as 50% was 0.5.
+    reads_formats: bool = True
     profile: dict[str, Any] = field(default_factory=dict, compare=False)
 
     def as_json(self) -> dict[str, Any]:
@@ -50,6 +66,9 @@ class Column:
         fields: dict[str, Any] = {
             key: tuple(value) if isinstance(value, list) else value for key, value in given.items()
         }
+        if "day_first" in fields:  # Format 1
+            order = {True: "day_first", False: "month_first"}.get(fields.pop("day_first"))
+            fields |= {"order": order, "reads_formats": False}
         return cls(**fields)
 
     def describe(self) -> dict[str, Any]:
@@ -64,6 +83,24 @@ class Table:
     # How the file was read, and what the user should check.
     reading: dict[str, Any]
     warnings: list[dict[str, Any]]
+    # Where the file had rows of empty cells, counting those too. They are not in `arrow`.
+    empty_rows: Sequence[int] = ()
+
+    def with_empty_rows(self) -> Self:
+        """A row for each of the file's, so that predictions line up with them."""
+        if not self.empty_rows:
+            return self
+        # For each, the stored row that it comes before.
+        places = np.subtract(self.empty_rows, np.arange(len(self.empty_rows)))
+        last = pa.RecordBatch.from_pylist([], self.arrow.schema)
+        parts, start = [], 0
+        for batch in (*self.arrow.to_batches(), last):
+            stop = start + batch.num_rows + (batch is last)
+            own = places[slice(*places.searchsorted([start, stop]))] - start
+            rows = np.insert(np.arange(batch.num_rows), own, -1)
+            parts.append(batch.take(pa.array(rows, mask=rows < 0)) if len(own) else batch)
+            start = stop
+        return replace(self, arrow=pa.Table.from_batches(parts, self.arrow.schema), empty_rows=())
 
     @property
     def rows(self) -> int:
@@ -77,20 +114,21 @@ class Table:
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
+    @cached_property
+    def _by_name(self) -> dict[str, Column]:
+        return {column.name: column for column in self.columns}
+
     def column(self, name: str) -> Column:
-        for column in self.columns:
-            if column.name == name:
-                return column
+        if name in self._by_name:
+            return self._by_name[name]
         raise InvalidInput(
             f"The table has no column {quoted(name)}. {suggest(name, self.names)}",
             code="unknown_column",
         )
 
     def numbers(self, name: str) -> np.ndarray:
-        """A column that is not text. Dates count milliseconds, and a missing value is NaN."""
-        cells = self.arrow[name]
-        cells = cells.cast(pa.int64()) if pa.types.is_timestamp(cells.type) else cells
-        return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        """A column that is not text. Dates and times count milliseconds, and gaps are NaN."""
+        return as_numbers(self.arrow[name])
 
     def spelt_as(self, known: Collection[str]) -> Self:
         """The same table, with its columns named as `respelt` says."""
@@ -113,6 +151,12 @@ class Table:
         return [{name: json_value(value) for name, value in row.items()} for row in rows]
 
 
+def as_numbers(cells: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    if pa.types.is_temporal(cells.type):
+        cells = cells.cast(f"int{cells.type.bit_width}")
+    return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+
+
 def take_rows(arrow: pa.Table, rows: np.ndarray) -> pa.Table:
     """Sorted rows, batch by batch, because Arrow's own `take` first joins whole columns."""
     if len(rows) == arrow.num_rows:
@@ -130,14 +174,20 @@ def name_key(name: str) -> str:
     return " ".join(name.casefold().split())
 
 
+def loose_key(text: str) -> str:
+    """What is left of a name or a label without the ways in which programs dress it."""
+    key = name_key(_DRESSED.sub(r"\1\2", text)).removesuffix(" 00:00:00")
+    return repr(float(key) + 0.0) if _SHORT_NUMBER.fullmatch(key) else key
+
+
 def respelt(names: list[str], known: Collection[str]) -> list[str]:
     """Each name as `known` spells it, where nothing else on either side could be meant."""
     absent = set(known).difference(names)
     if not absent:
         return names
-    strangers = {name: name_key(name) for name in names if name not in known}
-    spellings = {name_key(name): name for name in absent}
-    given, wanted = Counter(strangers.values()), Counter(map(name_key, absent))
+    strangers = {name: loose_key(name) for name in names if name not in known}
+    spellings = {loose_key(name): name for name in absent}
+    given, wanted = Counter(strangers.values()), Counter(map(loose_key, absent))
     matches = {
         name: spellings[key] for name, key in strangers.items() if given[key] == wanted[key] == 1
     }
@@ -150,21 +200,16 @@ def json_value(value: Any) -> Any:
     return value.isoformat().removesuffix("T00:00:00") if hasattr(value, "isoformat") else value
 
 
-def finish_table(
-    writer: pa.RecordBatchFileWriter,
-    schema: pa.Schema,
-    columns: list[Column],
-    reading: dict[str, Any],
-    warnings: list[dict[str, Any]],
-) -> None:
+def finish_table(writer: pa.RecordBatchFileWriter, table: Table) -> None:
     """Profiles are known only after the last row, so they ride on a final, empty batch."""
     facts = {
         "format": FORMAT,
-        "columns": [column.as_json() for column in columns],
-        "reading": reading,
-        "warnings": warnings,
+        "columns": [column.as_json() for column in table.columns],
+        "reading": table.reading,
+        "warnings": table.warnings,
+        "empty_rows": table.empty_rows,
     }
-    empty = pa.RecordBatch.from_pylist([], schema)
+    empty = pa.RecordBatch.from_pylist([], table.arrow.schema)
     writer.write_batch(empty, custom_metadata={"chainrule": orjson.dumps(facts)})
 
 
@@ -176,4 +221,10 @@ def open_table(path: Path) -> Table:
     columns = tuple(Column.from_json(column) for column in facts["columns"])
     arrow = pa.Table.from_batches(map(reader.get_batch, range(last)), reader.schema)
     names = [column.name for column in columns]
-    return Table(columns, arrow.select(names), facts["reading"], facts["warnings"])
+    return Table(
+        columns,
+        arrow.select(names),
+        facts["reading"],
+        facts["warnings"],
+        facts.get("empty_rows", ()),
+    )

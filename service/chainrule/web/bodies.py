@@ -70,13 +70,10 @@ def read_json(limit: int = limits.JSON_BYTES) -> Any:
     return parse_json(read_body(limit))
 
 
-def refuse_body() -> None:
+def refuse_body(message: str = "This route takes no settings, so leave out the body.") -> None:
     """For an action without settings. Many clients send `{}` or `null` with every POST."""
     if b"".join(read_body(limits.MB).split()) not in (b"", b"{}", b"null"):
-        raise InvalidInput(
-            "This route takes no settings, so the body would have no effect. Leave it out.",
-            code="unknown_field",
-        )
+        raise InvalidInput(message, code="unknown_field")
 
 
 def parse_json(body: bytes) -> Any:

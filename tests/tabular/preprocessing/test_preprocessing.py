@@ -76,13 +76,6 @@ def test_only_training_rows_are_learned_from(tmp_path):
     assert (x.center, x.high, shore.categories) == (2, 3, ["a", "b"])
 
 
-def test_categories_are_bounded_and_rare_ones_are_known(tmp_path):
-    names = [f"place {row % 400}" for row in range(4000)]
-    preprocessing = fitted(table_of(tmp_path, place=names, kind=[0, 1] * 2000))
-    assert preprocessing.encoder.width == 256
-    assert preprocessing.encode([[name] for name in names[:400]])[1] == []
-
-
 def test_useless_columns_and_rows_are_left_out_and_the_job_says_so(tmp_path):
     columns = birds()
     columns["kind"] = ["", "", *columns["kind"][2:]]

@@ -137,7 +137,7 @@ def test_a_first_line_that_could_be_either_needs_the_header_option(read, refusal
         ("a,b,c\n1,2,3\n\n4,5\n6,7,8\n", "Line 4 has 2 cells"),
         ('a,b,c\n1,"two\nlines",3\n4,5,6,7\n6,7,8\n', "Line 4 has 4 cells"),
         ("a,b\n1,2,3\n4,5,6\n", "Line 2 has 3 cells"),
-        ("a,b\n1,2\n3,4\nSource: census\n", "Line 4 has only 'Source: census'"),
+        ("a,b\n1,2\n3,4\ncensus\n", "Line 4 has only 'census'"),
         ("price\n1,5\n2,5\n", "Line 1 has only 'price'"),
     ],
 )

@@ -13,7 +13,7 @@ RAMP_HEIGHT = 0.5
 
 
 class Encoder:
-    """Inputs come in blocks: values, ramps, waves, categories, missing flags and padding."""
+    """Inputs come in blocks: values, ramps, waves, categories, flags, statistics, padding."""
 
     def __init__(self, features: Sequence[Feature], scaled: bool, padding: int = 0) -> None:
         self._scaled = scaled
@@ -67,6 +67,13 @@ class Encoder:
             )
         )
         self._flags = block(*((i, ":missing", 0, 1) for i, f in numbered if f.missing_flag))
+        self._tables = {i: f.statistics.table() for i, f in numbered if f.statistics}
+        # By feature: where its statistics lie among the inputs.
+        self.target_encoded = {
+            i: block(*((i, suffix, 0, 1) for suffix in f.statistics.input_names)).place
+            for i, f in numbered
+            if f.statistics
+        }
         # The feature behind each input.
         self.sources = np.array(sources)
         self.names += ["padding"] * padding
@@ -99,17 +106,17 @@ class Encoder:
         if self._categories.size:
             positions = numbers.take(self._categories.sources, axis=1)
             x[:, self._categories.place] = positions == self._categories.offsets
+        for source, place in self.target_encoded.items():
+            table = self._tables[source]
+            x[:, place] = table[np.minimum(numbers[:, source], len(table) - 1).astype(np.intp)]
         return x
 
-    def one_per_feature(self, x: np.ndarray) -> np.ndarray:
-        """From encoded rows, numbers that sort each feature as its raw values do."""
-        numbers = np.zeros((len(x), len(self._fills)))
-        numbers[:, self._values.sources] = x[:, self._values.place]
-        rows, inputs = x[:, self._categories.place].nonzero()
-        numbers[rows, self._categories.sources[inputs]] = 1 + inputs
-        rows, inputs = x[:, self._flags.place].nonzero()
-        numbers[rows, self._flags.sources[inputs]] = np.inf
-        return numbers
+    def identities(self, numbers: np.ndarray) -> np.ndarray:
+        """The inputs, with a category's position for its statistics, which further rows change."""
+        x = self(numbers)
+        for source, place in self.target_encoded.items():
+            x[:, place] = numbers[:, source, None]
+        return x
 
 
 class _Block:

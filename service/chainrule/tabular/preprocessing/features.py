@@ -1,13 +1,13 @@
 """One feature column: what was learned about it, and how a raw value becomes one number.
 
-That number is the value itself, 0 or 1 for a boolean, days since 1970 for a date, or a
-category's position. NaN stands for a missing value.
+That number is the value itself, 0 or 1 for a boolean, days since 1970 for a date, the share
+of the day for a time, or a category's position. NaN stands for a missing value.
 """
 
 import math
 from collections import Counter
 from dataclasses import dataclass, field, fields, replace
-from datetime import datetime, timedelta
+from datetime import datetime, time, timedelta
 from functools import cached_property
 from typing import Any, Self
 
@@ -16,14 +16,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from chainrule.errors import InvalidInput, quoted
-from chainrule.tabular.cells import Misfit, read_cell, read_cells
-from chainrule.tabular.table import ARROW_TYPES, TEXT_TYPES, Column, name_key
+from chainrule.tabular.cells import Misfit, mismatch, read_cell
+from chainrule.tabular.preprocessing.statistics import Statistics
+from chainrule.tabular.table import TEXT_TYPES, Column, as_numbers, loose_key
 
 UNSEEN = -1.0
 # In deviations from zero. There, float32 resolves a thousandth of a deviation.
 _FAR = 10_000
+# More would hold up the first prediction that has an unknown category.
+_MOST_LOOSE = 50_000
+_EXPECTED = {
+    "number": "a finite number",
+    "boolean": "true or false",
+    "date": "a date such as 2024-01-31",
+    "time": "a time such as 08:15",
+}
 _EPOCH = datetime(1970, 1, 1)
 _DAY = timedelta(days=1)
+_MILLISECONDS_A_DAY = 86_400_000
 
 
 @dataclass(frozen=True)
@@ -45,6 +55,8 @@ class Feature:
     # Categories with an input of their own, and known ones too rare for that.
     categories: list[str] = field(default_factory=list)
     rare: list[str] = field(default_factory=list)
+    # For a column with many categories. The worker fits them, from all the training rows.
+    statistics: Statistics | None = None
     # For an Embedding, categories are numbered from this one up. An unknown one gets the number
     # before it, or where there is none, 0.
     first_number: int | None = None
@@ -61,29 +73,39 @@ class Feature:
     def is_one_hot(self) -> bool:
         return self.is_category and self.first_number is None
 
+    @property
+    def category_count(self) -> int:
+        return len(self.categories) + len(self.rare)
+
+    def knowing(self, categories: list[str]) -> Self:
+        """Known categories keep their positions, which fingerprints depend on."""
+        return replace(self, rare=self.rare + [c for c in categories if c not in self._positions])
+
+    def unfitted(self) -> Self:
+        """Without what grows with the number of categories."""
+        if not self.statistics:
+            return self
+        return replace(self, rare=[], statistics=Statistics(self.statistics.means))
+
     @cached_property
     def takes_numbers_as_given(self) -> bool:
         return self.column.type == "number" and not self.column.missing_numbers
 
     @cached_property
     def _positions(self) -> dict[str, float]:
-        names = self.categories + self.rare
-        exact = {name: float(position) for position, name in enumerate(names)}
-        # JSON numbers and spreadsheets drop the leading zeros of codes such as 02134.
-        unpadded = {name.lstrip("0") or "0": exact[name] for name in names if name.isdigit()}
-        return unpadded | exact
+        return {name: float(i) for i, name in enumerate(self.categories + self.rare)}
 
     @cached_property
     def _loose_positions(self) -> dict[str, float]:
-        """For a category in another letter case, where only one can be meant."""
-        keys = list(map(name_key, self.categories + self.rare))
+        """For a category in another letter case, or 2.0 for 2, where only one can be meant."""
+        keys = list(map(loose_key, (self.categories + self.rare[:_MOST_LOOSE])[:_MOST_LOOSE]))
         counts = Counter(keys)
         return {key: float(position) for position, key in enumerate(keys) if counts[key] == 1}
 
     def _position(self, category: str) -> float:
         if category in self._positions:
             return self._positions[category]
-        return self._loose_positions.get(name_key(category), UNSEEN)
+        return self._loose_positions.get(loose_key(category), UNSEEN)
 
     def read(self, value: Any) -> float:
         kind = type(value)
@@ -98,17 +120,15 @@ class Feature:
             return math.nan
         if self.is_category:
             return self._position(cell)
+        if isinstance(cell, time):
+            cell = datetime.combine(_EPOCH, cell)
         return (cell - _EPOCH) / _DAY if isinstance(cell, datetime) else float(cell)
 
-    def read_all(self, cells: pa.ChunkedArray) -> np.ndarray:
-        """`read` for a stored column."""
-        if cells.type != ARROW_TYPES[self.column.type] or self.column.missing_numbers:
-            cells = read_cells(self.column, cells)
+    def read_all(self, cells: pa.Array | pa.ChunkedArray) -> np.ndarray:
+        """`read` for cells that are stored as this feature's column stores them."""
         if not self.is_category:
-            if self.column.type == "date":
-                days = cells.cast(pa.int64()).to_numpy(zero_copy_only=False)
-                return days / (_DAY / timedelta(milliseconds=1))
-            return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+            is_temporal = self.column.type in ("date", "time")
+            return as_numbers(cells) / _MILLISECONDS_A_DAY if is_temporal else as_numbers(cells)
         names = pc.unique(cells).drop_null()
         positions = np.array([*map(self._position, names.to_pylist()), math.nan])
         return positions[pc.index_in(cells, names).fill_null(-1).to_numpy()]
@@ -117,18 +137,21 @@ class Feature:
         """The raw value that `read` turns into this number."""
         if self.is_category:
             return self.categories[int(number)] if number >= 0 else None
-        if self.column.type == "date":
-            moment = _EPOCH + timedelta(seconds=int(number * _DAY.total_seconds()))
-            return moment.isoformat().removesuffix("T00:00:00")
+        if self.column.type in ("date", "time"):
+            moment = _EPOCH + timedelta(seconds=round(number * _MILLISECONDS_A_DAY) // 1000)
+            if self.column.type == "time":
+                return moment.time().isoformat()
+            zone = "Z" * (self.column.zone == "offsets")
+            return f"{moment.isoformat()}{zone}".removesuffix("T00:00:00")
         if self.column.type == "boolean":
             return self.column.labels[int(number)]
         return as_number(number)
 
     def misfit(self, value: Any, row: int) -> InvalidInput:
-        expected = {"number": "a finite number", "boolean": "true or false", "date": "a date"}
+        expected = _EXPECTED.get(self.column.type, "one category")
+        fix = mismatch(self.column, value) or f"Send {expected}, or null for a missing value."
         return InvalidInput(
-            f"Row {row} has {quoted(value)} in the column {quoted(self.name)}. "
-            f"Send {expected.get(self.column.type, 'one category')}, or null for a missing value.",
+            f"Row {row} has {quoted(value)} in the column {quoted(self.name)}. {fix}",
             code="invalid_value",
             field=f"instances.{row}.{self.name}",
         )
@@ -143,15 +166,14 @@ class Feature:
 
     def as_json(self) -> dict[str, Any]:
         own = {member.name: getattr(self, member.name) for member in fields(self)}
-        if not self.origin:
-            del own["origin"]
-        if self.first_number is None:
-            del own["first_number"]
-        return own | {"column": column_json(self.column)}
+        statistics = self.statistics and self.statistics.as_json()
+        return own | {"column": column_json(self.column), "statistics": statistics}
 
     @classmethod
     def from_json(cls, given: dict[str, Any]) -> Self:
         learned = {key: value for key, value in given.items() if key != "column"}
+        if statistics := given.get("statistics"):
+            learned["statistics"] = Statistics.from_json(statistics)
         return cls(Column.from_json(given["column"]), **learned)
 
 

@@ -1,5 +1,6 @@
 """Choosing a table's features and learning their encoding from the training rows."""
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from chainrule.errors import InvalidInput, quoted, within
 from chainrule.tabular.preprocessing.features import UNSEEN, Feature, origin_for
 from chainrule.tabular.preprocessing.identifiers import are_identifiers
 from chainrule.tabular.preprocessing.pipeline import Preprocessing
+from chainrule.tabular.preprocessing.statistics import Statistics
 from chainrule.tabular.preprocessing.target import Target
 from chainrule.tabular.preprocessing.trends import Backtest
 from chainrule.tabular.table import TEXT_TYPES, Column, Table, take_rows
@@ -26,6 +28,8 @@ _RAMP_VALUES = 1_000_000_000
 _MOST_RAMPS = 64
 _MOST_CATEGORIES = 256
 _MOST_RARE_CATEGORIES = 10_000
+_MOST_UNENCODED = 64
+_FEWEST_COMMON_ROWS, _LEAST_COMMON_SHARE = 40, 0.002
 _FEWEST_IDENTIFIERS = 20
 # Divided by this, any time is as good as zero.
 _MUTED_SCALE = 1e18
@@ -42,6 +46,7 @@ def fit_preprocessing(
     scaled: bool,
     width: int | None = None,
     centred: bool = False,
+    may_encode_targets: bool = True,
     groups: Collection[str] = (),
     times: Sequence[str] = (),
 ) -> Preprocessing:
@@ -79,6 +84,11 @@ def fit_preprocessing(
         fitted = [replace(each, origin=origin_for(each.center, each.scale)) for each in fitted]
     used = {target.column.name, *(column.name for column in kept)}
     left_out = {name: reasons.get(name, "ignored") for name in table.names if name not in used}
+    plain = _padded(Preprocessing(fitted, target, scaled, left_out=left_out))
+    if not may_encode_targets or plain.encoder.width == width:
+        return plain
+    most = min(most_categories, _MOST_UNENCODED) if scaled else most_categories
+    fitted = [_target_encoded(each, sample[each.name], target, most) for each in fitted]
     return _padded(Preprocessing(fitted, target, scaled, left_out=left_out))
 
 
@@ -146,7 +156,8 @@ def _reason_to_leave_out(
     if present < _FEWEST_IDENTIFIERS or len(distinct) < 0.75 * present:
         return None
     if column.type == "category":
-        return "identifier"
+        # In a sample of a large table, even categories that repeat come once.
+        return "identifier" if 2 * len(cells) > table_rows else None
     if column.type != "number":
         return None
     values = cells.to_numpy()
@@ -176,6 +187,17 @@ def _fit_category(column: Column, cells: pa.ChunkedArray, most: int) -> Feature:
     )
 
 
+def _target_encoded(feature: Feature, cells: pa.ChunkedArray, target: Target, most: int) -> Feature:
+    """With more than `most` categories, only the common ones keep an input of their own."""
+    if not feature.is_category or (feature.column.profile["distinct"] or math.inf) <= most:
+        return feature
+    counts = pc.value_counts(cells.drop_null()).field("counts").to_numpy()
+    common = np.count_nonzero(counts >= max(_FEWEST_COMMON_ROWS, _LEAST_COMMON_SHARE * len(cells)))
+    statistics = Statistics.unfitted(len(target.classes or ()))
+    categories = feature.categories[: max(1, int(common))]
+    return replace(feature, categories=categories, rare=[], statistics=statistics)
+
+
 def _fit_number(column: Column, cells: pa.ChunkedArray, most_ramps: int | None) -> Feature:
     """Without `most_ramps`, the column stays one plain input."""
     values = Feature(column).read_all(cells)
@@ -203,7 +225,7 @@ def _fit_number(column: Column, cells: pa.ChunkedArray, most_ramps: int | None) 
         scale=float(values.std()) if high - low > 1e-100 else 1.0,
         edges=edges,
         ramp_means=np.clip(np.diff(capped) / np.diff(edges), 0, 1).tolist(),
-        periods=_periods(values) if column.type == "date" else [],
+        periods=_periods(values) if column.type in ("date", "time") else [],
     )
 
 

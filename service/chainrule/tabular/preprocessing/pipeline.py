@@ -12,9 +12,11 @@ from chainrule.tabular.cells import Misfit, clean_text
 from chainrule.tabular.preprocessing.encoding import Encoder
 from chainrule.tabular.preprocessing.features import Feature
 from chainrule.tabular.preprocessing.target import Target
-from chainrule.tabular.table import ARROW_TYPES, Column, Table, respelt
+from chainrule.tabular.reading.typer import read_rows
+from chainrule.tabular.rereading import read_as
+from chainrule.tabular.table import Column, Table, respelt
 
-# Format 2 adds a feature's `origin` and `first_number`, and `network_inputs`.
+# Format 2 adds a feature's `origin`, `first_number` and `statistics`, and `network_inputs`.
 FORMAT = 2
 MOST_WARNINGS = 1_000
 _LARGEST = float(np.finfo(np.float32).max)
@@ -73,10 +75,14 @@ class Preprocessing:
         """Each feature's middle, and the distance from it past which a value gets a warning."""
         middles, reaches = [], []
         for feature in self.features:
-            last = len(feature.categories) + len(feature.rare) - 1
+            last = feature.category_count - 1
             middles.append(last / 2 if feature.is_category else (feature.low + feature.high) / 2)
             reaches.append(last / 2 if feature.is_category else feature.high - feature.low)
         return np.array(middles), np.array(reaches)
+
+    def unfitted(self) -> Self:
+        """For a plan, which has to stay small."""
+        return replace(self, features=[feature.unfitted() for feature in self.features])
 
     def aligned(self, table: Table) -> Table:
         """With its columns spelt as in the training table."""
@@ -129,14 +135,14 @@ class Preprocessing:
         table = self.aligned(table)
         x = self.encoder(self.read_table(replace(table, arrow=table.arrow.slice(0, 100))))
         for feature in self.features:
-            # Cells that are stored in the feature's own type always fit it.
-            if table.arrow[feature.name].type != ARROW_TYPES[feature.column.type]:
+            # Cells that were read as the feature's own column always fit it.
+            if table.column(feature.name) != feature.column:
                 self._read_column(feature, table, 0)
         return x
 
     def _read_column(self, feature: Feature, table: Table, first_row: int) -> np.ndarray:
         try:
-            return feature.read_all(table.arrow[feature.name])
+            return feature.read_all(read_as(table, feature.column))
         except Misfit as misfit:
             raise feature.misfit(misfit.value, first_row + misfit.index) from None
 
@@ -154,13 +160,17 @@ class Preprocessing:
             if is_plain and all(feature.takes_numbers_as_given for feature in features):
                 return instances.astype(float)
             instances = _as_lists(instances)
+        rows = [self._values(each, row, warnings) for row, each in enumerate(instances, first_row)]
         numbers: list[float] = []
-        for row, instance in enumerate(instances, first_row):
-            values = self._values(instance, row, warnings)
-            try:
+        try:
+            for values in rows:
                 numbers.extend(map(Feature.read, features, values))
-            except Misfit as misfit:
-                raise features[len(numbers) % len(features)].misfit(misfit.value, row) from None
+        except Misfit as misfit:
+            # They may be in another style, such as with decimal commas, as a file may.
+            if (columns := read_rows(rows, [each.column for each in features])) is None:
+                row, position = divmod(len(numbers), len(features))
+                raise features[position].misfit(misfit.value, first_row + row) from None
+            return np.column_stack(list(map(Feature.read_all, features, columns)))
         return np.array(numbers, float).reshape(-1, len(features))
 
     def _values(self, instance: Any, row: int, warnings: Warnings) -> list[Any]:
@@ -210,9 +220,8 @@ class Preprocessing:
         )
 
     def as_json(self) -> dict[str, Any]:
-        is_numbered = any(feature.first_number is not None for feature in self.features)
         return {
-            "format": 2 if self.encoder.origins or is_numbered or self.network_inputs else 1,
+            "format": FORMAT,
             "features": [feature.as_json() for feature in self.features],
             "target": self.target.as_json(),
             "scaled": self.scaled,

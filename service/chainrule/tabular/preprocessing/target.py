@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from chainrule.errors import InvalidInput, quoted
 from chainrule.tabular.cells import Misfit
 from chainrule.tabular.preprocessing.features import UNSEEN, Feature, as_number, column_json
+from chainrule.tabular.rereading import read_as
 from chainrule.tabular.table import TEXT_TYPES, Column, Table
 
 Label = str | int | float | bool
@@ -31,10 +32,10 @@ class Target:
         column, cells = table.column(name), table.arrow[name]
         if cells.null_count == len(cells):
             raise InvalidInput(f"The column {quoted(name)} is empty. Choose another target.")
-        if column.type == "date" or (task == "regression" and column.type in TEXT_TYPES):
+        if column.type in ("date", "time") or (task == "regression" and column.type in TEXT_TYPES):
             raise InvalidInput(
                 f"The column {quoted(name)} has the type {column.type}, and regression needs "
-                "numbers. Choose another target or task, or upload it with another column type."
+                "numbers. Choose another target or task, or change the type with from_dataset."
             )
         if task == "regression":
             return cls(column, None)
@@ -59,8 +60,8 @@ class Target:
 
     def read(self, table: Table) -> np.ndarray:
         """Each row's value, or the position of its class. NaN where the target is missing."""
-        cells = table.arrow[table.column(self.column.name).name]
         try:
+            cells = read_as(table, self.column)
             values = self._reader.read_all(cells)
         except Misfit as misfit:
             raise self._refusal(misfit.value, misfit.index) from None

@@ -16,13 +16,20 @@ from chainrule.tabular.reading.sheets import open_sheet
 from chainrule.tabular.reading.source import Source
 from chainrule.tabular.reading.text import read_text
 from chainrule.tabular.reading.writing import write_table
-from chainrule.tabular.table import Column, Table, name_key, open_table
+from chainrule.tabular.table import Column, Table, loose_key, open_table
 
 __all__ = ["ReadOptions", "read_table"]
 
 _XLS_SIGNATURE = b"\xd0\xcf\x11\xe0"
 # JSON below a comment or a fence is still JSON, and a header such as "[id],name" is not.
 _JSON_START = re.compile(rb'\s*(?:(?://|```).*\s*)?(?:\{|\[\s*(?:[\[\]{"]|-?[0-9.]+\s*[,\]]|\Z))')
+_OTHER_FORMATS = {
+    rb"(?i)(?:\xef\xbb\xbf)?(?:%[^\n]*\n|\s)*@(?:relation|attribute)\s": "ARFF",
+    rb"ARROW1\0|FEA1": "Arrow or Feather",
+    rb"SQLite format 3": "SQLite",
+    rb"\$FL[23]": "SPSS",
+    rb"<stata_dta>": "Stata",
+}
 _CONTROL_BYTES = bytes(set(range(1, 32)) - set(b"\t\n\r\x1b"))
 
 
@@ -40,7 +47,13 @@ def read_table(
     options = options or ReadOptions()
     with tempfile.TemporaryDirectory(dir=destination.parent) as scratch:
         plain = gunzipped(source, Path(scratch))
-        opened = _open(plain, Path(scratch), options, {name_key(column.name) for column in known})
+        opened = _open(plain, Path(scratch), options, {loose_key(column.name) for column in known})
+        if opened.reading["format"] in ("xls", "ods") and any(each.unit == "%" for each in known):
+            raise InvalidInput(
+                "This model takes percentages, and in this kind of workbook 50% cannot be told "
+                "from 0.5. Save it as xlsx or CSV.",
+                code="unknown_format",
+            )
         write_table(opened, destination, options, known)
     return open_table(destination)
 
@@ -77,13 +90,19 @@ def _workbook_kind(path: Path) -> str:
 
 
 def _refuse_other_formats(path: Path, options: ReadOptions) -> None:
-    start = first_bytes(path, 4096)
+    start = first_bytes(path, 32_768)
     if start.startswith(NPY_SIGNATURE):
         raise InvalidInput(
             "The file holds a gzipped NPY array, not a table. Unpack it, or send it as the body "
             "with Content-Encoding: gzip.",
             code="unknown_format",
         )
+    for signature, name in _OTHER_FORMATS.items():
+        if re.match(signature, start):
+            raise InvalidInput(
+                f"The file is in the {name} format, which is not read. Save it as CSV or Parquet.",
+                code="unknown_format",
+            )
     if start.startswith((b"\xff\xfe", b"\xfe\xff")) or options.encoding or options.delimiter:
         return
     is_binary = len(start) - len(start.translate(None, _CONTROL_BYTES)) > max(2, len(start) / 25)

@@ -1,22 +1,21 @@
-"""CSV, TSV and their kin. Python's csv module studies the first rows, and Arrow splits the rest."""
+"""CSV, TSV and their kin. Python's csv module studies the first rows, and `splitting` the rest."""
 
 import csv
 import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import dropwhile, islice, takewhile
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.csv
-
 from chainrule.errors import InvalidInput
 from chainrule.limits import MB
-from chainrule.tabular.cells import Cells, clean_text, holds, parse_number
+from chainrule.tabular.cells import Cells, clean_text, parse_number
+from chainrule.tabular.reading.footnotes import TAIL_ROWS, find_notes, notes_left_out
 from chainrule.tabular.reading.layout import HEAD_ROWS, Row, find_layout, ragged, usual_width
 from chainrule.tabular.reading.options import ReadOptions
 from chainrule.tabular.reading.source import Source, one_line
+from chainrule.tabular.reading.splitting import Block
 from chainrule.tabular.reading.text import Text
 
 # A comma comes last because it also appears inside numbers and sentences.
@@ -33,23 +32,63 @@ def open_delimited(
     # The head reaches well past any lines that the options leave out.
     least = 60 + (options.header or 0) + (options.skip or 0)
     path, lines = text.path, _first_lines(text.path, least)
-    delimiter = options.delimiter or _find_delimiter(lines[:100])
+    delimiter = options.delimiter or _find_delimiter(_below_comments(lines)[:100])
     is_padded = delimiter == " " or re.search(f'{re.escape(delimiter)} +"', "".join(lines))
-    if is_padded or options.quotes is False:
-        path = _rewritten(path, scratch / "rewritten", delimiter, options.quotes is not False)
+    quote = None if options.quotes is False else _find_quote(lines[:200], delimiter)
+    # R quotes all names, or else does not separate by commas.
+    may_name_rows = delimiter in " \t" or all(line.startswith('"') for line in lines[:2])
+    if is_padded or quote != '"':
+        path = _rewritten(path, scratch / "rewritten", delimiter, quote)
         lines = _first_lines(path, least)
     rows = islice(_numbered_rows(lines, delimiter), HEAD_ROWS)
     head = [Row(line, list(map(clean_text, cells))) for line, cells in rows]
     if len(head) > 1 and sum(len(line.encode()) for line in lines) < path.stat().st_size:
         head.pop()  # It may go on in a line that was not read.
-    layout = find_layout(head, options, known)
-    start = sum(len(line.encode()) for line in lines[: layout.data_line - 1])
-    end = max(start, _footer_start(path, options.footer or 0, delimiter))
-    body = _Body(path, delimiter, len(layout.names), layout.data_line, start, end)
+    layout = find_layout(_tidied(head, delimiter, may_name_rows), options, known)
+    start = sum(len(line.encode()) for line in lines[: layout.body_line - 1])
+    end, notes = _body_end(path, start, options.footer, delimiter)
+    # With one column, a blank line is a missing value, unless every line end was doubled.
+    keeps_blanks = len(layout.names) == 1 and "\r\r" not in "".join(lines[:2])
+    body = _Body(path, delimiter, len(layout.names), layout.body_line, start, end, keeps_blanks)
     reading = {"format": "tsv" if delimiter == "\t" else "csv", "delimiter": delimiter}
-    return Source(
-        layout.names, body.blocks, body.place, reading | layout.describe(), layout.warnings
-    )
+    warnings = layout.warnings + notes_left_out(notes)
+    return Source(layout.names, body.blocks, body.place, reading | layout.describe(), warnings)
+
+
+def _below_comments(lines: list[str]) -> list[str]:
+    return list(dropwhile(lambda line: line.startswith("# "), lines)) or lines
+
+
+def _find_quote(lines: list[str], delimiter: str) -> str:
+    """Single quotes count where whole cells are wrapped in them, and none is left open."""
+    start = f"(?:^|{re.escape(delimiter)}) *'"
+    opened = [len(re.findall(start, line)) for line in lines]
+    closed = re.compile(f"{start}(?:[^']|'')*' *(?={re.escape(delimiter)}|\\s*$)")
+    if 5 * sum(map(bool, opened)) < len(lines) or any('"' in line for line in lines):
+        return '"'
+    return "'" if sum(len(closed.findall(line)) for line in lines) >= 0.9 * sum(opened) else '"'
+
+
+def _tidied(head: list[Row], delimiter: str, may_name_rows: bool) -> list[Row]:
+    """With a name for every column, in the headers that NumPy and R write."""
+    rows = [row for row in head if row.filled]
+    comments = list(takewhile(lambda row: re.match(r"#( (?!of )|$)", row.cells[0]), rows))
+    if comments and len(rows) > len(comments):
+        width = usual_width([row.cells for row in rows[len(comments) :]])
+        text = delimiter.join(comments[-1].cells)[1:].strip()
+        # savetxt takes its header as one string, whose delimiter need not be that of the rows.
+        splits = (text.split(delimiter), re.split(r"\s*[,;]\s*", text), text.split())
+        if names := next((each for each in splits if len(each) == width and all(each)), None):
+            comments[-1].cells = [name.strip() for name in names]
+        for comment in comments[: -1 if names else None] if delimiter == " " else ():
+            comment.cells = [" ".join(comment.cells)]
+    elif may_name_rows and len(rows) > 2:
+        header, *data = rows
+        are_longer = all(len(row.cells) == len(header.cells) + 1 for row in data)
+        are_names = len({row.cells[0] for row in data}) == len(data)
+        if are_longer and are_names and any(row.cells[-1] for row in data):
+            header.cells.insert(0, "")
+    return head
 
 
 def _first_lines(path: Path, least: int) -> list[str]:
@@ -115,22 +154,27 @@ def _find_delimiter(lines: list[str]) -> str:
 
 def _is_spaced_grid(lines: list[str]) -> bool:
     rows = list(filter(None, csv.reader(_spaced(lines), delimiter=" ", skipinitialspace=True)))
+    if not rows:
+        return False
     numbers = (parse_number(cell, ".") for row in rows[-5:] for cell in row[1:])
-    return len(set(map(len, rows))) == 1 and any(numbers)
+    # R leaves the column of row names out of the header.
+    is_even = len(set(map(len, rows[1:]))) <= 1 and len(rows[-1]) - len(rows[0]) in (0, 1)
+    return is_even and (any(numbers) or (len(rows[-1]) > 1 and '" "' in lines[0]))
 
 
 def _spaced(lines: Iterable[str]) -> Iterator[str]:
     return (line.replace("\t", " ").strip() + "\n" for line in lines)
 
 
-def _rewritten(source: Path, path: Path, delimiter: str, quotes: bool) -> Path:
-    """In the one dialect that Arrow reads: it sees no quote behind a space, nor runs of spaces."""
+def _rewritten(source: Path, path: Path, delimiter: str, quote: str | None) -> Path:
+    """In the one dialect that `Block` reads: no quote behind a space, and no runs of spaces."""
 
     def rows(strict: bool) -> Iterator[list[str]]:
-        quoting = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
+        quoting = csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE
         with source.open(encoding="utf-8", newline="") as file:
             lines = _spaced(file) if delimiter == " " else file
-            dialect = {"skipinitialspace": True, "quoting": quoting, "strict": strict}
+            dialect: dict[str, Any] = {"quoting": quoting, "quotechar": quote or '"'}
+            dialect |= {"skipinitialspace": True, "strict": strict}
             yield from (cells for _, cells in _numbered_rows(lines, delimiter, 1, **dialect))
 
     for _ in rows(strict=True):
@@ -140,17 +184,25 @@ def _rewritten(source: Path, path: Path, delimiter: str, quotes: bool) -> Path:
     return path
 
 
-def _footer_start(path: Path, count: int, delimiter: str) -> int:
+def _body_end(
+    path: Path, start: int, footer: int | None, delimiter: str
+) -> tuple[int, list[list[str]]]:
+    """Where the rows end, and the notes that were found below them."""
     end = path.stat().st_size
-    if count:
-        with path.open("rb") as file:
-            file.seek(max(0, end - 8 * MB))
-            lines = file.read().splitlines(keepends=True)
-        while lines and count:
-            line = lines.pop()
-            end -= len(line)
-            count -= not _is_blank(line.decode(errors="replace"), delimiter)
-    return end
+    with path.open("rb") as file:
+        file.seek(max(start, end - (8 * MB if footer else MB // 4)))
+        lines = file.read().splitlines(keepends=True)
+    while lines and (footer or not lines[-1].strip()):
+        end -= len(line := lines.pop())
+        footer = footer and footer - (not _is_blank(line.decode(errors="replace"), delimiter))
+    tail = lines[-TAIL_ROWS:]
+    # Lines are rows only where no cell spans several.
+    if footer is not None or any(line.count(b'"') % 2 for line in tail):
+        return end, []
+    texts = (line.decode(errors="replace") for line in tail)
+    rows = [list(map(clean_text, cells)) for cells in csv.reader(texts, delimiter=delimiter)]
+    count = find_notes(rows) if len(rows) == len(tail) else len(tail)
+    return end - sum(map(len, tail[count:])), rows[count:]
 
 
 def _is_blank(line: str, delimiter: str) -> bool:
@@ -167,43 +219,36 @@ class _Body:
     first_line: int
     start: int
     end: int
+    keeps_blank_lines: bool
     quotes_checked: bool = False
 
     def blocks(self) -> Iterator[list[Cells]]:
-        if self.start == self.end:
-            return
-        with pa.OSFile(str(self.path)) as file:
-            try:
-                for batch in self._reader(file.get_stream(self.start, self.end - self.start)):
-                    if not self.quotes_checked and any(
-                        holds(cells, "\r\n") for cells in batch.columns
-                    ):
-                        self._check_quotes()
-                    yield batch.columns
-            except pa.ArrowInvalid:
-                raise self._fault() from None
-
-    def _reader(self, stream: pa.NativeFile) -> Iterable[pa.RecordBatch]:
-        names = list(map(str, range(self.width)))
         # Each column of a block costs a few calls, so wide tables take larger blocks.
-        block_size = min(max(_LONGEST_ROW, self.width * 20_000), 16 * MB)
-        return pa.csv.open_csv(
-            stream,
-            pa.csv.ReadOptions(column_names=names, block_size=block_size),
-            pa.csv.ParseOptions(
-                delimiter=self.delimiter,
-                newlines_in_values=True,
-                invalid_row_handler=lambda row: (
-                    "skip" if _is_blank(row.text, self.delimiter) else "error"
-                ),
-            ),
-            pa.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
-                null_values=[""],
-                strings_can_be_null=True,
-                check_utf8=False,
-            ),
-        )
+        size, position = min(max(_LONGEST_ROW, self.width * 30_000), 24 * MB), self.start
+        with self.path.open("rb", buffering=0) as file:
+            while position < self.end:
+                file.seek(position)
+                block = self._block(file.read(min(size, self.end - position)), self.end - position)
+                if block.spans_lines and not self.quotes_checked:
+                    self._check_quotes()
+                if not block.size:
+                    raise self._fault()
+                position += block.size
+                yield list(block.columns())
+
+    def _block(self, text: bytes, left: int) -> Block:
+        def split(lines: bytes | memoryview) -> Block:
+            return Block(lines, self.delimiter, self.width, self.keeps_blank_lines, self._check_row)
+
+        if len(text) < left:
+            return split(memoryview(text)[: text.rfind(b"\n") + 1 or text.rfind(b"\r") + 1])
+        block = split(text if text.endswith((b"\n", b"\r")) else text + b"\n")
+        # A quote that is left open on the last line swallows nothing.
+        return block if block.size >= left else split(text + b'"\n')
+
+    def _check_row(self, odd_row: bytes) -> None:
+        if not _is_blank(odd_row.decode(), self.delimiter):
+            raise self._fault()
 
     def _rows(self, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
         with self.path.open(encoding="utf-8", newline="") as file:
@@ -211,13 +256,13 @@ class _Body:
             yield from _numbered_rows(lines, self.delimiter, self.first_line, strict=strict)
 
     def _check_quotes(self) -> None:
-        """Arrow lets a stray quote run on, and the rows that it passes would be lost."""
+        """A stray quote runs on, and the rows that it passes would be lost."""
         for _ in self._rows(strict=True):
             pass
         self.quotes_checked = True
 
     def _fault(self) -> InvalidInput:
-        """Arrow's errors count neither lines nor skipped rows, so look again."""
+        """Blocks do not count lines, so look again."""
         self._check_quotes()
         for line, cells in self._rows():
             if len(cells) != self.width and not _is_blank("".join(cells), self.delimiter):
@@ -225,5 +270,6 @@ class _Body:
         return _too_long("A row")
 
     def place(self, row: int) -> str:
-        lines = (line for line, cells in self._rows() if len(cells) == self.width)
+        rows = self._rows()
+        lines = (line for line, cells in rows if len(cells) == self.width or self.keeps_blank_lines)
         return f"line {next(islice(lines, row, None), self.first_line + row)}"

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -10,21 +11,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from chainrule.tabular.cells import (
+    CURRENCIES,
     Cells,
     Misfit,
+    Quantity,
     as_text,
     holds,
     is_missing,
     parse_number,
     read_cell,
 )
-from chainrule.tabular.table import TEXT_TYPES, Column
+from chainrule.tabular.dates import date_parts, is_date, is_season, may_start_with_year
+from chainrule.tabular.table import MISSING_MARKERS, TEXT_TYPES, Column
 
 # Longer runs of digits do not survive as numbers.
 _LONGEST_EXACT = 15
 
 _FRACTION = re.compile(r"\d[.,]\d")
 _DIGIT = re.compile(r"\d")
+_REGIONS = frozenset(("EU", "EMEA", "APAC", "APJ", "LATAM", "MEA", "ANZ", "EUROPE", "ASIA"))
 
 
 @dataclass
@@ -39,18 +44,25 @@ class Guess:
     # Cleared when a second look at a suspicious cell changed nothing.
     watchful: bool = field(default=True, compare=False)
 
+    @property
+    def _lacks_marks(self) -> bool:
+        return self.readings[0].type == "number" and len(self.readings) > 1 and not self.doubtful
+
+    @property
+    def is_open(self) -> bool:
+        """Whether a fraction or a code among the numbers could still change it."""
+        return self.watchful and (self._lacks_marks or self.digits_only)
+
     def first_suspect(self, cells: Cells) -> int | None:
         """Where a cell fits, but shows something that the sample did not."""
-        is_number = self.readings[0].type == "number"
-        lacks_marks = is_number and len(self.readings) > 1 and not self.doubtful
-        if not self.watchful or not (lacks_marks or self.digits_only):
+        if not self.is_open:
             return None
         if not isinstance(cells, pa.Array):
             cells = pa.array(map(as_text, cells), pa.string())
         elif cells.type != pa.string() and not pa.types.is_integer(cells.type):
             return None
         cells = cells.cast(pa.string())
-        if lacks_marks and holds(cells, ".,"):
+        if self._lacks_marks and holds(cells, ".,"):
             position = pc.index(pc.match_substring_regex(cells, _FRACTION.pattern), True).as_py()
             if position >= 0:
                 return position
@@ -65,10 +77,13 @@ class StrayText(Exception):
         self.value = value
 
 
-def guess_column(base: Column, sample: Counter[Any], *, fixed: bool, variants: list[dict]) -> Guess:
+def guess_column(
+    base: Column, sample: Counter[Any], *, fixed: bool, is_known: bool, variants: list[dict]
+) -> Guess:
     """`base` gives the name and markers, and also the type if that is `fixed`.
 
-    `variants` are the settings to try, such as {"decimal": ","}.
+    A column that a model knows keeps its unit and zone too. `variants` are the settings to try,
+    such as {"decimal": ","}.
     """
     if fixed and base.type in TEXT_TYPES:
         return Guess([base])
@@ -79,20 +94,31 @@ def guess_column(base: Column, sample: Counter[Any], *, fixed: bool, variants: l
     if not fixed and any(map(_is_code, texts)) and not any(map(_FRACTION.search, texts)):
         return as_labels
     for kind in [base.type] if fixed else _plausible_types(texts):
-        readings = _readings(replace(base, type=kind), present, variants)
+        readings = _readings(replace(base, type=kind), present, is_known, variants)
         results = [_read_all(reading, present) for reading in readings]
         fitting = [index for index, result in enumerate(results) if len(result) == len(present)]
         if fitting and not fixed and _is_label_with_number(readings[0], results[fitting[0]]):
             return as_labels
+        is_rival = kind == "date" and (base.order == "year_first" or _suggest_year_first(texts))
+        if not is_rival:
+            fitting = [each for each in fitting if readings[each].order != "year_first"] or fitting
         if fitting:
-            first, last = results[fitting[0]], results[fitting[-1]]
-            doubtful = next((value for value in present if first[value] != last[value]), None)
-            return Guess([readings[index] for index in fitting], doubtful, digits_only)
+            doubts = (v for v in present if len({results[each][v] for each in fitting}) > 1)
+            return Guess([readings[index] for index in fitting], next(doubts, None), digits_only)
         best = max(results, key=len)
         strays = Counter({value: count for value, count in present.items() if value not in best})
-        if fixed or (kind != "boolean" and _are_strays(strays, best, present.total())):
+        if fixed or _are_mistakes(kind, strays, best, present.total()):
             raise StrayText(readings[results.index(best)], next(iter(strays)))
     return as_labels
+
+
+def _suggest_year_first(texts: list[str]) -> bool:
+    """As in 24-01-15 and 24-01-16: a year changes less than a day does, and is not far ahead."""
+    dates = [parts for parts in map(date_parts, texts) if may_start_with_year(parts)]
+    firsts, lasts = ({parts[key] for parts in dates} for key in ("first", "year"))
+    if not dates or firsts == {"01"} or int(max(firsts)) > date.today().year % 100 + 1:
+        return False
+    return len(firsts) < len(lasts) + (dates[0]["mark"] == "-")
 
 
 def _is_code(text: str) -> bool:
@@ -117,16 +143,37 @@ def _first_code(cells: pa.Array) -> int | None:
 def _plausible_types(texts: list[str]) -> list[Any]:
     if any(text.lower() in ("true", "false") for text in texts):
         return ["boolean"]
-    return ["number", "date"] if not texts or any(map(_DIGIT.search, texts)) else []
+    if texts and not any(map(_DIGIT.search, texts)):
+        return []
+    are_seasons = len(texts) > 1 and all(map(is_season, texts))
+    return [] if are_seasons else ["number", "date", "time"]
 
 
-def _readings(column: Column, present: Counter[Any], variants: list[dict]) -> list[Column]:
+def _readings(
+    column: Column, present: Counter[Any], is_known: bool, variants: list[dict]
+) -> list[Column]:
     if column.type == "boolean":
         return [replace(column, labels=_boolean_labels(present) or column.labels)]
-    setting = "decimal" if column.type == "number" else "day_first"
-    if column.type == "number":
-        column = replace(column, unit=_unit(present) or column.unit)
-    return [replace(column, **variant) for variant in variants if setting in variant]
+    if column.type == "time":
+        return [column]
+    if column.type == "date":
+        column = column if is_known else _dated(column, present)
+        return [replace(column, **variant) for variant in variants if "order" in variant]
+    unit = _unit(present)
+    # A currency's sign leaves a number as it is, so a model that saw none can take one.
+    if unit and (not is_known or (unit in CURRENCIES and not column.unit)):
+        column = replace(column, unit=unit)
+    return [replace(column, **variant) for variant in variants if "decimal" in variant]
+
+
+def _dated(column: Column, present: Counter[Any]) -> Column:
+    """With the kind of zone and of year that these cells have."""
+    dates = [date_parts(as_text(value)) for value in present]
+    offsets = {parts.get("zone_hours", "") + parts.get("zone_minutes", "") for parts in dates}
+    has_offsets = any(offset.strip("+-0") for offset in offsets)
+    zone: Any = "offsets" if has_offsets else "utc" if any("zone" in p for p in dates) else "none"
+    has_short_years = any(len(parts.get("year", "")) == 2 for parts in dates)
+    return replace(column, zone=zone, has_short_years=has_short_years)
 
 
 def _boolean_labels(present: Counter[Any]) -> tuple[str, ...]:
@@ -143,7 +190,9 @@ def _unit(present: Counter[Any]) -> str | None:
     """A symbol such as $ or %, or a word that follows most of the numbers."""
     units = Counter[str]()
     for value, count in present.items():
-        if isinstance(value, str) and not (value[:1].isdigit() and value[-1:].isdigit()):
+        if isinstance(value, Quantity):
+            units[value.unit] += count
+        elif isinstance(value, str) and not (value[:1].isdigit() and value[-1:].isdigit()):
             text = as_text(value)
             found = parse_number(text, ".") or parse_number(text, ",")
             if found and found[1]:
@@ -176,6 +225,16 @@ def _is_label_with_number(column: Column, values: dict[Any, Any]) -> bool:
     return has_word and _are_few_labels(values)
 
 
+def _are_mistakes(kind: str, strays: Counter[Any], values: dict[Any, Any], total: int) -> bool:
+    texts = list(map(as_text, strays))
+    if kind == "date" and values and all(map(is_date, texts)):
+        return True
+    # Durations and scores such as 25:70 look like times.
+    if kind == "boolean" or (kind == "time" and (not values or any(":" in t for t in texts))):
+        return False
+    return _are_strays(strays, values, total)
+
+
 def _are_strays(strays: Counter[Any], values: dict[Any, Any], total: int) -> bool:
     """Whether the misfits look like mistakes among measurements, and not like more labels."""
     if values and any(
@@ -193,3 +252,10 @@ def _are_strays(strays: Counter[Any], values: dict[Any, Any], total: int) -> boo
     )
     minority = (total - 1) // 2
     return strays.total() <= (minority if are_measured else max(total / 20, min(2, minority)))
+
+
+def has_region_codes(sample: Counter[Any], na_is_usual: bool) -> bool:
+    """Among these, NA is North America or Namibia. It `na_is_usual` if it fills gaps elsewhere."""
+    labels = set(map(as_text, sample)) - set(MISSING_MARKERS)
+    are_codes = bool(labels) and all(re.fullmatch("[A-Z]{2}", label) for label in labels)
+    return not _REGIONS.isdisjoint(map(str.upper, labels)) or (are_codes and not na_is_usual)

@@ -8,13 +8,14 @@ from typing import Any
 
 from chainrule.errors import InvalidInput, quoted
 from chainrule.tabular.cells import BLANKS, parse_number
-from chainrule.tabular.dates import parse_date
+from chainrule.tabular.dates import is_date, parse_time
 from chainrule.tabular.reading.options import ReadOptions
 from chainrule.tabular.reading.source import check_width, no_rows, warning
-from chainrule.tabular.table import name_key
+from chainrule.tabular.table import loose_key
 
 HEAD_ROWS = 1_600
 _LONGEST_PREAMBLE = 50
+_MOST_EXTRA_HEADERS = 3
 _TYPED_ROWS = 40
 _TYPED_COLUMNS = 60
 
@@ -34,6 +35,8 @@ class Layout:
     names: list[str]
     header_line: int | None
     data_line: int
+    # Empty rows above the first filled one count from here.
+    body_line: int
     warnings: list[dict[str, Any]]
 
     def describe(self) -> dict[str, Any]:
@@ -65,7 +68,7 @@ def ragged(row: Row, width: int) -> InvalidInput:
 
 
 def find_layout(head: list[Row], options: ReadOptions, known: Collection[str]) -> Layout:
-    """`known` holds the `name_key` of each column that a model expects."""
+    """`known` holds the `loose_key` of each column that a model expects."""
     rows = [row for row in head if row.filled]
     if not rows:
         raise no_rows()
@@ -73,10 +76,16 @@ def find_layout(head: list[Row], options: ReadOptions, known: Collection[str]) -
     check_width(width)
     top, has_header = _find_top(rows, width, options, known)
     data = rows[top + has_header + (options.skip or 0) :]
-    if not data:
+    above = rows[: len(rows) - len(data)]
+    body = [row for row in head if not above or row.line > above[-1].line]
+    # A model answers a row of empty cells too.
+    if not (data or (known and has_header and (data := [row for row in body if row.cells]))):
         raise no_rows()
+    if has_header and options.skip is None:
+        _check_one_header(data, width)
     names = _names(rows[top], data, width) if has_header else [""] * width
-    layout = Layout(names, rows[top].line if has_header else None, data[0].line, [])
+    header_line = rows[top].line if has_header else None
+    layout = Layout(names, header_line, data[0].line, (body if has_header else data)[0].line, [])
     if top and type(options.header) is not int:
         message = (
             f"The table was found on line {rows[top].line}, and what is above it was left out, "
@@ -85,6 +94,28 @@ def find_layout(head: list[Row], options: ReadOptions, known: Collection[str]) -
         )
         layout.warnings.append(warning("skipped_lines", message))
     return layout
+
+
+def _check_one_header(data: list[Row], width: int) -> None:
+    """Surveys put the questions, and instruments the units, in further rows below the names."""
+    for count in range(min(_MOST_EXTRA_HEADERS, len(data) - 1), 0, -1):
+        below = [row for row in data[count : count + _TYPED_ROWS] if len(row.cells) == width]
+        typed = [
+            column
+            for column in range(min(width, _TYPED_COLUMNS))
+            if (cells := _present([row.cells[column] for row in below]))
+            and all(map(_is_value, cells))
+        ]
+        above = [_words_and_values(row, typed) for row in data[:count]]
+        words = {word for own, _ in above for word in own}
+        if len(words) > 1 and all(own and not values for own, values in above):
+            raise InvalidInput(
+                f"Below the names, line {data[0].line} has {quoted(above[0][0][0])} where later "
+                f"rows have numbers or dates. If the first {count} row(s) hold questions or units, "
+                f"leave them out with the option skip={count}. To keep them, set skip=0.",
+                code="stray_text",
+                field="skip",
+            )
 
 
 def _names(header: Row, data: list[Row], width: int) -> list[str]:
@@ -112,7 +143,7 @@ def _find_top(
         raise InvalidInput(message, field="header")
     typed = _typed_columns(rows, width)
     top = _table_top(rows[:_LONGEST_PREAMBLE], typed)
-    if options.header or any(name_key(cell) in known for cell in rows[top].cells):
+    if options.header or any(loose_key(cell) in known for cell in rows[top].cells):
         return top, True
     expects_none = bool(known) and all(name.startswith("column_") for name in known)
     if not expects_none and _is_header(rows[top], rows[top + 1 :], typed):
@@ -131,8 +162,7 @@ def _is_value(cell: str) -> bool:
     number = parse_number(cell, ".") or parse_number(cell, ",")
     if number:
         return not (number[1] or "")[-1:].isalpha()
-    is_date = parse_date(cell, True) or parse_date(cell, False)
-    return bool(is_date) or cell.lower() in ("true", "false")
+    return is_date(cell) or bool(parse_time(cell)) or cell.lower() in ("true", "false")
 
 
 def _present(cells: Sequence[str]) -> list[str]:

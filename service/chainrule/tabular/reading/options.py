@@ -2,18 +2,22 @@
 
 import codecs
 from collections.abc import Collection
-from typing import Any, Literal, get_args
+from typing import Any, ClassVar, Literal, get_args
 
 from pydantic import Field, field_validator
 
 from chainrule.errors import InvalidInput, Schema, quoted, suggest
-from chainrule.tabular.table import ColumnType
+from chainrule.tabular.dates import Order
+from chainrule.tabular.table import ColumnType, respelt
 
 _TYPES = get_args(ColumnType)
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
 class ReadOptions(Schema):
+    # The options that say where a file's cells are, and not what they mean.
+    LAYOUT: ClassVar = ("header", "delimiter", "quotes", "encoding", "sheet", "skip", "footer")
+
     header: bool | int | None = Field(
         None, description="true, false, or the number of the line with the column names."
     )
@@ -23,9 +27,7 @@ class ReadOptions(Schema):
     encoding: str | None = Field(None, description="Such as utf-8, cp1252 or shift_jis.")
     sheet: str | None = Field(None, description="A worksheet's name, or its number from 1.")
     types: list[str] = Field([], description=f"COLUMN:TYPE, with TYPE among {', '.join(_TYPES)}.")
-    dates: Literal["day_first", "month_first"] | None = Field(
-        None, description="How to read 01/02/2024."
-    )
+    dates: Order | None = Field(None, description="How to read 01/02/2024 or 24-01-02.")
     missing: list[str] = Field([], description="A further way of writing a missing value.")
     not_missing: list[str] = Field([], description="A usual marker, such as NA, that is a label.")
     skip: int | None = Field(None, ge=0, le=500, description="Rows to leave out before the data.")
@@ -65,8 +67,10 @@ class ReadOptions(Schema):
         """`types` by column. One value may hold several pairs, with commas between them."""
         types = {}
         for given in self.types:
-            for pair in [given] if given.rpartition(":")[0] in names else given.split(","):
-                name, _, wanted = pair.rpartition(":")
+            is_one = given.rpartition(":")[0].strip() in names
+            for pair in [given] if is_one else filter(str.strip, given.split(",")):
+                name, _, wanted = map(str.strip, pair.rpartition(":"))
+                (name,), wanted = respelt([name], names), wanted.lower()
                 if wanted not in _TYPES:
                     message = f"{quoted(pair)} is not COLUMN:TYPE. {suggest(wanted, _TYPES)}"
                     raise InvalidInput(message, field="types")

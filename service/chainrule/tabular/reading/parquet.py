@@ -1,6 +1,7 @@
 """Parquet files. A few bytes can declare any amount of data, so a disposable process reads them."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -12,16 +13,13 @@ from chainrule.limits import MB
 from chainrule.tabular.cells import Cells, as_text
 from chainrule.tabular.reading.options import ReadOptions
 from chainrule.tabular.reading.source import Source, check_width, no_rows
-from chainrule.tabular.table import ARROW_TYPES
 
 _BLOCK_CELLS = 500_000
 _PANDAS_ROW_LABELS = "__index_level_"
 
 
 def open_parquet(path: Path, scratch: Path, options: ReadOptions) -> Source:
-    options.refuse(
-        "Parquet", "header", "delimiter", "quotes", "encoding", "sheet", "skip", "footer"
-    )
+    options.refuse("Parquet", *options.LAYOUT)
     unpacked = scratch / "unpacked"
     with disposable_process(seconds=60 + path.stat().st_size // MB) as call:
         names = call(unpack, path, unpacked)
@@ -39,7 +37,9 @@ def unpack(path: str, destination: str) -> list[str]:
     from pyarrow.parquet import ParquetFile  # Slow to import.
 
     packed_size = Path(path).stat().st_size
-    with ParquetFile(path, pre_buffer=False) as file, pa.OSFile(destination, "w") as sink:
+    # In nanoseconds, the old INT96 timestamps would wrap around past the year 2262.
+    opened = ParquetFile(path, pre_buffer=False, coerce_int96_timestamp_unit="ms")
+    with opened as file, pa.OSFile(destination, "w") as sink:
         names = file.schema_arrow.names
         kept = [
             index for index, name in enumerate(names) if not name.startswith(_PANDAS_ROW_LABELS)
@@ -63,7 +63,7 @@ def _simplified(cells: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(kind):
         return _simplified(cells.dictionary_decode())
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-        moments = cells.cast(ARROW_TYPES["date"], safe=False)
+        moments = cells.cast(pa.timestamp("ms", getattr(kind, "tz", None)), safe=False)
         pc.min_max(moments).as_py()  # Fails for years that Python cannot hold.
         return moments
     if pa.types.is_decimal(kind) or kind in (pa.float16(), pa.float32()):
@@ -73,4 +73,8 @@ def _simplified(cells: pa.Array) -> pa.Array:
         return cells
     if kind in (pa.string(), pa.large_string(), pa.string_view()):
         return cells.cast(pa.string())
+    if kind in (pa.binary(), pa.large_binary(), pa.binary_view()):
+        # Hive and Impala store text so.
+        with suppress(pa.ArrowInvalid):
+            return cells.cast(pa.string())
     return pa.array(map(as_text, cells.to_pylist()), pa.string())

@@ -12,6 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from chainrule.errors import quoted
+from chainrule.tabular.cells import Cells, as_text
+from chainrule.tabular.dates import first_year_around
 from chainrule.tabular.reading.source import warning
 from chainrule.tabular.table import ARROW_TYPES, TEXT_TYPES, Column, json_value
 
@@ -27,34 +29,65 @@ class Profile:
         self.present = 0
         self.missing = 0
         self.counts = Counter[Any]()
+        self.total = self.squares = 0.0
+        self.is_whole = True
+        self._missing_as: set[str] = set()
         self._distinct = pa.array([], ARROW_TYPES[column.type])
         self._bounds: list[Any] = []
-        self._mean = 0.0
-        self._whole = True
+        # Once there are too many labels to count: the first ones, and how often they have come.
+        self._followed: tuple[pa.Array, np.ndarray] | None = None
 
-    def add(self, cells: pa.Array) -> None:
+    def add(self, cells: pa.Array, raw: Cells) -> None:
         self.missing += cells.null_count
         values = cells.drop_null() if cells.null_count else cells
         self.present += len(values)
-        if not len(values):
+        if cells.null_count:
+            self._add_missing(cells, raw)
+        if len(values):
+            is_ordered = self.column.type in ("number", "date", "time")
+            self._add_ordered(values) if is_ordered else self._add_labels(values)
+
+    def _add_missing(self, cells: pa.Array, raw: Cells) -> None:
+        if not isinstance(raw, pa.Array):
+            gaps = [raw[row] for row in np.flatnonzero(cells.is_null()).tolist()]
+        elif raw.null_count < cells.null_count:
+            gaps = pc.unique(raw.filter(cells.is_null())).to_pylist()
+        else:
+            gaps = [""]
+        self._missing_as.update(map(as_text, gaps))
+
+    def _add_labels(self, values: pa.Array) -> None:
+        if self._followed:
+            labels, counts = self._followed
+            found = pc.index_in(values, labels).drop_null().to_numpy()
+            counts += np.bincount(found, minlength=len(labels))
             return
-        if self.column.type in ("number", "date"):
-            self._add_ordered(values)
-        elif len(self.counts) <= MOST_DISTINCT:
-            counts = pc.value_counts(values)[: MOST_DISTINCT + 1]
-            labels, totals = (field.to_pylist() for field in counts.flatten())
-            self.counts.update(dict(zip(labels, totals, strict=True)))
+        counted = pc.value_counts(values)[: MOST_DISTINCT + 1]
+        names, totals = (field.to_pylist() for field in counted.flatten())
+        self.counts.update(dict(zip(names, totals, strict=True)))
+        if len(self.counts) > MOST_DISTINCT:
+            self._followed = pa.array(list(self.counts)), np.array(list(self.counts.values()))
 
     def _add_ordered(self, values: pa.Array) -> None:
-        numbers = values.to_numpy()
-        self._bounds += [numbers.min().item(), numbers.max().item()]
         if self.column.type == "number":
-            share = len(numbers) / self.present
-            with np.errstate(all="ignore"):
-                self._mean += (float(numbers.mean()) - self._mean) * share
-            self._whole = self._whole and bool((np.rint(numbers) == numbers).all())
-        if len(self._distinct) <= MOST_DISTINCT:
+            values = self._add_numbers(values)
+        else:
+            self._bounds += pc.min_max(values).as_py().values()
+        if len(values) and len(self._distinct) <= MOST_DISTINCT:
             self._distinct = pc.unique(pa.concat_arrays([self._distinct, values]))
+
+    def _add_numbers(self, values: pa.Array) -> pa.Array:
+        """Gives those that may be new."""
+        numbers = values.to_numpy()
+        with np.errstate(all="ignore"):
+            low, high = numbers.min().item(), numbers.max().item()
+            self.total += float(numbers.sum())
+            self.squares += float(np.einsum("i,i", numbers, numbers))
+        self._bounds += [low, high]
+        self.is_whole = self.is_whole and bool((np.rint(numbers) == numbers).all())
+        is_complete = self.is_whole and len(self._distinct) > max(self._bounds) - min(self._bounds)
+        self._bounds = [min(self._bounds), max(self._bounds)]
+        return values[:0] if is_complete else values
 
     def finished(self, fixed: bool) -> Column:
         """The column with its profile. Only now can labels be told from identifiers and text."""
@@ -69,17 +102,23 @@ class Profile:
         if self._bounds:
             profile |= {"min": json_value(min(self._bounds)), "max": json_value(max(self._bounds))}
         if self._bounds and kind == "number":
-            profile |= {
-                "mean": self._mean if math.isfinite(self._mean) else None,
-                "whole": self._whole,
-            }
+            mean = self.total / self.present
+            profile |= {"mean": mean if math.isfinite(mean) else None, "whole": self.is_whole}
         if kind in ("category", "boolean") and distinct <= MOST_DISTINCT:
             top = self.counts.most_common(_TOP_VALUES)
             profile["top"] = [{"value": _shortened(value), "count": count} for value, count in top]
-        return replace(self.column, type=kind, profile=profile)
+        missing_as = tuple(sorted(self._missing_as)[:_TOP_VALUES])
+        column = replace(self.column, type=kind, missing_as=missing_as, profile=profile)
+        if kind != "date" or not self._bounds:
+            return column
+        first_year = first_year_around(min(self._bounds).year, max(self._bounds).year)
+        # Where all times are in UTC, a later one means the same with or without its zone.
+        zone = None if column.zone == "utc" else column.zone
+        return replace(column, first_year=first_year, zone=zone)
 
     def _text_type(self) -> Any:
-        distinct, counted = len(self.counts), self.counts.total()
+        distinct = len(self.counts)
+        counted = self._followed[1].sum() if self._followed else self.counts.total()
         words = sum(label.count(" ") + 1 for label in self.counts) / max(1, distinct)
         is_unique = distinct >= 20 and distinct >= 0.95 * counted
         is_varied = distinct > 100 and (distinct > counted / 2 or words > 12)
@@ -89,6 +128,13 @@ class Profile:
 
     def warnings(self, finished: Column, fixed: bool) -> list[dict[str, Any]]:
         found = self._lookalikes() if finished.type == "category" else []
+        if finished.type == "date" and finished.has_short_years and self._bounds:
+            message = (
+                f"The two-digit years in {quoted(finished.name)} were read as "
+                f"{min(self._bounds).year} to {max(self._bounds).year}. If that is wrong, write "
+                "them in full."
+            )
+            found.append(warning("two_digit_years", message, finished.name))
         return found if fixed or finished.type not in TEXT_TYPES else found + self._mixture()
 
     def _mixture(self) -> list[dict[str, Any]]:
@@ -98,8 +144,8 @@ class Profile:
         name = self.column.name
         message = (
             f"The column {quoted(name)} holds mostly numbers, but also text such as "
-            f"{quoted(words[0])}, so all of it was read as labels. If it holds quantities, upload "
-            f"the file again with the options types={name}:number and `missing`."
+            f"{quoted(words[0])}, so all of it was read as labels. If it holds quantities, make a "
+            f"dataset from this one with the options types={name}:number and `missing`."
         )
         return [warning("mixed_column", message, name)]
 

@@ -1,6 +1,5 @@
 """What the readers of all formats give: named columns of raw cells, a block of rows at a time."""
 
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,7 +12,6 @@ from chainrule.tabular.cells import Cells, clean_text
 
 _LONGEST_NAME = 1_000
 _ARROW_TYPES = (({str}, pa.string()), ({int, float}, pa.float64()), ({bool}, pa.bool_()))
-_TOTAL = re.compile(r"((grand|sub) ?)?total[es]?:?|sum:?|summe|gesamt|totaal", re.IGNORECASE)
 
 
 @dataclass
@@ -26,6 +24,11 @@ class Source:
     place: Callable[[int], str]
     reading: dict[str, Any]
     warnings: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def is_grid(self) -> bool:
+        """Whether people may have laid it out, with empty rows and totals."""
+        return "header" in self.reading
 
 
 def warning(code: str, message: str, column: str | None = None) -> dict[str, Any]:
@@ -44,19 +47,6 @@ def one_line() -> InvalidInput:
         "The table is all on one line. curl -d strips a file's line ends, so send it with "
         "--data-binary @FILE. If it does have just one row, end that with a line break.",
         code="no_line_ends",
-    )
-
-
-def is_total(text: str) -> bool:
-    return bool(_TOTAL.fullmatch(text))
-
-
-def totals_row(label: str, column: str, place: str) -> InvalidInput:
-    return InvalidInput(
-        f"The column {quoted(column)} has {quoted(label)} on {place}, which looks like a row of "
-        "totals. Leave out the last row with the option footer=1, or keep it with footer=0.",
-        code="totals_row",
-        field="footer",
     )
 
 

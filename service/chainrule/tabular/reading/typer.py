@@ -1,12 +1,14 @@
 """Giving every column its type: from a sample first, and again whenever a cell disagrees."""
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from chainrule.errors import InvalidInput, quoted
 from chainrule.tabular.cells import (
@@ -14,18 +16,23 @@ from chainrule.tabular.cells import (
     Misfit,
     as_text,
     clean_text,
+    mismatch,
     parse_number,
     read_cells,
 )
-from chainrule.tabular.dates import parse_date
-from chainrule.tabular.reading.inference import Guess, StrayText, guess_column
+from chainrule.tabular.dates import ORDERS, first_year_for, is_date
+from chainrule.tabular.reading.inference import Guess, StrayText, guess_column, has_region_codes
+from chainrule.tabular.reading.loops import HAS_COMMA, HAS_LEADING_ZERO, HAS_POINT
 from chainrule.tabular.reading.options import ReadOptions
-from chainrule.tabular.reading.source import Source, as_list, is_total, totals_row
+from chainrule.tabular.reading.source import Source, as_cells, as_list
+from chainrule.tabular.reading.splitting import SplitCells
+from chainrule.tabular.reading.totals import is_total, totals_row
 from chainrule.tabular.table import TEXT_TYPES, Column
 
 # Most columns are plain at a glance. The others get a longer look.
-_GLANCE_ROWS = 30
+_PLAIN_ROWS, _GLANCE_ROWS = 3, 30
 _SAMPLE_ROWS = 500
+_BIRTH = re.compile(r"birth|born|\bdob\b|gebur|naiss|nacim", re.IGNORECASE)
 
 
 class Typer:
@@ -41,11 +48,14 @@ class Typer:
         # A model ignores the columns that it does not know, so nothing in them is an error.
         unknown = Column("", "text" if known else "number")
         self._bases = [
-            _with_options(self._known.get(name, replace(unknown, name=name)), types, options)
+            with_options(self._known.get(name, replace(unknown, name=name)), types, options)
             for name in names
         ]
         self.fixed = [bool(known) or name in types for name in names]
-        self.may_have_totals = not known and options.footer is None and "header" in source.reading
+        self.options, self.is_for_model = options, bool(known)
+        # The columns in which NA was taken for a label without being told.
+        self.with_na_label: set[int] = set()
+        self._years: dict[int, set[int]] = defaultdict(set)
         self._samples = [Counter[Any]() for _ in names]
         self._guesses: list[Guess] = []
         self._choices: list[list[Column]] = []
@@ -60,10 +70,29 @@ class Typer:
         """Make the first guesses, from rows spread over the first block."""
         for index, cells in enumerate(block):
             self._guesses.append(self._glance(index, cells) or self._look(index, cells))
+        if not self._known and "NA" not in (*self.options.missing, *self.options.not_missing):
+            self._keep_regions()
         self._choose()
 
+    def _keep_regions(self) -> None:
+        are_text = [guess.readings[0].type in TEXT_TYPES for guess in self._guesses]
+        pairs = list(zip(self._samples, are_text, strict=True))
+        is_usual = any("NA" in sample for sample, is_text in pairs if not is_text)
+        for index, (sample, is_text) in enumerate(pairs):
+            if is_text and has_region_codes(sample, is_usual):
+                self._change(
+                    index, markers=tuple(m for m in self._bases[index].markers if m != "NA")
+                )
+                self.with_na_label.add(index)
+
+    def _change(self, index: int, **settings: Any) -> None:
+        guess = self._guesses[index]
+        guess.readings = [replace(reading, **settings) for reading in guess.readings]
+        self._bases[index] = replace(self._bases[index], **settings)
+
     def _glance(self, index: int, cells: Cells) -> Guess | None:
-        self._samples[index] = _spread(cells, _GLANCE_ROWS)
+        is_plain = isinstance(cells, SplitCells) and cells.numbers(HAS_COMMA) is not None
+        self._samples[index] = _spread(cells, _PLAIN_ROWS if is_plain else _GLANCE_ROWS)
         with suppress(StrayText):
             guess = self._guess(index)
             return guess if guess.readings[0].type not in TEXT_TYPES else None
@@ -85,30 +114,54 @@ class Typer:
         position = self._guesses[index].first_suspect(cells)
         return arrays[0] if position is None else position
 
-    def convert(self, index: int, cells: Cells) -> pa.Array:
-        """Guess again until the cells fit. Each round rules a reading out for good."""
+    def _plain_numbers(self, index: int, cells: SplitCells) -> pa.Array | None:
+        """Where the cells' text has nothing to tell that their numbers do not."""
+        column, *rivals = self._choices[index]
+        if rivals or column.type != "number" or column.missing_numbers:
+            return None
+        if self._guesses[index].is_open:
+            return cells.numbers(unless=HAS_POINT | HAS_COMMA | HAS_LEADING_ZERO)
+        return cells.numbers(unless=HAS_COMMA if column.decimal == "." else HAS_POINT)
+
+    def convert(self, index: int, cells: Cells) -> tuple[pa.Array, Cells]:
+        """The typed cells and the raw ones. Each new guess rules a reading out for good."""
+        if isinstance(cells, SplitCells):
+            if (numbers := self._plain_numbers(index, cells)) is not None:
+                return numbers, numbers
+            cells = cells[:]
         while isinstance(result := self._try_convert(index, cells), int):
             before = self._guesses[index]
             self._samples[index] |= Counter(as_list(cells[result : result + _SAMPLE_ROWS]))
             guess = self._guesses[index] = self._look(index, cells)
             guess.watchful = guess != before
             self._choices[index] = self._choices_for(guess)
-        return result
+        if self._choices[index][0].has_short_years and not self._known:
+            self._years[index].update(pc.unique(pc.year(result)).drop_null().to_pylist())
+        return result, cells
 
     def settle(self) -> None:
         """After the last block: use what all columns have shown, and refuse what is unclear."""
+        for index, years in self._years.items():
+            is_birth = bool(_BIRTH.search(self._bases[index].name))
+            first = first_year_for({year % 100 for year in years}, is_birth)
+            if not first <= min(years) <= max(years) < first + 100:
+                self._change(index, first_year=first)
+        self._years.clear()
         self._choose()
         for index, (guess, choices) in enumerate(zip(self._guesses, self._choices, strict=True)):
             if len(choices) > 1:
-                raise _ambiguous(choices[0], guess.doubtful, self._find(index, guess.doubtful)[1])
+                raise _ambiguous(choices, guess.doubtful, self._find(index, guess.doubtful)[1])
 
     def _guess(self, index: int) -> Guess:
         base, sample, fixed = self._bases[index], self._samples[index], self.fixed[index]
-        return guess_column(base, sample, fixed=fixed, variants=self._variants)
+        is_known = bool(self._known)
+        return guess_column(base, sample, fixed=fixed, is_known=is_known, variants=self._variants)
 
     def _choose(self) -> None:
         settled = (guess.readings[0] for guess in self._guesses if len(guess.readings) == 1)
-        self._proven = set(map(_style, settled))
+        # A model's own styles need no proof, and each holds only for its own column.
+        usual = {(name, _style(column)) for name, column in self._known.items()}
+        self._proven = {_style(each) for each in settled if (each.name, _style(each)) not in usual}
         self._choices = list(map(self._choices_for, self._guesses))
 
     def _choices_for(self, guess: Guess) -> list[Column]:
@@ -127,7 +180,7 @@ class Typer:
             if usual:
                 return usual
         if guess.doubtful is None:
-            return [replace(first, day_first=None)]
+            return [replace(first, order=None)]
         is_plain = first.type == "number" and "," not in guess.doubtful and delimiter != ";"
         return [first] if is_plain else guess.readings
 
@@ -136,7 +189,7 @@ class Typer:
         row = 0
         for block in self._source.blocks():
             with suppress(ValueError):
-                row += as_list(block[index]).index(value)
+                row += as_list(block[index][:]).index(value)
                 break
             row += len(block[index])
         return row, self._source.place(row)
@@ -144,14 +197,22 @@ class Typer:
     def _stray(self, index: int, stray: StrayText) -> InvalidInput:
         column, text = stray.column, as_text(stray.value)
         row, place = self._find(index, stray.value)
-        if self.may_have_totals and is_total(text):
-            return totals_row(text, column.name, place)
+        if (
+            self._source.is_grid
+            and not self._known
+            and self.options.footer is None
+            and is_total(text)
+        ):
+            return totals_row(f"The column {quoted(column.name)} has {quoted(text)} on {place}")
+        if cause := mismatch(column, stray.value):
+            message = f"The column {quoted(column.name)} has {quoted(text)} on {place}. {cause}"
+            return InvalidInput(message, code="stray_text", field=column.name)
         fixes = [f"missing={text[:40]} if it stands for a missing value"]
         if column.type == "number" and (parse_number(text, ".") or parse_number(text, ",")):
             fixes.insert(0, "`decimal` if the decimal mark was mistaken")
-        if column.type == "date" and (parse_date(text, True) or parse_date(text, False)):
+        if column.type == "date" and is_date(text):
             fixes.insert(0, "`dates` if the order of day and month was mistaken")
-        if row == 0 and "header" in self._source.reading:
+        if row == 0 and self._source.is_grid:
             fixes.append("`header` or skip=1 if this row holds names or units")
         if column.name not in self._known:
             fixes.append(f"types={column.name}:category if the column holds labels")
@@ -163,17 +224,32 @@ class Typer:
         )
 
 
+def read_rows(rows: list[list[Any]], known: list[Column]) -> list[pa.Array] | None:
+    """Values in the order of a model's columns, read as a file's are. None if they cannot be."""
+    if any(isinstance(value, list | dict) for values in rows for value in values):
+        return None
+    block, names = list(map(as_cells, zip(*rows, strict=True))), [each.name for each in known]
+    typer = Typer(Source(names, lambda: [block], str, {}), names, ReadOptions(), known)
+    with suppress(InvalidInput):
+        typer.study(block)
+        for index, cells in enumerate(block):
+            typer.convert(index, cells)
+        typer.settle()
+        return list(map(read_cells, typer.columns, block))
+    return None
+
+
 def _spread(cells: Cells, count: int) -> Counter[Any]:
     return Counter(as_list(cells[:: max(1, len(cells) // count)]))
 
 
 def _variants(options: ReadOptions) -> list[dict[str, Any]]:
-    orders = [options.dates == "day_first"] if options.dates else [False, True]
+    orders = [options.dates] if options.dates else ORDERS
     marks = options.decimal or ".,"
-    return [{"decimal": mark} for mark in marks] + [{"day_first": order} for order in orders]
+    return [{"decimal": mark} for mark in marks] + [{"order": order} for order in orders]
 
 
-def _with_options(column: Column, types: dict[str, Any], options: ReadOptions) -> Column:
+def with_options(column: Column, types: dict[str, Any], options: ReadOptions) -> Column:
     added = list(map(clean_text, options.missing))
     markers = [marker for marker in (*column.markers, *added) if marker not in options.not_missing]
     numbers = [found[0] for marker in added if (found := parse_number(marker, "."))]
@@ -182,18 +258,24 @@ def _with_options(column: Column, types: dict[str, Any], options: ReadOptions) -
         type=types.get(column.name, column.type),
         markers=tuple(dict.fromkeys(["", *markers])),
         missing_numbers=(*column.missing_numbers, *numbers),
+        missing_as=(),
         profile={},
     )
 
 
 def _style(column: Column) -> tuple[str, Any]:
-    return column.type, column.decimal if column.type == "number" else column.day_first
+    return column.type, column.decimal if column.type == "number" else column.order
 
 
-def _ambiguous(column: Column, value: Any, place: str) -> InvalidInput:
+def _ambiguous(choices: list[Column], value: Any, place: str) -> InvalidInput:
+    column, orders = choices[0], [str(choice.order) for choice in choices]
     option, doubt, fix = {
         "number": ("decimal", "a fraction or a number of thousands", "decimal=. or decimal=,"),
-        "date": ("dates", "day first or month first", "dates=day_first or dates=month_first"),
+        "date": (
+            "dates",
+            " or ".join(order.replace("_", " ") for order in orders),
+            " or ".join(f"dates={order}" for order in orders),
+        ),
     }[column.type]
     return InvalidInput(
         f"In the column {quoted(column.name)}, {quoted(as_text(value))} on {place} could be "

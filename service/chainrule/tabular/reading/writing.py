@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from functools import reduce
-from itertools import chain
+from itertools import chain, count
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -14,9 +15,10 @@ from chainrule.errors import InvalidInput, quoted
 from chainrule.tabular.cells import Cells, as_text, read_cells
 from chainrule.tabular.reading.options import ReadOptions
 from chainrule.tabular.reading.profiles import Profile
-from chainrule.tabular.reading.source import Source, column_names, is_total, no_rows, totals_row
+from chainrule.tabular.reading.source import Source, column_names, no_rows, warning
+from chainrule.tabular.reading.totals import check_totals
 from chainrule.tabular.reading.typer import Typer
-from chainrule.tabular.table import ARROW_TYPES, Column, finish_table, respelt
+from chainrule.tabular.table import ARROW_TYPES, Column, Table, finish_table, respelt
 
 # Dashes alone rule off one part of a sheet from another.
 _FILLING = Column("", "text", markers=("", "-", "--", "–", "—"))
@@ -69,35 +71,42 @@ def _write_pass(
     source: Source, blocks: Iterable[list[Cells]], typer: Typer, path: Path, pool: Executor
 ) -> bool:
     """False if a column's type changed. The pass still goes on, to meet every other surprise."""
-    columns = typer.columns
-    with _Writer(path, columns, pool) as writer:
+    columns, options = typer.columns, typer.options
+    with _Writer(path, columns, pool, source.is_grid) as writer:
         for block in blocks:
-            arrays = [typer.convert(index, cells) for index, cells in enumerate(block)]
+            arrays, raw = zip(*map(typer.convert, count(), block), strict=True)
             if typer.columns == columns:
-                writer.write(arrays, block)
+                writer.write(list(arrays), list(raw))
             else:
                 columns = []
         typer.settle()
         if typer.columns != columns:
             return False
         writer.wait()
-        if not writer.last_row:
+        if not (writer.ends or typer.is_for_model):
             raise no_rows()
-        if typer.may_have_totals:
-            _check_totals(writer.last_row, writer.profiles)
-        finish_table(writer.file, writer.schema, *_findings(source, writer.profiles, typer.fixed))
+        if source.is_grid and not typer.is_for_model:
+            first, last = (list(row.to_pylist()[0].values()) for row in writer.ends)
+            if options.footer is None:
+                check_totals(last, writer.profiles, is_first=False)
+            if options.skip is None:
+                check_totals(first, writer.profiles, is_first=True)
+        finish_table(writer.file, _findings(source, writer, typer))
     return True
 
 
 class _Writer:
     """Profiles and writes one batch at a time, in the background."""
 
-    def __init__(self, path: Path, columns: list[Column], pool: Executor) -> None:
+    def __init__(self, path: Path, columns: list[Column], pool: Executor, is_grid: bool) -> None:
         self.profiles = [Profile(column) for column in columns]
         self.schema = pa.schema([(column.name, ARROW_TYPES[column.type]) for column in columns])
         self.file = pa.ipc.new_file(str(path), self.schema)
-        self.last_row: pa.RecordBatch | None = None
-        self._pool = pool
+        # The first row and the last.
+        self.ends: list[pa.RecordBatch] = []
+        self._empty_rows: list[np.ndarray] = []
+        self._rows_seen = 0
+        self._pool, self._is_grid = pool, is_grid
         self._writing: Future[None] | None = None
 
     def __enter__(self) -> Self:
@@ -116,48 +125,67 @@ class _Writer:
         self._writing = self._pool.submit(self._write, arrays, block)
 
     def _write(self, arrays: list[pa.Array], block: list[Cells]) -> None:
-        batch = _without_empty_rows(pa.record_batch(arrays, schema=self.schema), block)
-        for profile, cells in zip(self.profiles, batch.columns, strict=True):
-            profile.add(cells)
+        batch = pa.record_batch(arrays, schema=self.schema)
+        if self._is_grid and len(empty := _empty_rows(batch, block)):
+            self._empty_rows.append(self._rows_seen + empty)
+            kept = np.delete(np.arange(len(batch)), empty)
+            batch = batch.take(kept)
+            block = [
+                c.take(kept) if isinstance(c, pa.Array) else [c[i] for i in kept.tolist()]
+                for c in block
+            ]
+        self._rows_seen += len(arrays[0])
+        for profile, cells, raw in zip(self.profiles, batch.columns, block, strict=True):
+            profile.add(cells, raw)
         self.file.write_batch(batch)
-        self.last_row = batch[-1:] or self.last_row
+        if len(batch):
+            self.ends = [self.ends[0] if self.ends else batch[:1], batch[-1:]]
+
+    def empty_rows(self) -> list[int]:
+        """Less those at the end if there are several, which a spreadsheet has left over."""
+        rows = np.concatenate([*self._empty_rows, np.empty(0, int)])
+        is_trailing = rows + np.arange(len(rows), 0, -1) == self._rows_seen
+        return (rows[~is_trailing] if self.ends and is_trailing.sum() > 1 else rows).tolist()
 
 
-def _without_empty_rows(batch: pa.RecordBatch, block: list[Cells]) -> pa.RecordBatch:
+def _empty_rows(batch: pa.RecordBatch, block: list[Cells]) -> np.ndarray:
     """A row of NA is a row. One of empty cells is not."""
-    if not all(column.null_count for column in batch.columns):
-        return batch
-    if not reduce(pc.and_, map(pc.is_null, batch.columns)).true_count:
-        return batch
-    filled = (pc.is_valid(read_cells(_FILLING, cells)) for cells in block)
-    return batch.filter(reduce(pc.or_, filled))
+    has_gaps = all(column.null_count for column in batch.columns)
+    if not (has_gaps and reduce(pc.and_, map(pc.is_null, batch.columns)).true_count):
+        return np.empty(0, int)
+    return np.flatnonzero(reduce(pc.and_, (read_cells(_FILLING, c).is_null() for c in block)))
 
 
-def _check_totals(last_row: pa.RecordBatch, profiles: list[Profile]) -> None:
-    values = last_row.to_pylist()[0].values()
-    if any(isinstance(value, float) for value in values):
-        for profile, value in zip(profiles, values, strict=True):
-            if isinstance(value, str) and is_total(value) and profile.counts[value] <= 1:
-                raise totals_row(value, profile.column.name, "the last row")
-
-
-def _findings(
-    source: Source, profiles: list[Profile], fixed: list[bool]
-) -> tuple[list[Column], dict[str, Any], list[dict[str, Any]]]:
+def _findings(source: Source, writer: _Writer, typer: Typer) -> Table:
+    """The table's description, with no rows."""
+    profiles = writer.profiles
     # A delimiter at the end of every line leaves a column with neither name nor values.
     named = [
         bool(as_text(name)) or bool(p.present)
         for name, p in zip(source.names, profiles, strict=True)
     ]
     columns, warnings = [], list(source.warnings)
-    for index, profile in enumerate(profiles):
+    for index, (profile, fixed) in enumerate(zip(profiles, typer.fixed, strict=True)):
         if named[index] or (not source.reading.get("header") and any(named[index:])):
-            columns.append(profile.finished(fixed[index]))
-            warnings += profile.warnings(columns[-1], fixed[index])
+            columns.append(profile.finished(fixed))
+            warnings += profile.warnings(columns[-1], fixed)
+        if index in typer.with_na_label and profile.counts["NA"]:
+            name = profile.column.name
+            message = (
+                f"Among the codes in {quoted(name)}, NA was read as a label. If it stands for a "
+                "missing value, use the option missing=NA."
+            )
+            warnings.append(warning("marker_as_label", message, name))
     if not columns:
         raise no_rows()
+    if empty_rows := writer.empty_rows():
+        message = (
+            f"{len(empty_rows):,} empty row(s) were left out. Predictions still have an answer for "
+            "each, so that they line up with the file."
+        )
+        warnings.append(warning("empty_rows", message))
     has_commas = any(column.type == "number" and column.decimal == "," for column in columns)
     reading = source.reading | {"decimal": "," if has_commas else "."}
-    if orders := {column.day_first for column in columns if column.type == "date"} - {None}:
-        reading["dates"] = "day_first" if True in orders else "month_first"
-    return columns, reading, warnings[:100]
+    if orders := [column.order for column in columns if column.type == "date" and column.order]:
+        reading["dates"] = min(orders)
+    return Table(tuple(columns), writer.schema.empty_table(), reading, warnings[:100], empty_rows)

@@ -74,6 +74,11 @@ def looked_up_columns(graph: Graph | None, columns: list[str] | None, table: Tab
     return table.names if graph and _any_embedding(graph) else []
 
 
+def takes_plain_columns(graph: Graph) -> bool:
+    """Whether each category has to be one number or one-hot, with no statistics beside it."""
+    return bool(graph.inputs[1:] or _any_embedding(graph))
+
+
 def _any_embedding(graph: Graph) -> layers.Embedding | None:
     found = [layer for layer in graph.layers.values() if isinstance(layer, layers.Embedding)]
     return max(found, key=lambda layer: layer.input_dim, default=None)
@@ -138,8 +143,8 @@ def _check_indices(feature: Feature, layer: layers.Embedding, table: Table) -> N
     if len(strays := values[(values < 0) | (values > most) | (values % 1 > 0)]):
         raise InvalidInput(
             f"The Embedding {layer.name!r} takes whole numbers from 0 to {most:,}, and the column "
-            f"{quoted(feature.name)} holds {strays[0]:g}. Upload it with the type category, or "
-            "leave it out.",
+            f"{quoted(feature.name)} holds {strays[0]:g}. Give it the type category with "
+            "from_dataset, or leave it out.",
             code="index_out_of_range",
             field="architecture",
         )

@@ -164,6 +164,7 @@ class _Planner:
             scaled=self.designed,
             width=architecture.fixed_width(graph),
             centred=bool(graph and not source and architecture.takes_any_origin(graph)),
+            may_encode_targets=not (graph and columns.takes_plain_columns(graph)),
             groups=structure.group if structure.hides_group else (),
             times=structure.time,
         )
@@ -231,7 +232,7 @@ class _Planner:
         optimizer = "adam" if self.designed and not request.optimizer else resolved["optimizer"]
         return Plan(
             architecture=write_architecture(graph),
-            preprocessing=self.preprocessing.as_json() if self.preprocessing else None,
+            preprocessing=self.preprocessing.unfitted().as_json() if self.preprocessing else None,
             task=problem.task,
             split=self.split,
             recipe=written,

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
-from chainrule.data import sample_of
+from chainrule.data import rows_of, sample_of
 from chainrule.errors import quoted
 from chainrule.model.examples import Examples
 from chainrule.model.scores import ClassScores
 from chainrule.model.task import class_positions
 from chainrule.model.trained import TrainedModel
 from chainrule.records import as_matrix
+from chainrule.tabular.table import Table
 from chainrule.training.reporting.importance import feature_inputs
 from chainrule.training.reporting.leaks import leaking_columns
 from chainrule.training.reporting.scoring import Scored
@@ -37,9 +38,10 @@ def leak_flags(model: TrainedModel, examples: Examples) -> Iterator[Flag]:
     if len(names) < 2 or is_named or not (model.classifier or y.size == len(y)):
         return
     rows = sample_of(examples.rows, min(_MOST_LEAK_ROWS, max(200, 30_000 // len(names))))
-    x = as_matrix(examples.x[rows])
-    if model.preprocessing:
-        x = model.preprocessing.encoder.one_per_feature(x)
+    if model.preprocessing and isinstance(table := rows_of(examples.data, rows), Table):
+        x = model.preprocessing.read_table(table)
+    else:
+        x = as_matrix(examples.x[rows])
     truth = class_positions(y[rows]) if model.classifier else y[rows].ravel()
     for position in leaking_columns(x, truth, bool(model.classifier)):
         message = (

@@ -64,7 +64,7 @@ def untrained(rows: JobRows, sets: Sequence[HeldOut]) -> list[HeldOut]:
     """Less the job's own rows that the starting version trained on."""
     kept = (
         each._replace(rows=each.rows[rows.earlier_uses[each.rows] < TRAINED])
-        if each.examples is rows.examples
+        if rows.is_own(each.examples)
         else each
         for each in sets
     )
@@ -87,7 +87,7 @@ def best_source(
     `tested` has not trained on the test rows that the job set aside, as `stored` may have.
     """
     notes: list[str] = []
-    split, examples = rows.plan.split, rows.examples
+    split = rows.plan.split
 
     def left(name: str, sets: list[HeldOut], total: int) -> list[HeldOut]:
         if gone := total - sum(len(each.rows) for each in sets):
@@ -98,7 +98,7 @@ def best_source(
         return [each for each in map(_counted, sets) if len(each.rows)]
 
     if len(test := rows.division.test):
-        fresh = HeldOut(tested, examples, test[rows.earlier_uses[test] == NEW])
+        fresh = HeldOut(tested, rows.for_test_split, test[rows.earlier_uses[test] == NEW])
         if sets := left("test", [fresh], len(test)):
             return Source("test_split", sets, split.describe(of_test=True), notes)
     for name, given, limit in (
@@ -110,7 +110,7 @@ def best_source(
             fresh = HeldOut(stored, given, given.rows[uses[given.rows] <= limit])
             if sets := left(name, [fresh], len(given.rows)):
                 return Source(name, sets, {"method": "given", "reason": _GIVEN[name]}, notes)
-    pairs = zip(members, rows.division.parts, strict=True)
-    every = [HeldOut(member, examples, part.validation) for member, part in pairs]
+    pairs = zip(members, rows.parts(), strict=True)
+    every = [HeldOut(member, examples, part.validation) for member, (examples, part) in pairs]
     sets = left("validation", untrained(rows, every), sum(len(each.rows) for each in every))
     return Source("folds" if len(every) > 1 else "validation_split", sets, split.describe(), notes)

@@ -94,8 +94,8 @@ def _in_units(network: Network, units: Units) -> Network:
 
 
 def _watched(rows: JobRows, networks: list[Network]) -> list[HeldOut]:
-    pairs = zip(networks, rows.division.parts, strict=True)
-    sets = (HeldOut(network, *rows.watched(part)) for network, part in pairs)
+    pairs = zip(networks, rows.parts(), strict=True)
+    sets = (HeldOut(network, *rows.watched(*part)) for network, part in pairs)
     return [each for each in sets if len(each.rows)]
 
 
@@ -106,8 +106,8 @@ def _used_rows(rows: JobRows, is_tuned: bool) -> Pauses[UsedRows]:
         tuned = np.full(len(given.y), TUNED, np.uint8)
         used = used.adding(Record.of(given, (yield from given.fingerprints()), tuned, Structure()))
     elif is_tuned:
-        for part in rows.division.parts:
-            uses[rows.watched(part)[1]] = TUNED
+        for part in rows.parts():
+            uses[rows.watched(*part)[1]] = TUNED
     uses[rows.final_training] = TRAINED
     fingerprints = yield from examples.fingerprints()
     return used.adding(Record.of(examples, fingerprints, uses, rows.plan.split.structure))
@@ -151,7 +151,7 @@ def _final_scores(
     """The mean of the kept epochs' scores, and those on the test rows."""
     keys = dict.fromkeys(key for scores in kept for key in scores)
     metrics = {key: fmean(scores[key] for scores in kept if key in scores) for key in keys}
-    examples, test = rows.examples, rows.division.test
+    examples, test = rows.for_test_split, rows.division.test
     if rows.test:
         examples, test = rows.test, rows.test.rows
     else:

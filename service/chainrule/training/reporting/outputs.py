@@ -46,9 +46,8 @@ def _report_output(
     name: str, rows: JobRows, head: TrainedModel, source: Source, ensemble: Ensemble
 ) -> Pauses[dict[str, Any]]:
     def narrowed(examples: Examples) -> Examples:
-        return own if examples is rows.examples else replace(examples, y=examples.y[name])
+        return replace(examples, y=examples.y[name])
 
-    own = replace(rows.examples, y=rows.examples.y[name])
     sets = [
         HeldOut(
             rebuilt(each.network.graph.heads[name], each.network),
@@ -58,5 +57,6 @@ def _report_output(
         for each in source.sets
     ]
     members = [head.network] * len(rows.division.parts)
-    rows = replace(rows, plan=rows.plan.model_copy(update={"task": head.task}), examples=own)
+    plan, own = rows.plan.model_copy(update={"task": head.task}), narrowed(rows.examples)
+    rows = replace(rows, plan=plan, examples=own, by_part=[own] * len(members))
     return (yield from make_report(rows, head, source._replace(sets=sets), members, ensemble, None))

@@ -78,8 +78,10 @@ def make_report(
     loss = read_loss((model.compile_config or {})["loss"])
     is_skewed = is_skewed or loss.bends_probabilities or examples.weights is not None
     learned = scored.beats_baseline(is_skewed)
-    pairs = zip(members, rows.division.parts, strict=True)
-    if known := untrained(rows, [HeldOut(member, examples, part.known) for member, part in pairs]):
+    pairs = zip(members, rows.parts(), strict=True)
+    if known := untrained(
+        rows, [HeldOut(member, own, part.known) for member, (own, part) in pairs]
+    ):
         of_known = yield from scored_on(known)
         report["known_groups"] = {"rows": of_known.rows, "metrics": of_known.scores.metrics()}
         if structure.known_groups == "expected":

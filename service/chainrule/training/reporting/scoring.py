@@ -106,7 +106,7 @@ def score_beside_baseline(
     baseline = _baseline(model, new_scores(model, examples.y, 0), len(rows), *training)
     scores, spread = yield from score(model, sets, most, baseline)
     different, places = np.unique(rows, return_inverse=True)
-    structure = structure if examples is training[0] else Structure()
+    structure = structure if examples.rows is training[0].rows else Structure()
     blocks = structure.blocks(examples.data, different, MOST_BLOCKS)[places]
     return Scored(scores, baseline[0], blocks, spread)
 

@@ -1,24 +1,28 @@
 """The rows of a job: encoded, divided, and marked by what the starting version did with them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from chainrule.data import Data, has_test_part, part_of
-from chainrule.holdout.split import Division, Part
+from chainrule.holdout.split import TRAINED, Division, Part
 from chainrule.model.examples import Examples, read_examples, weights_of
 from chainrule.model.trained import TrainedModel
 from chainrule.model.used_rows import UsedRows
 from chainrule.steps import Pauses
 from chainrule.tabular.preprocessing import Preprocessing
 from chainrule.training.plan import Plan
+from chainrule.training.running.categories import learn_categories
 
 
 @dataclass(frozen=True)
 class JobRows:
     plan: Plan
+    # As the stored model encodes them, and as each part's network does.
     examples: Examples
+    by_part: list[Examples]
     division: Division
     # The validation dataset and the test part, where there are such.
     validation: Examples | None
@@ -27,21 +31,36 @@ class JobRows:
     earlier: UsedRows
     earlier_uses: np.ndarray
 
-    def watched(self, part: Part) -> tuple[Examples, np.ndarray]:
+    def parts(self) -> Iterator[tuple[Examples, Part]]:
+        return zip(self.by_part, self.division.parts, strict=True)
+
+    @property
+    def for_test_split(self) -> Examples:
+        """Encoded by statistics that have not counted the test rows."""
+        return self.by_part[0] if self.plan.refits_on_test else self.examples
+
+    def is_own(self, examples: Examples) -> bool:
+        """Whether they are the job's own rows, however encoded."""
+        return examples.rows is self.examples.rows
+
+    def watched(self, examples: Examples, part: Part) -> tuple[Examples, np.ndarray]:
         """The rows by which a network's epoch, calibration and threshold are chosen."""
         if self.validation:
             return self.validation, self.validation.rows
         if self.plan.split.structure.known_groups == "expected":
-            return self.examples, np.union1d(part.validation, part.known)
-        return self.examples, part.validation
+            return examples, np.union1d(part.validation, part.known)
+        return examples, part.validation
 
     @property
     def final_training(self) -> np.ndarray:
         """The rows that the stored model learns from."""
-        if not self.plan.refits:
-            return self.division.training
-        rows = self.examples.rows
-        return rows if self.plan.refits_on_test else self.division.without_test(rows)
+        return _final_training(self.plan, self.division, self.examples.rows)
+
+
+def _final_training(plan: Plan, division: Division, rows: np.ndarray) -> np.ndarray:
+    if not plan.refits:
+        return division.training
+    return rows if plan.refits_on_test else division.without_test(rows)
 
 
 def read_job_rows(
@@ -52,6 +71,9 @@ def read_job_rows(
     scratch: Path | None,
 ) -> Pauses[JobRows]:
     preprocessing = Preprocessing.from_json(plan.preprocessing) if plan.preprocessing else None
+    if preprocessing and start and start.target == preprocessing.target.column.name:
+        assert start.preprocessing
+        preprocessing = replace(preprocessing, features=start.preprocessing.features)
 
     def read(data: Data) -> Pauses[Examples]:
         examples = yield from read_examples(data, preprocessing, plan.target_origin, scratch)
@@ -63,6 +85,12 @@ def read_job_rows(
     division = plan.split.divide(
         examples.data, examples.y, examples.rows, uses if uses.any() else None
     )
+    trainings = [_final_training(plan, division, examples.rows)]
+    trainings += [part.training for part in division.parts]
+    examples, *by_part = yield from learn_categories(
+        examples, trainings, plan.split.structure, uses == TRAINED, scratch
+    )
+    preprocessing = examples.preprocessing
     given = None if validation is None else (yield from read(validation))
     test = (yield from read(part_of(data, "test")[0])) if has_test_part(data) else None
-    return JobRows(plan, examples, division, given, test, earlier, uses)
+    return JobRows(plan, examples, by_part, division, given, test, earlier, uses)

@@ -36,18 +36,18 @@ class Trainers:
 
     def for_parts(self) -> Pauses[list[Trainer]]:
         trainers = []
-        for number, part in enumerate(self._rows.division.parts):
-            examples, watched = self._rows.watched(part)
-            y = self._y if examples is self._rows.examples else self._targets(examples)
+        for number, (own, part) in enumerate(self._rows.parts()):
+            examples, watched = self._rows.watched(own, part)
+            y = self._y if examples is own else self._targets(examples)
             recipe = self._recipe.model_copy(update={"seed": self._recipe.seed + number})
             validation = Rows(examples.x, y, watched, examples.weights) if len(watched) else None
-            trainers.append(self._trainer(recipe, part.training, validation))
+            trainers.append(self._trainer(recipe, own, part.training, validation))
             yield
         return trainers
 
     def for_refits(self, finished: list[Trainer]) -> Pauses[list[Trainer]]:
         """Each network again, on all the rows, for as many epochs as it kept."""
-        trainers, rows = [], self._rows.final_training
+        trainers, examples, rows = [], self._rows.examples, self._rows.final_training
         for first in finished:
             recipe, epochs = first.recipe, first.kept_epoch
             changes: dict[str, object] = {"epochs": epochs, "early_stopping": None}
@@ -60,12 +60,14 @@ class Trainers:
                 steps = epochs * math.ceil(len(rows) / recipe.batch_size)
                 optimizer = default_network.optimizer_for(shape, steps)
                 changes["optimizer"] = Optimizer.from_keras(optimizer)
-            trainers.append(self._trainer(recipe.model_copy(update=changes), rows, None))
+            trainers.append(self._trainer(recipe.model_copy(update=changes), examples, rows, None))
             yield
         return trainers
 
-    def _trainer(self, recipe: Recipe, rows: np.ndarray, validation: Rows | None) -> Trainer:
-        examples, transferred = self._rows.examples, self._rows.plan.transferred
+    def _trainer(
+        self, recipe: Recipe, examples: Examples, rows: np.ndarray, validation: Rows | None
+    ) -> Trainer:
+        transferred = self._rows.plan.transferred
         training = Rows(examples.x, self._y, rows, examples.weights)
         if self._start and transferred is None:
             network = rebuilt(self._graph, self._start.network)

@@ -1,0 +1,80 @@
+"""A stored column as another column would have read the same file."""
+
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from chainrule.errors import InvalidInput, quoted
+from chainrule.tabular.cells import CURRENCIES, Cells, Quantity, as_text, read_cell, read_cells
+from chainrule.tabular.table import ARROW_TYPES, TEXT_TYPES, Column, Table
+
+
+def read_as(table: Table, wanted: Column) -> pa.Array | pa.ChunkedArray:
+    """So that a dataset means to a version what its file would have. Raises Misfit."""
+    stored, cells = table.column(wanted.name), table.arrow[wanted.name]
+    if _agree(stored, wanted) or (cells.null_count == len(cells) and not _lost(stored, wanted)):
+        if cells.type != ARROW_TYPES[wanted.type]:
+            return pa.nulls(len(cells), ARROW_TYPES[wanted.type])
+        return cells
+    return read_cells(wanted, as_written(table, stored, cells.combine_chunks(), wanted))
+
+
+def _agree(stored: Column, wanted: Column) -> bool:
+    if ARROW_TYPES[stored.type] != ARROW_TYPES[wanted.type] or _lost(stored, wanted):
+        return False
+    if wanted.type in TEXT_TYPES:
+        return set(wanted.markers) <= set(stored.markers)
+    if wanted.type == "date":
+        has_other_century = stored.has_short_years and stored.first_year != wanted.first_year
+        return {stored.zone, wanted.zone} != {"none", "offsets"} and not has_other_century
+    is_price = not wanted.unit and stored.unit in CURRENCIES
+    has_unit = stored.unit in (None, wanted.unit) or is_price
+    return has_unit and set(wanted.missing_numbers) <= set(stored.missing_numbers)
+
+
+def _lost(stored: Column, wanted: Column) -> list[str]:
+    """Labels of the wanted column that were stored as missing."""
+    is_text = wanted.type in TEXT_TYPES
+    return [text for text in stored.missing_as if is_text and read_cell(wanted, text) is not None]
+
+
+def as_written(table: Table, stored: Column, cells: pa.Array, wanted: Column) -> Cells:
+    """With what storing took out of the cells: their unit, their zone, or a missing label."""
+    lost = _lost(stored, wanted)
+    if lost and len(stored.missing_as) > 1:
+        raise InvalidInput(
+            f"In the column {quoted(stored.name)}, {quoted(lost[0])} is a label here, but the "
+            "dataset stored it as missing, along with other cells. Upload the file again with the "
+            f"option not_missing={lost[0]}.",
+            code="lost_label",
+            field="dataset",
+        )
+    write = _writer(table, stored, wanted)
+    if not (write or lost):
+        return cells
+    distinct = pc.dictionary_encode(cells)
+    written = list(map(write or as_text, distinct.dictionary.to_pylist()))
+    written.append(lost[0] if lost else None)
+    return [written[i] for i in distinct.indices.fill_null(-1).to_pylist()]
+
+
+def _writer(table: Table, stored: Column, wanted: Column) -> Callable[[Any], Any] | None:
+    if stored.type == "boolean":
+        return lambda flag: stored.labels[flag]
+    if stored.type == "date" and wanted.type == "date":
+        form = "%d %b %y %T.%f" if stored.has_short_years else "%FT%T.%f"
+        if stored.zone == "none":
+            return lambda moment: moment.strftime(form)
+        # Any offset but zero shows that these were not local times.
+        hours = int(stored.zone == "offsets")
+        return lambda moment: f"{moment + timedelta(hours=hours):{form}}+{hours:02}:00"
+    if not (unit := stored.unit) or (
+        unit in CURRENCIES and wanted.type == "number" and not wanted.unit
+    ):
+        return None
+    if table.reading.get("format") == "xlsx":
+        return lambda number: Quantity(number, unit)
+    return lambda number: as_text(Quantity(number, unit)).replace(".", wanted.decimal)
