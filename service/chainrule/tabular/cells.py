@@ -317,7 +317,7 @@ def _without_markers(column: Column, cells: pa.Array) -> pa.Array:
     possible = [
         marker
         for marker in markers
-        if all(byte in memory for byte in marker.encode()) and (marker or not shortest)
+        if len(marker.encode()) >= (shortest or 0) and all(b in memory for b in marker.encode())
     ]
     if not possible:
         return cells

@@ -224,7 +224,7 @@ class _Body:
 
     def blocks(self) -> Iterator[list[Cells]]:
         # Each column of a block costs a few calls, so wide tables take larger blocks.
-        size, position = min(max(_LONGEST_ROW, self.width * 30_000), 24 * MB), self.start
+        size, position = min(max(_LONGEST_ROW, self.width * 16_000), 16 * MB), self.start
         with self.path.open("rb", buffering=0) as file:
             while position < self.end:
                 file.seek(position)

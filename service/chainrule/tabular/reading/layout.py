@@ -100,12 +100,10 @@ def _check_one_header(data: list[Row], width: int) -> None:
     """Surveys put the questions, and instruments the units, in further rows below the names."""
     for count in range(min(_MOST_EXTRA_HEADERS, len(data) - 1), 0, -1):
         below = [row for row in data[count : count + _TYPED_ROWS] if len(row.cells) == width]
-        typed = [
-            column
-            for column in range(min(width, _TYPED_COLUMNS))
-            if (cells := _present([row.cells[column] for row in below]))
-            and all(map(_is_value, cells))
-        ]
+        columns = range(min(width, _TYPED_COLUMNS, len(data[0].cells)))
+        if not any(_holds_values(below, each) for each in columns if _is_word(data[0].cells[each])):
+            continue
+        typed = [column for column in columns if _holds_values(below, column)]
         above = [_words_and_values(row, typed) for row in data[:count]]
         words = {word for own, _ in above for word in own}
         if len(words) > 1 and all(own and not values for own, values in above):
@@ -116,6 +114,11 @@ def _check_one_header(data: list[Row], width: int) -> None:
                 code="stray_text",
                 field="skip",
             )
+
+
+def _holds_values(rows: list[Row], column: int) -> bool:
+    cells = _present([row.cells[column] for row in rows])
+    return bool(cells) and all(map(_is_value, cells))
 
 
 def _names(header: Row, data: list[Row], width: int) -> list[str]:

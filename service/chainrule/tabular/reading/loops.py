@@ -1,4 +1,4 @@
-"""The compiled loops behind `splitting`. They neither allocate nor check bounds."""
+"""The compiled loops behind `splitting` and `profiles`. They neither allocate nor check bounds."""
 
 from typing import Any
 
@@ -49,7 +49,7 @@ def _next_end(ends: np.ndarray, at: int) -> int:
     while not word:
         at = (at | 63) + 1
         word = _at(ends, at >> 6)
-    return at + int(np.int64(trailing_zeros(word)))
+    return at + int(np.int64(trailing_zeros(word)))  # type: ignore[call-arg]
 
 
 @_compiled
@@ -189,3 +189,14 @@ def parse(
                 found |= own if length else HAS_GAP
                 others += (own & HAS_OTHER != 0) & (length > 0)
             traits[column] = found | IS_TEXT * (2 * others > len(tile))
+
+
+@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "nsz", "nnan"})
+def summary(numbers: np.ndarray) -> tuple[float, float, float, float, bool]:
+    """The least and the greatest, the sum, the sum of squares, and whether all are whole."""
+    low, high, total, squares, fractions = np.inf, -np.inf, 0.0, 0.0, 0
+    for i in range(len(numbers)):
+        x = numbers[i]
+        low, high = x if x < low else low, x if x > high else high
+        total, squares, fractions = total + x, squares + x * x, fractions + (np.rint(x) != x)
+    return low, high, total, squares, fractions == 0

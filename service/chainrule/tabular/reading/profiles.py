@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from chainrule.tabular.reading.loops import summary
 from chainrule.errors import quoted
 from chainrule.tabular.cells import Cells, as_text
 from chainrule.tabular.dates import first_year_around
@@ -78,15 +79,11 @@ class Profile:
 
     def _add_numbers(self, values: pa.Array) -> pa.Array:
         """Gives those that may be new."""
-        numbers = values.to_numpy()
-        with np.errstate(all="ignore"):
-            low, high = numbers.min().item(), numbers.max().item()
-            self.total += float(numbers.sum())
-            self.squares += float(np.einsum("i,i", numbers, numbers))
-        self._bounds += [low, high]
-        self.is_whole = self.is_whole and bool((np.rint(numbers) == numbers).all())
-        is_complete = self.is_whole and len(self._distinct) > max(self._bounds) - min(self._bounds)
-        self._bounds = [min(self._bounds), max(self._bounds)]
+        low, high, total, squares, is_whole = summary(values.to_numpy())
+        self._bounds = [min([low, *self._bounds]), max([high, *self._bounds])]
+        self.total, self.squares = self.total + total, self.squares + squares
+        self.is_whole = self.is_whole and is_whole
+        is_complete = self.is_whole and len(self._distinct) > self._bounds[1] - self._bounds[0]
         return values[:0] if is_complete else values
 
     def finished(self, fixed: bool) -> Column:

@@ -103,4 +103,5 @@ def _bitmap(flags: np.ndarray) -> np.ndarray:
 def warm_up() -> None:
     """Compile the loops, or load them from disk."""
     (cells,) = Block(b"1\n", ",", 1, False, lambda _: None).columns()
-    assert cells.numbers(0) == cells[:].cast(pa.float64())
+    cells.numbers(0)
+    loops.summary(cells[:].cast(pa.float64()).to_numpy())

@@ -125,18 +125,15 @@ class _Writer:
         self._writing = self._pool.submit(self._write, arrays, block)
 
     def _write(self, arrays: list[pa.Array], block: list[Cells]) -> None:
-        batch = pa.record_batch(arrays, schema=self.schema)
-        if self._is_grid and len(empty := _empty_rows(batch, block)):
+        rows = len(arrays[0])
+        if self._is_grid and len(empty := _empty_rows(arrays, block)):
             self._empty_rows.append(self._rows_seen + empty)
-            kept = np.delete(np.arange(len(batch)), empty)
-            batch = batch.take(kept)
-            block = [
-                c.take(kept) if isinstance(c, pa.Array) else [c[i] for i in kept.tolist()]
-                for c in block
-            ]
-        self._rows_seen += len(arrays[0])
-        for profile, cells, raw in zip(self.profiles, batch.columns, block, strict=True):
+            kept = np.delete(np.arange(rows), empty)
+            arrays, block = ([_taken(cells, kept) for cells in each] for each in (arrays, block))
+        self._rows_seen += rows
+        for profile, cells, raw in zip(self.profiles, arrays, block, strict=True):
             profile.add(cells, raw)
+        batch = pa.record_batch(arrays, schema=self.schema)
         self.file.write_batch(batch)
         if len(batch):
             self.ends = [self.ends[0] if self.ends else batch[:1], batch[-1:]]
@@ -148,10 +145,14 @@ class _Writer:
         return (rows[~is_trailing] if self.ends and is_trailing.sum() > 1 else rows).tolist()
 
 
-def _empty_rows(batch: pa.RecordBatch, block: list[Cells]) -> np.ndarray:
+def _taken(cells: Cells, rows: np.ndarray) -> Cells:
+    return cells.take(rows) if isinstance(cells, pa.Array) else [cells[i] for i in rows.tolist()]
+
+
+def _empty_rows(arrays: list[pa.Array], block: list[Cells]) -> np.ndarray:
     """A row of NA is a row. One of empty cells is not."""
-    has_gaps = all(column.null_count for column in batch.columns)
-    if not (has_gaps and reduce(pc.and_, map(pc.is_null, batch.columns)).true_count):
+    has_gaps = all(column.null_count for column in arrays)
+    if not (has_gaps and reduce(pc.and_, map(pc.is_null, arrays)).true_count):
         return np.empty(0, int)
     return np.flatnonzero(reduce(pc.and_, (read_cells(_FILLING, c).is_null() for c in block)))
 
