@@ -19,15 +19,18 @@ _LAYER_NAME = "target_units"
 _POWERS = {
     "MeanSquaredError": 2,
     "Huber": 2,
+    "PoissonDeviance": 1,
     "MeanAbsoluteError": 1,
     "RootMeanSquaredError": 1,
     "R2Score": 0,
 }
 
 
-def units_layer(y: np.ndarray) -> Rescaling:
-    """One scale for all outputs, since the loss weighs them alike."""
+def units_layer(y: np.ndarray, is_ratio: bool) -> Rescaling:
+    """One scale for all outputs, since the loss weighs them alike. A ratio is one to the mean."""
     mean = y.mean(axis=0, dtype=float)
+    if is_ratio:
+        return Rescaling(name=_LAYER_NAME, scale=mean.item() or 1.0)
     deviation = float(np.sqrt(np.square(y - mean).mean()))
     offset = mean.item() if mean.size == 1 else mean.tolist()
     return Rescaling(name=_LAYER_NAME, scale=deviation if deviation > 1e-30 else 1.0, offset=offset)

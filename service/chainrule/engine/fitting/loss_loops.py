@@ -76,6 +76,12 @@ def poisson(output: Real, target: Real) -> ValueAndSlope:
 
 
 @inlined
+def poisson_deviance(output: Real, target: Real) -> ValueAndSlope:
+    ratio = (target + EPSILON) / (output + EPSILON)
+    return output - target + target * np.log(ratio), ONE - ratio
+
+
+@inlined
 def divergence(output: Real, target: Real, columns: Real) -> ValueAndSlope:
     """Times the number of columns, since this loss is a sum over them."""
     p, q = clip(target, EPSILON, ONE) * columns, clip(output, EPSILON, ONE)

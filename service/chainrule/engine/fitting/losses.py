@@ -110,6 +110,13 @@ class Poisson(Loss):
     formula = loops.poisson
 
 
+class PoissonDeviance(Loss):
+    """Poisson, less its value for a perfect output. Like mse, it is least at the mean."""
+
+    has_keras_name = False
+    formula = loops.poisson_deviance
+
+
 class Huber(Loss):
     short_names = ("huber_loss",)
     delta: PositiveFloat = 1.0

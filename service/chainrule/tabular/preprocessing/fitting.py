@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from chainrule.errors import InvalidInput, quoted, within
+from chainrule.tabular.preprocessing.edges import Ramps
 from chainrule.tabular.preprocessing.features import UNSEEN, Feature, origin_for
 from chainrule.tabular.preprocessing.identifiers import are_identifiers
 from chainrule.tabular.preprocessing.pipeline import Preprocessing
@@ -25,7 +26,6 @@ _RAMP_INPUTS = 512
 _CATEGORY_INPUTS = 2_048
 # For all rows together, which bounds the scratch file that a huge table is encoded into.
 _RAMP_VALUES = 1_000_000_000
-_MOST_RAMPS = 64
 _MOST_CATEGORIES = 256
 _MOST_RARE_CATEGORIES = 10_000
 _MOST_UNENCODED = 64
@@ -71,11 +71,12 @@ def fit_preprocessing(
     categorical = sum(column.type in TEXT_TYPES for column in kept)
     most_categories = int(np.clip(_CATEGORY_INPUTS // max(1, categorical), 16, _MOST_CATEGORIES))
     ramp_inputs = min(_RAMP_INPUTS, _RAMP_VALUES // table.rows)
-    most_ramps = min(_ramps_for(len(rows)), ramp_inputs // max(1, len(kept) - categorical))
+    most_ramps = ramp_inputs // max(1, len(kept) - categorical)
+    ramps = Ramps.of(y, target, most_ramps, len(kept) - categorical) if scaled else None
     fitted = [
         _fit_category(column, sample[column.name], most_categories)
         if column.type in TEXT_TYPES
-        else _fit_number(column, sample[column.name], most_ramps if scaled else None)
+        else _fit_number(column, sample[column.name], ramps)
         for column in kept
     ]
     if times:
@@ -198,10 +199,10 @@ def _target_encoded(feature: Feature, cells: pa.ChunkedArray, target: Target, mo
     return replace(feature, categories=categories, rare=[], statistics=statistics)
 
 
-def _fit_number(column: Column, cells: pa.ChunkedArray, most_ramps: int | None) -> Feature:
-    """Without `most_ramps`, the column stays one plain input."""
-    values = Feature(column).read_all(cells)
-    values = np.sort(values[~np.isnan(values)])
+def _fit_number(column: Column, cells: pa.ChunkedArray, ramps: Ramps | None) -> Feature:
+    """Without `ramps`, the column stays one plain input."""
+    by_row = Feature(column).read_all(cells)
+    values = np.sort(by_row[~np.isnan(by_row)])
     if not len(values):
         return Feature(column)
     low, high = float(values[0]), float(values[-1])
@@ -212,13 +213,13 @@ def _fit_number(column: Column, cells: pa.ChunkedArray, most_ramps: int | None) 
             code="invalid_value",
             field="dataset",
         )
-    edges = _edges(values, most_ramps or 0)
+    edges = ramps.edges(by_row) if ramps else []
     # The mean of a ramp, from the means of the values capped at each of its two edges.
     capped = [np.minimum(values - low, edge - low).mean() for edge in edges]
     return Feature(
         column,
         fill=float(values[len(values) // 2]),
-        missing_flag=cells.null_count > 0 and most_ramps is not None,
+        missing_flag=cells.null_count > 0 and ramps is not None,
         low=low,
         high=high,
         center=float(values.mean()),
@@ -257,22 +258,6 @@ def _periods(days: np.ndarray) -> list[float]:
     span, has_times = days[-1] - days[0], (days != np.floor(days)).any()
     shown = {_YEAR: span >= _YEAR / 2, _WEEK: span >= _WEEK, _DAY: has_times}
     return [period for period, is_shown in shown.items() if is_shown]
-
-
-def _ramps_for(rows: int) -> int:
-    return int(np.clip(0.5 * rows**0.45, 2, _MOST_RAMPS))
-
-
-def _edges(values: np.ndarray, ramps: int) -> list[float]:
-    """Quantiles in which ties count for less, so a mostly zero column keeps its detail."""
-    distinct, counts = np.unique(values, return_counts=True)
-    if len(distinct) < 3 or ramps < 2:
-        return []
-    if len(distinct) > ramps + 1:
-        weights = (counts**0.25).cumsum()
-        distinct = np.unique(distinct[weights.searchsorted(np.linspace(0, weights[-1], ramps + 1))])
-    # A narrower ramp's slope would overflow.
-    return distinct[np.diff(distinct, prepend=-np.inf) > 1e-100].tolist()
 
 
 def _padded(preprocessing: Preprocessing) -> Preprocessing:

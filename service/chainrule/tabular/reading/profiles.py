@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from chainrule.tabular.reading.loops import summary
 from chainrule.errors import quoted
 from chainrule.tabular.cells import Cells, as_text
 from chainrule.tabular.dates import first_year_around
+from chainrule.tabular.reading.loops import summary
 from chainrule.tabular.reading.source import warning
 from chainrule.tabular.table import ARROW_TYPES, TEXT_TYPES, Column, json_value
 

@@ -127,6 +127,8 @@ def design_graph(
         activation = "sigmoid" if isinstance(loss, BinaryCrossentropy) else "softmax"
     elif problem.task == "multilabel" or (not loss and _are_masks(problem.y)):
         activation = "sigmoid"
+    elif not loss and default_network.is_skewed(problem.y[problem.rows]):
+        activation = "exponential"
     if getattr(loss, "from_logits", False):
         activation = "linear"
     return default_network.designed_graph(shape, scaling, outputs, activation, rows, sparse)
@@ -140,14 +142,15 @@ def _are_masks(y: np.ndarray) -> bool:
 def with_target_units(graph: Graph, y: np.ndarray, rows: np.ndarray) -> Graph:
     """Only an unbounded output can be trained on standardised targets."""
     last = graph.nodes[-1].layer
+    gives_ratios = default_network.gives_ratios(graph)
     if (
-        graph.output_activation != "linear"
+        (graph.output_activation != "linear" and not gives_ratios)
         or isinstance(last, Rescaling)
         or probability_source(graph)
     ):
         return graph
     sample = y[sample_of(rows, max(16, 1_000_000 // y[0].size))]
-    return with_last_layer(graph, units_layer(sample))
+    return with_last_layer(graph, units_layer(sample, gives_ratios))
 
 
 def fitted_to_arrays(graph: Graph, x: np.ndarray) -> Graph:

@@ -1,7 +1,9 @@
 """The network and training settings that a job gets when it brings no architecture.
 
 One rule serves all tables. Its parts follow RealMLP (Holzmüller and others, 2024): a high learning
-rate with weight decay, label smoothing and the best epoch, here with an average over folds.
+rate with weight decay, label smoothing and the best epoch, here with an average over folds. A class
+is a noisy sign of its probability, so classifiers get dropout. A quantity may be nearly exact, so
+it gets none, and more epochs.
 """
 
 import math
@@ -15,16 +17,23 @@ from chainrule.engine.graph.network import Network
 from chainrule.engine.layers import Layer
 from chainrule.model.graph_edits import rebuilt
 
+_NAME = "designed"
 LABEL_SMOOTHING = 0.04
 _DROPOUT = 0.1
+# Among fewer inputs, none stands in for one that is dropped.
+_FEWEST_INPUTS_TO_DROP = 24
 # Over the square root of the rows. It lets the first layer drop inputs that are only noise.
-_SPARSITY = 8e-4
-_PEAK_RATE, _WEIGHT_DECAY = 0.015, 0.2
+_SPARSITY, _QUANTITY_SPARSITY = 1.2e-3, 1e-4
+_PEAK_RATE, _WEIGHT_DECAY = 0.015, 0.5
+# Many rows need less weight decay.
+_ROWS_WITH_FULL_DECAY = 20_000
 _IMAGE_PEAK_RATE, _IMAGE_WEIGHT_DECAY = 0.004, 0.05
 # Training goes through about this many rows, within the bounds on its epochs.
 _ROWS_TO_SEE = 700_000
 _FEWEST_EPOCHS, _MOST_EPOCHS = 12, 60
+_QUANTITY_ROWS_TO_SEE, _MOST_QUANTITY_EPOCHS = 250_000, 300
 _FEWEST_STEPS = 400
+_LEAST_SKEW = 1.2
 _SAMPLE_VALUES = 4_000_000
 # Each value's mean and variance are written into the architecture, whose size is limited.
 _MOST_NORMALIZED_VALUES = 10_000
@@ -44,23 +53,40 @@ def folds_for(rows: int, values_per_row: int) -> tuple[int, int]:
 
 
 def batch_size_for(rows: int, shape: tuple[int, ...]) -> int:
-    largest = 128 if is_image(shape) else 256 if rows < 500_000 else 1024
-    return min(largest, max(16, 2 ** round(math.log2(rows / 32))))
+    largest, steps = (128, 32) if is_image(shape) else (512 if rows < 500_000 else 1024, 8)
+    return min(largest, max(16, 2 ** round(math.log2(rows / steps))))
 
 
-def epochs_for(rows: int, batch_size: int, has_validation: bool) -> int:
+def epochs_for(rows: int, batch_size: int, has_validation: bool, are_quantities: bool) -> int:
     fewest = _FEWEST_EPOCHS if rows < 1_000_000 else 4
     by_rows = min(_MOST_EPOCHS, max(fewest, _ROWS_TO_SEE // rows))
+    if are_quantities:
+        by_rows = max(by_rows, min(_MOST_QUANTITY_EPOCHS, _QUANTITY_ROWS_TO_SEE // rows))
     # With no rows to choose the best epoch by, only a short run keeps the network from memorising.
     by_rows = by_rows if has_validation else min(by_rows, _FEWEST_EPOCHS)
     return max(by_rows, _FEWEST_STEPS // math.ceil(rows / batch_size))
 
 
-def optimizer_for(shape: tuple[int, ...], steps: int | None) -> dict[str, Any]:
+def is_skewed(y: np.ndarray) -> bool:
+    """One quantity that is never negative and has a long tail, as costs and counts do."""
+    if y.size != len(y) or y.min() < 0 or y.min() == y.max():
+        return False
+    deviations = y / y.mean(dtype=float) - 1
+    return bool(np.mean(deviations**3) > _LEAST_SKEW * deviations.std() ** 3)
+
+
+def gives_ratios(graph: Graph) -> bool:
+    """Whether it was designed for a skewed target: as a multiple of its mean, and so positive."""
+    heads = (layer for name, layer in graph.layers.items() if name.endswith("output"))
+    is_exponential = any(getattr(head, "activation", "") == "exponential" for head in heads)
+    return graph.name == _NAME and is_exponential
+
+
+def optimizer_for(shape: tuple[int, ...], rows: int, steps: int | None) -> dict[str, Any]:
     """A warm-up and a cosine over `steps`, or else a steady rate that a callback may lower."""
-    peak, decay = (
-        (_IMAGE_PEAK_RATE, _IMAGE_WEIGHT_DECAY) if is_image(shape) else (_PEAK_RATE, _WEIGHT_DECAY)
-    )
+    peak, decay = _PEAK_RATE, _WEIGHT_DECAY * min(1, math.sqrt(_ROWS_WITH_FULL_DECAY / rows))
+    if is_image(shape):
+        peak, decay = _IMAGE_PEAK_RATE, _IMAGE_WEIGHT_DECAY
     # Wide inputs add up more of each step.
     peak *= 1 if is_image(shape) else min(1, math.sqrt(256 / math.prod(shape)))
     rate: Any = peak / 4
@@ -118,10 +144,15 @@ def designed_graph(
     if is_image(shape):
         body = _convolutions(shape)
     else:
-        penalty = {"class_name": "L1", "config": {"l1": _SPARSITY / math.sqrt(rows)}}
+        are_quantities = activation not in ("sigmoid", "softmax")
+        sparsity = _QUANTITY_SPARSITY if are_quantities else _SPARSITY
+        penalty = {"class_name": "L1", "config": {"l1": sparsity / math.sqrt(rows)}}
         units = 256 if rows > 100_000 or (rows > 10_000 and math.prod(shape) > 512) else 128
-        dropout = [_layer("Dropout", rate=_DROPOUT)]
+        dropout = [_layer("Dropout", rate=_DROPOUT)] * (not are_quantities)
+        # Only a table comes with no scaling, and has several inputs for each number.
+        drops_inputs = not scaling and shape[0] >= _FEWEST_INPUTS_TO_DROP
         body = [
+            *dropout * drops_inputs,
             _layer(
                 "Dense",
                 units=units,
@@ -135,7 +166,7 @@ def designed_graph(
     head = [_layer("Dense", name="output", units=math.prod(outputs), activation=activation)]
     head += [_layer("Reshape", target_shape=outputs)] * (len(outputs) > 1)
     source = _layer("InputLayer", name="input", shape=shape)
-    return Graph.sequential([source, *scaling, *body, *head], "designed")
+    return Graph.sequential([source, *scaling, *body, *head], _NAME)
 
 
 def _convolutions(shape: tuple[int, ...]) -> list[Layer]:

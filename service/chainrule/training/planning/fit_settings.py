@@ -71,10 +71,12 @@ def fit_settings(request: JobRequest, loss: Loss, given: Context) -> dict[str, A
     patience = min(50, max(20 if given.is_split_by_time else 5, 400 // steps))
     if given.designed:
         epochs = patience = request.epochs or default_network.epochs_for(
-            rows, batch_size, given.has_validation
+            rows, batch_size, given.has_validation, given.problem.task == "regression"
         )
         has_plateau = request.reduce_lr_on_plateau not in (None, False)
-        optimizer = default_network.optimizer_for(shape, None if has_plateau else epochs * steps)
+        optimizer = default_network.optimizer_for(
+            shape, rows, None if has_plateau else epochs * steps
+        )
     else:
         epochs = request.epochs or min(2_000, max(100, 20_000 // steps))
         optimizer = given.inherited.get("optimizer", "adam")

@@ -9,6 +9,7 @@ from chainrule.data import Data, has_test_part, part_of
 from chainrule.engine.fitting.losses import (
     CategoricalCrossentropy,
     Loss,
+    MeanSquaredError,
     SparseCategoricalCrossentropy,
     is_crossentropy,
 )
@@ -250,6 +251,10 @@ class _Planner:
             refits_on_test=self.refits and not request.promote,
             has_default_schedule=self.designed
             and not (request.optimizer or recipe.reduce_lr_on_plateau),
+            fits_ratios=default_network.gives_ratios(graph)
+            and not (request.loss or request.architecture)
+            and isinstance(loss, MeanSquaredError)
+            and problem.y[problem.rows].min() >= 0,
             rank_by=self.trial.metric,
             competes=self.trial.competes,
             settings=self._settings(resolved),

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from chainrule.data import sample_of
 from chainrule.engine.fitting.recipe import Recipe
 from chainrule.engine.graph.network import Network
 from chainrule.errors import InvalidInput
@@ -30,6 +31,8 @@ from chainrule.training.running.job_rows import JobRows
 from chainrule.training.units import Units
 
 Metrics = dict[str, float]
+# Enough to restate the training loss, where training followed another.
+_LOSS_ROWS = 20_000
 
 
 class Outcome(NamedTuple):
@@ -74,7 +77,14 @@ def conclude(
         for name, x in model.named_inputs(examples.x).items():
             ranges[name] = yield from InputRange.of(x, earlier.get(name))
         model = replace(model, input_ranges=ranges)
-    yield from _rescore(rows, model, members, kept, plan.regularised or is_calibrated)
+    changed = plan.regularised or is_calibrated or plan.fits_ratios
+    yield from _rescore(rows, model, members, kept, changed)
+    if plan.fits_ratios:
+        for network, (own, part), scores in zip(members, rows.parts(), kept, strict=True):
+            member, some = replace(model, network=network), sample_of(part.training, _LOSS_ROWS)
+            scores["loss"] = (yield from paused(score_rows(member, own, some, _recipe(rows))))[
+                "loss"
+            ]
     metrics = yield from _final_scores(rows, model, tested, kept)
     source = yield from best_source(rows, used, stored, tested, members)
     if plan.tasks:
@@ -123,7 +133,7 @@ def _rescore(
 ) -> Pauses[None]:
     """Bring the validation scores in `kept` up to date, and add the one that a sweep ranks by.
 
-    The history's may include a penalty, smoothing and class weights, which have since `changed`.
+    The history's may be another loss, or include a penalty or weights, which have since `changed`.
     They may also mix in rows of known groups, which only a sweep goes on to count.
     """
     plan, sets = rows.plan, _watched(rows, members)

@@ -58,7 +58,7 @@ class Trainers:
                 # No held-out rows pick a good moment to stop, so the rate has to come to rest.
                 shape = tuple(size or 1 for size in self._graph.input_shapes[0])
                 steps = epochs * math.ceil(len(rows) / recipe.batch_size)
-                optimizer = default_network.optimizer_for(shape, steps)
+                optimizer = default_network.optimizer_for(shape, len(rows), steps)
                 changes["optimizer"] = Optimizer.from_keras(optimizer)
             trainers.append(self._trainer(recipe.model_copy(update=changes), examples, rows, None))
             yield

@@ -1,0 +1,84 @@
+"""Where a number's ramps begin and end: at its quantiles, and around the target's jumps."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from chainrule.tabular.preprocessing.statistics import Statistics
+from chainrule.tabular.preprocessing.target import Target
+
+_MOST_RAMPS, _MOST_SPLITS = 64, 8
+# For all columns together, so that submitting a job stays quick.
+_JUMP_CELLS = 400_000
+# A split's gain is the drop in squared error, for targets with a variance of 1.
+_LEAST_GAIN, _LEAST_JUMP = 12, 16
+_FEWEST_ROWS = 5
+# A jump has to show within this share of the rows on each side. A steady slope does not.
+_WINDOW = 1 / 60
+
+
+class Ramps(NamedTuple):
+    """How many each number gets, and the rows in which its jumps are looked for."""
+
+    quantiles: int
+    splits: int
+    rows: np.ndarray
+    targets: np.ndarray
+
+    @classmethod
+    def of(cls, y: np.ndarray, target: Target, most: int, columns: int) -> Self:
+        classes, count = (
+            len(target.classes or ()),
+            min(most, int(np.clip(0.5 * len(y) ** 0.45, 2, _MOST_RAMPS))),
+        )
+        rows = np.random.default_rng(0).permutation(len(y))[: _JUMP_CELLS // max(10, columns)]
+        codes = Statistics.unfitted(classes).scaled_for(y[rows], classes).codes(y[rows], classes)
+        return cls(count, min(_MOST_SPLITS, most // 2), rows, codes[:, 1:])
+
+    def edges(self, values: np.ndarray) -> list[float]:
+        edges = _quantile_edges(values[~np.isnan(values)], self.quantiles)
+        if len(edges):
+            edges = np.union1d(edges, _jump_edges(values[self.rows], self.targets, self.splits))
+        # A narrower ramp's slope would overflow.
+        return edges[np.diff(edges, prepend=-np.inf) > 1e-100].tolist()
+
+
+def _quantile_edges(values: np.ndarray, ramps: int) -> np.ndarray:
+    """Ties count for less, so a mostly zero column keeps its detail."""
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) < 3 or ramps < 2:
+        return distinct[:0]
+    if len(distinct) <= ramps + 1:
+        return distinct
+    weights = (counts**0.25).cumsum()
+    return distinct[weights.searchsorted(np.linspace(0, weights[-1], ramps + 1))]
+
+
+def _jump_edges(values: np.ndarray, targets: np.ndarray, splits: int) -> list[float]:
+    """The values on either side of a regression tree's sharp splits. `targets` is a matrix."""
+    order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
+    values, sums = values[order], np.pad(targets[order], ((1, 0), (0, 0))).cumsum(0, dtype=float)
+    changes = np.flatnonzero(np.diff(values)) + 1
+
+    def gains(start: int, cuts: np.ndarray, end: int) -> np.ndarray:
+        left, share = (cuts - start)[:, None], ((cuts - start) / (end - start))[:, None]
+        excess = sums[cuts] - sums[start] - share * (sums[end] - sums[start])
+        return (np.square(excess) / (left * (1 - share))).mean(axis=1)
+
+    def best(start: int, end: int) -> tuple[float, int, int, int]:
+        cuts = changes[slice(*changes.searchsorted([start + _FEWEST_ROWS, end - _FEWEST_ROWS + 1]))]
+        found = gains(start, cuts, end)
+        return (found.max(), cuts[found.argmax()], start, end) if len(cuts) else (0, 0, 0, 0)
+
+    leaves, window = [best(0, len(values))], max(10, int(_WINDOW * len(values)))
+    edges: list[float] = []
+    for _ in range(splits):
+        gain, cut, start, end = leaves.pop(leaves.index(max(leaves)))
+        if gain < _LEAST_GAIN:
+            break
+        leaves += best(start, cut), best(cut, end)
+        low, high = values[[max(0, cut - window), min(len(values), cut + window) - 1]]
+        first, last = int(values.searchsorted(low)), int(values.searchsorted(high, "right"))
+        if gains(first, np.array([cut]), last) > _LEAST_JUMP:
+            edges += values[cut - 1 : cut + 1].tolist()
+    return edges
