@@ -85,7 +85,7 @@ def higher_is_better(key: str, metrics: Sequence[Metric] = ()) -> bool:
         if metric.name == name:
             return metric.rises
     try:
-        return Metric.member(name).rises
+        return name != "loss" and Metric.member(name).rises
     except InvalidInput:
         return False
 

@@ -37,8 +37,11 @@ class Ramps(NamedTuple):
 
     def edges(self, values: np.ndarray) -> list[float]:
         edges = _quantile_edges(values[~np.isnan(values)], self.quantiles)
-        if len(edges):
-            edges = np.union1d(edges, _jump_edges(values[self.rows], self.targets, self.splits))
+        jumps = _jump_edges(values[self.rows], self.targets, self.splits) if len(edges) else None
+        if jumps is None:
+            # Ramps for a number that says nothing by itself would mostly fit noise.
+            return []
+        edges = np.union1d(edges, jumps)
         # A narrower ramp's slope would overflow.
         return edges[np.diff(edges, prepend=-np.inf) > 1e-100].tolist()
 
@@ -54,8 +57,8 @@ def _quantile_edges(values: np.ndarray, ramps: int) -> np.ndarray:
     return distinct[weights.searchsorted(np.linspace(0, weights[-1], ramps + 1))]
 
 
-def _jump_edges(values: np.ndarray, targets: np.ndarray, splits: int) -> list[float]:
-    """The values on either side of a regression tree's sharp splits. `targets` is a matrix."""
+def _jump_edges(values: np.ndarray, targets: np.ndarray, splits: int) -> list[float] | None:
+    """The values beside a regression tree's sharp splits, or None if it finds no split at all."""
     order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
     values, sums = values[order], np.pad(targets[order], ((1, 0), (0, 0))).cumsum(0, dtype=float)
     changes = np.flatnonzero(np.diff(values)) + 1
@@ -71,6 +74,8 @@ def _jump_edges(values: np.ndarray, targets: np.ndarray, splits: int) -> list[fl
         return (found.max(), cuts[found.argmax()], start, end) if len(cuts) else (0, 0, 0, 0)
 
     leaves, window = [best(0, len(values))], max(10, int(_WINDOW * len(values)))
+    if leaves[0][0] < _LEAST_GAIN:
+        return None
     edges: list[float] = []
     for _ in range(splits):
         gain, cut, start, end = leaves.pop(leaves.index(max(leaves)))

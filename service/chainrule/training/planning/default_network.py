@@ -20,13 +20,11 @@ from chainrule.model.graph_edits import rebuilt
 _NAME = "designed"
 LABEL_SMOOTHING = 0.04
 _DROPOUT = 0.1
-# Among fewer inputs, none stands in for one that is dropped.
-_FEWEST_INPUTS_TO_DROP = 24
 # Over the square root of the rows. It lets the first layer drop inputs that are only noise.
-_SPARSITY, _QUANTITY_SPARSITY = 1.2e-3, 1e-4
+_SPARSITY, _QUANTITY_SPARSITY = 2.5e-3, 2e-4
 _PEAK_RATE, _WEIGHT_DECAY = 0.015, 0.5
 # Many rows need less weight decay.
-_ROWS_WITH_FULL_DECAY = 20_000
+_ROWS_WITH_FULL_DECAY = 3_000
 _IMAGE_PEAK_RATE, _IMAGE_WEIGHT_DECAY = 0.004, 0.05
 # Training goes through about this many rows, within the bounds on its epochs.
 _ROWS_TO_SEE = 700_000
@@ -53,7 +51,7 @@ def folds_for(rows: int, values_per_row: int) -> tuple[int, int]:
 
 
 def batch_size_for(rows: int, shape: tuple[int, ...]) -> int:
-    largest, steps = (128, 32) if is_image(shape) else (512 if rows < 500_000 else 1024, 8)
+    largest, steps = (128, 32) if is_image(shape) else (256 if rows < 500_000 else 1024, 8)
     return min(largest, max(16, 2 ** round(math.log2(rows / steps))))
 
 
@@ -149,10 +147,7 @@ def designed_graph(
         penalty = {"class_name": "L1", "config": {"l1": sparsity / math.sqrt(rows)}}
         units = 256 if rows > 100_000 or (rows > 10_000 and math.prod(shape) > 512) else 128
         dropout = [_layer("Dropout", rate=_DROPOUT)] * (not are_quantities)
-        # Only a table comes with no scaling, and has several inputs for each number.
-        drops_inputs = not scaling and shape[0] >= _FEWEST_INPUTS_TO_DROP
         body = [
-            *dropout * drops_inputs,
             _layer(
                 "Dense",
                 units=units,
