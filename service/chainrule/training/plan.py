@@ -36,7 +36,7 @@ class Plan(Schema):
     refits_on_test: bool = False
     # Whether the learning rate's schedule is ours, and so may be cut to another length.
     has_default_schedule: bool = False
-    # Whether training follows the Poisson deviance in place of the recipe's squared error.
+    # Whether training follows the Tweedie deviance in place of the recipe's squared error.
     fits_ratios: bool = False
     # A table's column.
     sample_weight: str | None = None

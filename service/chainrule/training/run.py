@@ -10,7 +10,7 @@ import numpy as np
 import orjson
 
 from chainrule.data import Data
-from chainrule.engine.fitting.losses import PoissonDeviance
+from chainrule.engine.fitting.losses import Tweedie
 from chainrule.engine.fitting.recipe import Recipe
 from chainrule.engine.inspection.findings import findings
 from chainrule.engine.training import Diverged
@@ -47,7 +47,7 @@ class Run:
         self._graph = read_architecture(plan.architecture)
         self._recipe = Recipe.parse(plan.recipe)
         if plan.fits_ratios:
-            self._recipe = self._recipe.model_copy(update={"loss": PoissonDeviance()})
+            self._recipe = self._recipe.model_copy(update={"loss": Tweedie()})
         self._units = Units.of(self._graph, self._recipe)
         self._reading = read_job_rows(
             plan, suited_to(self._graph, data), suited_to(self._graph, validation), start, scratch

@@ -19,7 +19,7 @@ _LAYER_NAME = "target_units"
 _POWERS = {
     "MeanSquaredError": 2,
     "Huber": 2,
-    "PoissonDeviance": 1,
+    "Tweedie": 0.5,
     "MeanAbsoluteError": 1,
     "RootMeanSquaredError": 1,
     "R2Score": 0,

@@ -76,9 +76,11 @@ def poisson(output: Real, target: Real) -> ValueAndSlope:
 
 
 @inlined
-def poisson_deviance(output: Real, target: Real) -> ValueAndSlope:
-    ratio = (target + EPSILON) / (output + EPSILON)
-    return output - target + target * np.log(ratio), ONE - ratio
+def tweedie(output: Real, target: Real) -> ValueAndSlope:
+    output += EPSILON
+    root = np.sqrt(output)
+    gap = root - np.sqrt(target)
+    return TWO * gap * gap / root, (output - target) / (output * root)
 
 
 @inlined

@@ -110,11 +110,11 @@ class Poisson(Loss):
     formula = loops.poisson
 
 
-class PoissonDeviance(Loss):
-    """Poisson, less its value for a perfect output. Like mse, it is least at the mean."""
+class Tweedie(Loss):
+    """Half the deviance, with the power 1.5. It is least at the mean, and heeds small targets."""
 
     has_keras_name = False
-    formula = loops.poisson_deviance
+    formula = loops.tweedie
 
 
 class Huber(Loss):
