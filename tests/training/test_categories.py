@@ -63,7 +63,7 @@ def test_a_later_job_keeps_the_known_categories_and_adds_new_ones(tmp_path):
     ]
     assert counts == [4000, 4000]
     for shops in (range(600), new_shops):
-        assert rmse(later, sales(tmp_path, seed=4, shops=shops)) < 0.5
+        assert rmse(later, sales(tmp_path, seed=4, shops=shops)) < 0.45
     assert (uses(later, first_rows) > NEW).all()
     assert len(json.dumps(planned(first_rows, start=later).preprocessing)) < 5000
 

@@ -28,7 +28,8 @@ _CATEGORY_INPUTS = 2_048
 _RAMP_VALUES = 1_000_000_000
 _MOST_CATEGORIES = 256
 _MOST_RARE_CATEGORIES = 10_000
-_MOST_UNENCODED = 64
+# A designed network gets target statistics for a column with more categories than this.
+_MOST_UNENCODED = 32
 _FEWEST_COMMON_ROWS, _LEAST_COMMON_SHARE = 40, 0.002
 _FEWEST_IDENTIFIERS = 20
 # Divided by this, any time is as good as zero.

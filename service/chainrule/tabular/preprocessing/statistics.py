@@ -1,7 +1,8 @@
 """Target encoding: a category stands for the mean target of its training rows.
 
 That takes a few inputs for any number of categories. A mean of few rows is shrunk towards that of
-all rows, by as much as an analysis of variance calls for (Micci-Barreca, 2001).
+all rows, by as much as an analysis of variance calls for (Micci-Barreca, 2001). What the other
+columns explain is taken off first, or it would be noise in those means.
 """
 
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ import numpy as np
 _MOST_MEANS = 12
 # Brings the logarithm of a count to about the size of the other inputs.
 _COUNT_SCALE = 0.125
+_RIDGE = 3
 _LEAST_SHRINKAGE, _MOST_SHRINKAGE = 0.01, 1_000.0
 
 
@@ -23,7 +25,9 @@ class Statistics:
     # A quantity's median and usual distance from it.
     middle: float = 0.0
     spread: float = 1.0
-    # The mean and deviation of each code.
+    # For each input, its linear effect on each code.
+    slopes: list[list[float]] = field(default_factory=list)
+    # The mean and deviation of what is left of each code.
     center: list[float] = field(default_factory=list)
     scale: list[float] = field(default_factory=list)
     # Each category counts as having this many more rows, all of them average.
@@ -39,16 +43,18 @@ class Statistics:
     def input_names(self) -> list[str]:
         return [":count", *(f":mean {number}" for number in range(self.means))]
 
-    def scaled_for(self, y: np.ndarray, classes: int) -> Self:
-        """With codes that suit these targets."""
+    def scaled_for(self, y: np.ndarray, classes: int, x: np.ndarray | None = None) -> Self:
+        """With codes that suit these targets, less what `x` explains."""
         middle = float(np.median(y))
         spread = float(np.abs(y - middle).mean(dtype=float)) or 1.0
-        centred = replace(self, middle=middle, spread=spread, center=[], scale=[])
-        codes = centred.codes(y, classes)[:, 1:]
+        fitted = type(self)(self.means, middle, spread)
+        if x is not None:
+            fitted = replace(fitted, slopes=_slopes(x, fitted.codes(y, classes)[:, 1:]).tolist())
+        codes = fitted.codes(y, classes, x)[:, 1:]
         center, scale = codes.mean(axis=0, dtype=float), codes.std(axis=0, dtype=float)
-        return replace(centred, center=center.tolist(), scale=np.where(scale, scale, 1).tolist())
+        return replace(fitted, center=center.tolist(), scale=np.where(scale, scale, 1).tolist())
 
-    def codes(self, y: np.ndarray, classes: int) -> np.ndarray:
+    def codes(self, y: np.ndarray, classes: int, x: np.ndarray | None = None) -> np.ndarray:
         """What each row adds to its category's totals."""
         codes = np.ones((len(y), 1 + self.means), np.float32)
         if not classes:
@@ -60,6 +66,8 @@ class Statistics:
             # The legacy generator's stream is fixed, and stored totals depend on it.
             table = np.random.RandomState(0).standard_normal((classes, self.means))
             codes[:, 1:] = table[y.astype(np.intp)]
+        if x is not None:
+            codes[:, 1:] -= x @ np.array(self.slopes, np.float32)
         if self.center:
             codes[:, 1:] = (codes[:, 1:] - self.center) / self.scale
         return codes
@@ -92,6 +100,15 @@ class Statistics:
     @classmethod
     def from_json(cls, given: dict[str, Any]) -> Self:
         return replace(cls(**given), totals=np.array(given["totals"], np.float32).T)
+
+
+def _slopes(x: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """A ridge regression, which is the stronger the more inputs there are."""
+    x = x - x.mean(axis=0, dtype=float)
+    deviations = np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), np.inf)
+    x /= deviations
+    ridge = x.T @ x + _RIDGE * np.isfinite(deviations).sum().clip(1) * np.eye(x.shape[1])
+    return np.linalg.solve(ridge, x.T @ codes) / deviations[:, None]
 
 
 def totals_of(positions: np.ndarray, codes: np.ndarray, categories: int) -> np.ndarray:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from chainrule.engine.fitting.recipe import read_loss
 from chainrule.engine.graph.network import Network
 from chainrule.model.trained import TrainedModel
@@ -17,6 +19,7 @@ from chainrule.training.running.job_rows import JobRows
 
 # Enough of the training rows to show a fault, when none were held out.
 _TRAINING_SAMPLE = 500
+_MOST_OPTIMISM = 0.1
 _CHOSE = "The held-out rows also chose {}, so their scores are slightly optimistic."
 _FOLDS = (
     "The version averages one network for each fold. Each held-out row was scored by the one "
@@ -77,7 +80,8 @@ def make_report(
     is_skewed = bool(plan.recipe["class_weight"]) and not plan.decision.weights
     loss = read_loss((model.compile_config or {})["loss"])
     is_skewed = is_skewed or loss.bends_probabilities or examples.weights is not None
-    learned = scored.beats_baseline(is_skewed)
+    optimism = _optimism(ensemble) if source.name == "folds" else 0.0
+    learned = scored.beats_baseline(is_skewed, optimism)
     pairs = zip(members, rows.parts(), strict=True)
     if known := untrained(
         rows, [HeldOut(member, own, part.known) for member, (own, part) in pairs]
@@ -86,7 +90,7 @@ def make_report(
         report["known_groups"] = {"rows": of_known.rows, "metrics": of_known.scores.metrics()}
         if structure.known_groups == "expected":
             # On new groups alone, a model that learns each group seems to have learnt nothing.
-            learned = learned or of_known.beats_baseline(is_skewed)
+            learned = learned or of_known.beats_baseline(is_skewed, optimism)
             sets = known
     processed = sum(t.epochs_done for t in ensemble.trainers) * len(rows.division.parts[0].training)
     report["importance"] = yield from importance(sets, scored.scores, int(processed))
@@ -97,6 +101,18 @@ def make_report(
         *flags.threshold_flags(model, threshold_reached),
     ]
     return {"summary": summary(report, learned), **report, "notes": notes}
+
+
+def _optimism(ensemble: Ensemble) -> float:
+    """How much higher each fold's loss is at the epoch that the other folds would choose."""
+    curves = [trainer.history["val_loss"] for trainer in ensemble.trainers]
+    kept = np.mean(
+        [each[t.kept_epoch - 1] for each, t in zip(curves, ensemble.trainers, strict=True)]
+    )
+    losses = np.array([each[: min(map(len, curves))] for each in curves])
+    chosen = (losses.sum(axis=0) - losses).argmin(axis=1)
+    fair = losses[np.arange(len(losses)), chosen].mean()
+    return float(np.clip(fair / kept - 1, 0, _MOST_OPTIMISM)) if kept > 0 else 0.0
 
 
 def what_validation_chose(rows: JobRows, ensemble: Ensemble) -> list[str]:

@@ -53,14 +53,15 @@ class Scored:
         scale = math.sqrt(self.baseline.measures[0].mean()) if is_regression else 1.0
         return self.rows > 1 and self.spread <= 1e-4 * scale
 
-    def beats_baseline(self, is_skewed: bool) -> bool:
+    def beats_baseline(self, is_skewed: bool, optimism: float) -> bool:
         """`is_skewed` says that class weights bent the probabilities, and only their order counts.
 
+        `optimism` is the share of the error that these rows saved by choosing the epoch.
         A few huge errors can hide a real gain from the t-test, but not from the test of agreement.
         """
         blocks = self.blocks * (self.rows >= _FEWEST_ROWS_TO_TEST)
         agrees = is_above_zero(self.scores.agreement(), self.scores.sampled(blocks), 0.99)
-        gains = self.baseline.measures[:2] - self.scores.measures[:2]
+        gains = self.baseline.measures[:2] - (1 + optimism) * self.scores.measures[:2]
         is_gain = gains.mean(axis=1) > _LEAST_GAIN * self.baseline.measures[:2].mean(axis=1)
         is_sure = [is_above_zero(line, blocks, 0.95) for line in gains]
         if isinstance(self.scores, QuantityScores):

@@ -13,6 +13,7 @@ from chainrule.model.examples import Examples, copied
 from chainrule.steps import Pauses
 from chainrule.tabular.preprocessing import Feature
 from chainrule.tabular.preprocessing.statistics import (
+    Statistics,
     less,
     totals_of,
     totals_without_own_block,
@@ -21,6 +22,7 @@ from chainrule.tabular.rereading import read_as
 from chainrule.tabular.table import Table
 
 _BLOCKS = 10
+_SAMPLE_VALUES = 5_000_000
 # Where fewer rows meet their category again, the network cannot learn what the means are worth.
 _LEAST_KNOWN_SHARE = 0.01
 
@@ -54,6 +56,28 @@ def learn_categories(
     return [replace(examples, x=x, preprocessing=preprocessing) for x in inputs]
 
 
+def _coded(
+    examples: Examples, feature: Feature, training: np.ndarray
+) -> tuple[Statistics, np.ndarray]:
+    """Each row's codes. A version's statistics go on with the codes that they have."""
+    x, y, preprocessing, statistics = (
+        examples.x,
+        examples.y,
+        examples.preprocessing,
+        feature.statistics,
+    )
+    assert preprocessing and statistics
+    classes, encoder = len(preprocessing.target.classes or ()), preprocessing.encoder
+    if not statistics.center:
+        rows = sample_of(training, _SAMPLE_VALUES // encoder.width)
+        others = x[rows]
+        others[:, np.flatnonzero(encoder.sources == preprocessing.names.index(feature.name))] = 0
+        for place in encoder.target_encoded.values():
+            others[:, place] = 0
+        statistics = statistics.scaled_for(y[rows], classes, others)
+    return statistics, statistics.codes(np.nan_to_num(y), classes, x)
+
+
 class _Column:
     def __init__(
         self,
@@ -63,17 +87,13 @@ class _Column:
         structure: Structure,
         was_trained: np.ndarray,
     ) -> None:
-        assert isinstance(examples.data, Table) and examples.preprocessing and feature.statistics
+        assert isinstance(examples.data, Table)
         self._examples, self._training, self._was_trained = examples, training, was_trained
-        cells, statistics = read_as(examples.data, feature.column), feature.statistics
+        cells = read_as(examples.data, feature.column)
         self._feature = feature.knowing(pc.unique(cells.take(training)).drop_null().to_pylist())
         self._positions = np.nan_to_num(self._feature.read_all(cells), nan=-1).astype(np.intp)
-        self._classes = len(examples.preprocessing.target.classes or ())
-        if not statistics.center:
-            statistics = statistics.scaled_for(
-                examples.y[sample_of(training, 10**6)], self._classes
-            )
-        self._statistics = statistics
+        self._statistics, self._codes = _coded(examples, feature, training)
+        statistics = self._statistics
         earlier = np.zeros((self._feature.category_count, 1 + statistics.means), np.float32)
         earlier[: len(statistics.totals)] = statistics.totals.reshape(-1, earlier.shape[1])
         self._all_earlier = earlier
@@ -89,12 +109,9 @@ class _Column:
         rows = rows[self._positions[rows] >= 0]
         return rows if weights is None else rows[weights[rows] > 0]
 
-    def _codes(self, rows: np.ndarray) -> np.ndarray:
-        return self._statistics.codes(self._examples.y[rows], self._classes)
-
     def _totals(self, rows: np.ndarray) -> np.ndarray:
         rows = self._counted(rows)
-        return totals_of(self._positions[rows], self._codes(rows), self._feature.category_count)
+        return totals_of(self._positions[rows], self._codes[rows], self._feature.category_count)
 
     def inputs(self, training: np.ndarray) -> Pauses[np.ndarray]:
         """For every row."""
@@ -106,7 +123,7 @@ class _Column:
         blocks = structure.blocks(self._examples.data, rows, _BLOCKS)
         in_time = bool(structure.time and not structure.group)
         for own, totals in totals_without_own_block(
-            statistics.totals, self._positions[rows], self._codes(rows), blocks, in_time
+            statistics.totals, self._positions[rows], self._codes[rows], blocks, in_time
         ):
             inputs[rows[own]] = statistics.inputs(totals)
             yield
