@@ -41,3 +41,11 @@ def test_ramps_meet_at_a_jump_and_noise_gets_none(tmp_path):
     of_hours, of_noise = (feature["edges"] for feature in plan.preprocessing["features"])
     assert {216, 217} <= set(of_hours)
     assert of_noise == []
+
+
+def test_repeated_rows_make_no_jumps_of_noise(tmp_path):
+    random = np.random.default_rng(0)
+    rows = np.arange(150).repeat(8)
+    size, y = random.normal(size=150)[rows], (random.random(150) < 0.5)[rows]
+    plan = planned(table_of(tmp_path, size=size, y=y), target="y")
+    assert plan.preprocessing["features"][0]["edges"] == []

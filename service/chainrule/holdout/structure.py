@@ -25,6 +25,7 @@ from chainrule.tabular.table import TEXT_TYPES, Column, Table
 _MOST_COPIES = 10
 _MOST_LISTED = 4
 _TIME_BLOCKS = 20
+_ENOUGH_GROUPS = 2_000
 ALL_INPUTS = ("",)
 
 
@@ -74,6 +75,14 @@ class Structure(Schema):
             return np.random.default_rng(0).permutation(len(rows)) % most
         values, ranks = np.unique(keys, return_inverse=True)
         return ranks * min(most, len(values)) // len(values)
+
+    def independent(self, data: Data, rows: np.ndarray) -> np.ndarray | None:
+        """One row of each group, for a test of significance. None if that leaves too few."""
+        if (keys := self.group_keys(data)) is None:
+            return rows
+        firsts = rows[np.sort(np.unique(keys[rows], return_index=True)[1])]
+        is_enough = self.are_copies or len(firsts) >= min(len(rows) / 2, _ENOUGH_GROUPS)
+        return firsts if is_enough else None
 
     def describe(self) -> dict[str, Any]:
         method = "copies" if self.are_copies else "group" if self.group else "random"

@@ -1,11 +1,15 @@
 """Where a number's ramps begin and end: at its quantiles, and around the target's jumps."""
 
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
+import pyarrow as pa
 
+from chainrule.tabular.preprocessing.features import Feature
 from chainrule.tabular.preprocessing.statistics import Statistics
 from chainrule.tabular.preprocessing.target import Target
+from chainrule.tabular.table import Column, Table, take_rows
 
 _MOST_RAMPS, _MOST_SPLITS = 64, 8
 # For all columns together, so that submitting a job stays quick.
@@ -22,26 +26,38 @@ class Ramps(NamedTuple):
 
     quantiles: int
     splits: int
-    rows: np.ndarray
-    targets: np.ndarray
+    sample: pa.Table | None = None
+    targets: np.ndarray | None = None
 
     @classmethod
-    def of(cls, y: np.ndarray, target: Target, most: int, columns: int) -> Self:
-        classes, count = (
-            len(target.classes or ()),
-            min(most, int(np.clip(0.5 * len(y) ** 0.45, 2, _MOST_RAMPS))),
-        )
-        rows = np.random.default_rng(0).permutation(len(y))[: _JUMP_CELLS // max(10, columns)]
-        codes = Statistics.unfitted(classes).scaled_for(y[rows], classes).codes(y[rows], classes)
-        return cls(count, min(_MOST_SPLITS, most // 2), rows, codes[:, 1:])
+    def of(
+        cls,
+        table: Table,
+        target: Target,
+        names: list[str],
+        independent: np.ndarray | None,
+        rows: int,
+        most: int,
+    ) -> Self:
+        quantiles = min(most, int(np.clip(0.5 * rows**0.45, 2, _MOST_RAMPS)))
+        if independent is None:
+            return cls(quantiles, 0)
+        chosen = np.random.default_rng(0).permutation(independent)[
+            : _JUMP_CELLS // max(10, len(names))
+        ]
+        sample = take_rows(table.arrow.select([*names, target.column.name]), np.sort(chosen))
+        y, classes = target.read(replace(table, arrow=sample)), len(target.classes or ())
+        codes = Statistics.unfitted(classes).scaled_for(y, classes).codes(y, classes)
+        return cls(quantiles, min(_MOST_SPLITS, most // 2), sample, codes[:, 1:])
 
-    def edges(self, values: np.ndarray) -> list[float]:
-        edges = _quantile_edges(values[~np.isnan(values)], self.quantiles)
-        jumps = _jump_edges(values[self.rows], self.targets, self.splits) if len(edges) else None
-        if jumps is None:
-            # Ramps for a number that says nothing by itself would mostly fit noise.
-            return []
-        edges = np.union1d(edges, jumps)
+    def edges(self, column: Column, values: np.ndarray) -> list[float]:
+        edges = _quantile_edges(values, self.quantiles)
+        if len(edges) and self.sample is not None and self.targets is not None:
+            by_row = Feature(column).read_all(self.sample[column.name])
+            if (jumps := _jump_edges(by_row, self.targets, self.splits)) is None:
+                # Ramps for a number that says nothing by itself would mostly fit noise.
+                return []
+            edges = np.union1d(edges, jumps)
         # A narrower ramp's slope would overflow.
         return edges[np.diff(edges, prepend=-np.inf) > 1e-100].tolist()
 

@@ -50,11 +50,12 @@ def fit_preprocessing(
     may_encode_targets: bool = True,
     groups: Collection[str] = (),
     times: Sequence[str] = (),
+    independent: np.ndarray | None = None,
 ) -> Preprocessing:
     """`rows` are the training rows, sorted. `width` is what the user's network takes, if fixed.
 
     `centred` lets unscaled values have an origin. `groups` name groups of rows, and are no
-    features. `times` order the rows.
+    features. `times` order the rows. Jumps in the target are looked for among the `independent` rows.
     """
     columns = _candidates(table, target, features, ignore or [])
     most = min(_SAMPLE_ROWS, max(1_000, _SAMPLE_CELLS // len(columns)))
@@ -73,7 +74,8 @@ def fit_preprocessing(
     most_categories = int(np.clip(_CATEGORY_INPUTS // max(1, categorical), 16, _MOST_CATEGORIES))
     ramp_inputs = min(_RAMP_INPUTS, _RAMP_VALUES // table.rows)
     most_ramps = ramp_inputs // max(1, len(kept) - categorical)
-    ramps = Ramps.of(y, target, most_ramps, len(kept) - categorical) if scaled else None
+    numeric = [column.name for column in kept if column.type not in TEXT_TYPES]
+    ramps = Ramps.of(table, target, numeric, independent, len(rows), most_ramps) if scaled else None
     fitted = [
         _fit_category(column, sample[column.name], most_categories)
         if column.type in TEXT_TYPES
@@ -202,8 +204,8 @@ def _target_encoded(feature: Feature, cells: pa.ChunkedArray, target: Target, mo
 
 def _fit_number(column: Column, cells: pa.ChunkedArray, ramps: Ramps | None) -> Feature:
     """Without `ramps`, the column stays one plain input."""
-    by_row = Feature(column).read_all(cells)
-    values = np.sort(by_row[~np.isnan(by_row)])
+    values = Feature(column).read_all(cells)
+    values = np.sort(values[~np.isnan(values)])
     if not len(values):
         return Feature(column)
     low, high = float(values[0]), float(values[-1])
@@ -214,7 +216,7 @@ def _fit_number(column: Column, cells: pa.ChunkedArray, ramps: Ramps | None) -> 
             code="invalid_value",
             field="dataset",
         )
-    edges = ramps.edges(by_row) if ramps else []
+    edges = ramps.edges(column, values) if ramps else []
     # The mean of a ramp, from the means of the values capped at each of its two edges.
     capped = [np.minimum(values - low, edge - low).mean() for edge in edges]
     return Feature(

@@ -168,6 +168,9 @@ class _Planner:
             may_encode_targets=not (graph and columns.takes_plain_columns(graph)),
             groups=structure.group if structure.hides_group else (),
             times=structure.time,
+            independent=structure.independent(
+                self.data, self.parts[0].training if structure.time else rows
+            ),
         )
         return columns.for_inputs(preprocessing, graph, self.data, rows) if graph else preprocessing
 
