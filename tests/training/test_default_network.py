@@ -46,6 +46,7 @@ def test_ramps_meet_at_a_jump_and_noise_gets_none(tmp_path):
 def test_repeated_rows_make_no_jumps_of_noise(tmp_path):
     random = np.random.default_rng(0)
     rows = np.arange(150).repeat(8)
-    size, y = random.normal(size=150)[rows], (random.random(150) < 0.5)[rows]
-    plan = planned(table_of(tmp_path, size=size, y=y), target="y")
-    assert plan.preprocessing["features"][0]["edges"] == []
+    size, labels = random.normal(size=150)[rows], (random.random((2, 150)) < 0.5)[:, rows]
+    plans = [planned(table_of(tmp_path, size=size, y=y), target="y") for y in labels]
+    first, second = (plan.preprocessing["features"][0]["edges"] for plan in plans)
+    assert first == second

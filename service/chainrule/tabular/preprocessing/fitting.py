@@ -55,7 +55,7 @@ def fit_preprocessing(
     """`rows` are the training rows, sorted. `width` is what the user's network takes, if fixed.
 
     `centred` lets unscaled values have an origin. `groups` name groups of rows, and are no
-    features. `times` order the rows. Jumps in the target are looked for among the `independent` rows.
+    features. `times` order the rows. Only `independent` rows can show jumps in the target.
     """
     columns = _candidates(table, target, features, ignore or [])
     most = min(_SAMPLE_ROWS, max(1_000, _SAMPLE_CELLS // len(columns)))
