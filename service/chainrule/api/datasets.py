@@ -115,7 +115,7 @@ def upload_dataset(query: UploadQuery) -> Reply:
             name, files = _name(query, upload), _files(upload)
             row = datasets.create_dataset(current_store(), name, files, options)
     else:
-        refuse_body("from_dataset stands in for the body. Send one or the other.")
+        refuse_body("from_dataset names the table")
         row = datasets.retype_dataset(current_store(), query.name, query.from_dataset, options)
     location = ("Location", f"/api/v1/datasets/{row.id}")
     return json_reply(datasets.describe_dataset(row), 201, [location])

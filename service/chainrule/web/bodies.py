@@ -70,9 +70,10 @@ def read_json(limit: int = limits.JSON_BYTES) -> Any:
     return parse_json(read_body(limit))
 
 
-def refuse_body(message: str = "This route takes no settings, so leave out the body.") -> None:
+def refuse_body(cause: str = "This route takes no settings") -> None:
     """For an action without settings. Many clients send `{}` or `null` with every POST."""
     if b"".join(read_body(limits.MB).split()) not in (b"", b"{}", b"null"):
+        message = f"{cause}, so the body would have no effect. Leave it out."
         raise InvalidInput(message, code="unknown_field")
 
 
