@@ -241,7 +241,8 @@ def test_a_new_head_on_mobilenet_and_then_fine_tuning(
     before, after = (
         checked(service.get(f"models/{name}/versions/{n}/weights.json"))["weights"] for n in (1, 2)
     )
-    assert before[:-2] == [each.tolist() for each in base.get_weights()]
+    for found, given in zip(before[:-2], base.get_weights(), strict=True):
+        np.testing.assert_array_equal(np.float32(found), given)
     assert (after[0] == before[0], after[-7] == before[-7], after[-3] == before[-3]) == (
         True,
         False,
@@ -261,5 +262,5 @@ def test_augmentation(keras, fit):
     body = [layers.Conv2D(16, 3, activation="relu"), layers.MaxPooling2D(), layers.Flatten()]
     start = [keras.Input((28, 28, 1)), keras.Sequential(changes), layers.Rescaling(1 / 255)]
     model = keras.Sequential([*start, *body, layers.Dense(10, "softmax")])
-    found = fit(model, x, y, loss=SPARSE, metrics=["accuracy"], epochs=6)["metrics"]
+    found = fit(model, x, y, loss=SPARSE, metrics=["accuracy"], epochs=12)["metrics"]
     assert found["val_accuracy"] > 0.72
