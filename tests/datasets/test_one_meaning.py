@@ -148,6 +148,7 @@ def test_a_wrongly_typed_column_is_corrected_without_another_upload(service, nam
         ("", b"", "types"),
         ("types=city:number", b"", "city"),
         ("types=town:number", b"", "types"),
+        ("types=n:number&decimal=,", b"", "decimal"),
         ("types=n:category&delimiter=;", b"", "delimiter"),
         ("types=n:category", b"n\n1\n", None),
     ],
@@ -158,3 +159,31 @@ def test_a_correction_that_cannot_be_made_is_refused(service, name, options, bod
     assert [each["field"] for each in checked(reply, 422)["error"]["details"]] == [field] * bool(
         field
     )
+
+
+def test_an_empty_row_is_never_taken_for_a_label_that_was_stored_as_missing(service, name):
+    columns = {"region": ["NA", "EU", "APAC"] * 20, "n": range(60), "y": np.arange(60) % 3 + 0.5}
+    train(service, name, csv_of(columns), epochs=2)
+    direct, stored = answers(service, name, b"region,n\nNA,1\n,\nNA,2\n")
+    assert len(direct) == 3
+    assert stored is None
+
+
+def test_a_last_row_with_one_long_label_is_answered(service, name):
+    banks = ["Chase", "Citi", "Bank of New York Mellon"]
+    train(
+        service,
+        name,
+        csv_of({"bank": banks * 20, "n": range(60), "y": np.arange(60) / 2}),
+        epochs=2,
+    )
+    for content in files({"bank": banks, "n": [1, 3, None]}).values():
+        assert len(answer(service, name, content)) == 3
+
+
+def test_one_columns_decimal_comma_does_not_change_anothers_thousands(service, name):
+    halves = np.arange(40) / 2
+    train(service, name, csv_of({"a": halves, "b": 99 * halves[::-1], "y": halves}), epochs=2)
+    row = {"a": "1,5", "b": "1,200"}
+    assert answer(service, name, {"instances": [row]}) is None
+    assert answer(service, name, b"a;b\n1,5;1,200\n") == answer(service, name, b"a,b\n1.5,1.2\n")

@@ -71,3 +71,9 @@ def test_a_later_job_keeps_the_known_categories_and_adds_new_ones(tmp_path):
 def test_an_input_shape_that_fits_the_one_hot_inputs_is_honoured(tmp_path):
     plan = planned(sales(tmp_path), dense(1, input_shape=[257]), target="y")
     assert len(plan.preprocessing["features"][0]["categories"]) == 256
+
+
+@pytest.mark.parametrize("job", [{"promote": "production", "epochs": 5}, {"graph": dense(1)}])
+def test_a_job_that_holds_out_rows_still_learns_every_category(tmp_path, job):
+    model = trained(sales(tmp_path, 8000), target="y", **job).result().model
+    assert model.predict([[f"shop {number}", 0] for number in range(600)]).warnings == []

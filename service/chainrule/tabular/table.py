@@ -100,7 +100,9 @@ class Table:
             rows = np.insert(np.arange(batch.num_rows), own, -1)
             parts.append(batch.take(pa.array(rows, mask=rows < 0)) if len(own) else batch)
             start = stop
-        return replace(self, arrow=pa.Table.from_batches(parts, self.arrow.schema), empty_rows=())
+        columns = tuple(replace(c, missing_as=tuple({*c.missing_as, ""})) for c in self.columns)
+        arrow = pa.Table.from_batches(parts, self.arrow.schema)
+        return replace(self, columns=columns, arrow=arrow, empty_rows=())
 
     @property
     def rows(self) -> int:

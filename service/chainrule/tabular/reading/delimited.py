@@ -46,7 +46,7 @@ def open_delimited(
         head.pop()  # It may go on in a line that was not read.
     layout = find_layout(_tidied(head, delimiter, may_name_rows), options, known)
     start = sum(len(line.encode()) for line in lines[: layout.body_line - 1])
-    end, notes = _body_end(path, start, options.footer, delimiter)
+    end, notes = _body_end(path, start, options.footer, delimiter, bool(known))
     # With one column, a blank line is a missing value, unless every line end was doubled.
     keeps_blanks = len(layout.names) == 1 and "\r\r" not in "".join(lines[:2])
     body = _Body(path, delimiter, len(layout.names), layout.body_line, start, end, keeps_blanks)
@@ -185,7 +185,7 @@ def _rewritten(source: Path, path: Path, delimiter: str, quote: str | None) -> P
 
 
 def _body_end(
-    path: Path, start: int, footer: int | None, delimiter: str
+    path: Path, start: int, footer: int | None, delimiter: str, is_for_model: bool
 ) -> tuple[int, list[list[str]]]:
     """Where the rows end, and the notes that were found below them."""
     end = path.stat().st_size
@@ -201,7 +201,7 @@ def _body_end(
         return end, []
     texts = (line.decode(errors="replace") for line in tail)
     rows = [list(map(clean_text, cells)) for cells in csv.reader(texts, delimiter=delimiter)]
-    count = find_notes(rows) if len(rows) == len(tail) else len(tail)
+    count = find_notes(rows, is_for_model) if len(rows) == len(tail) else len(tail)
     return end - sum(map(len, tail[count:])), rows[count:]
 
 

@@ -15,8 +15,11 @@ _NOTE = re.compile(
 )
 
 
-def find_notes(tail: list[list[str]]) -> int:
-    """How many of a table's last rows are data. `tail` has no header, but has the empty rows."""
+def find_notes(tail: list[list[str]], only_marked: bool) -> int:
+    """How many of a table's last rows are data. `tail` has no header, but has the empty rows.
+
+    Rows to predict may well have one long label and no more, so there notes are `only_marked` ones.
+    """
     fills = [len(cells) - cells.count("") for cells in tail]
     full = max(fills, default=0)
     if full < 2:
@@ -33,7 +36,9 @@ def find_notes(tail: list[list[str]]) -> int:
         words, is_apart = len(text.split()), bool(index and not fills[index - 1])
         most = max((len(other.split()) for other in others), default=0)
         is_prose = fills[index] == 1 and words > (most if is_apart else 2 * most + 1)
-        if is_prose or (is_marked and (is_apart or fills[index] != usual_fill)):
+        if (is_prose and not only_marked) or (
+            is_marked and (is_apart or fills[index] != usual_fill)
+        ):
             end = index
         elif fills[index] > 1 or end < len(tail):
             # Lone cells are passed over, since a note may go on in a line that is not marked.

@@ -14,7 +14,7 @@ from chainrule.tabular.reading.source import Source
 from chainrule.tabular.reading.typer import with_options
 from chainrule.tabular.reading.writing import write_table
 from chainrule.tabular.rereading import as_written
-from chainrule.tabular.table import Column, Table, finish_table, open_table
+from chainrule.tabular.table import TEXT_TYPES, Column, Table, finish_table, open_table
 
 
 def retype_table(table: Table, destination: Path, options: ReadOptions) -> Table:
@@ -22,6 +22,9 @@ def retype_table(table: Table, destination: Path, options: ReadOptions) -> Table
     options.refuse("a stored dataset", *options.LAYOUT)
     if not (types := options.column_types(table.names)):
         raise InvalidInput("Name the columns to change, as in types=zip:category.", field="types")
+
+    if all(table.column(name).type not in TEXT_TYPES for name in types):
+        options.refuse("columns that are stored as numbers or dates already", "decimal", "dates")
 
     def blocks() -> Iterator[list[Cells]]:
         stored = [table.column(name) for name in types]

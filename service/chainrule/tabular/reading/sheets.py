@@ -27,7 +27,7 @@ def open_sheet(path: Path, kind: str, options: ReadOptions, known: Collection[st
             pass
     if options.footer is None:
         tail = list(map(_texts, data[-TAIL_ROWS:]))
-        notes = tail[find_notes(tail) :]
+        notes = tail[find_notes(tail, bool(known)) :]
         layout.warnings += notes_left_out(notes)
         del data[len(data) - len(notes) :]
     block = [as_cells(_with_units(column)) for column in zip(*data, strict=True)]

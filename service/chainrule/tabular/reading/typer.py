@@ -170,12 +170,14 @@ class Typer:
         if len(guess.readings) == 1:
             return guess.readings
         shown = [reading for reading in guess.readings if _style(reading) in self._proven]
+        delimiter, known = self._source.reading.get("delimiter"), self._known.get(first.name)
         if len(shown) == 1:
-            return shown
-        delimiter = self._source.reading.get("delimiter")
+            # One program wrote all of a text file. Other cells may each have a style of their own.
+            is_disputed = known and known.decimal != shown[0].decimal and not delimiter
+            return guess.readings if is_disputed and guess.doubtful is not None else shown
         if first.type == "number" and delimiter == ",":
             return [first]
-        if known := self._known.get(first.name):
+        if known:
             usual = [reading for reading in guess.readings if _style(reading) == _style(known)]
             if usual:
                 return usual
@@ -206,6 +208,8 @@ class Typer:
             return totals_row(f"The column {quoted(column.name)} has {quoted(text)} on {place}")
         if cause := mismatch(column, stray.value):
             message = f"The column {quoted(column.name)} has {quoted(text)} on {place}. {cause}"
+            if not self._known:
+                message += f" If it holds labels, use the option types={column.name}:category."
             return InvalidInput(message, code="stray_text", field=column.name)
         fixes = [f"missing={text[:40]} if it stands for a missing value"]
         if column.type == "number" and (parse_number(text, ".") or parse_number(text, ",")):

@@ -97,8 +97,11 @@ class HoldingOut:
             return False
         if self._must_spare and not split.test_fraction:
             return False
+        # Without a refit, the held-out groups would stay unknown to the model.
+        if structure.known_groups == "expected" and (self.designed or len(structure.group) == 1):
+            return True
         if self.designed:
-            return bool(structure.time) or structure.known_groups == "expected" or not split.shuffle
+            return bool(structure.time) or not split.shuffle
         only_for_the_report = request.split_by and not (self.wants_validation or self._is_shared)
         return bool(structure.time or (only_for_the_report and not split.folds))
 
@@ -171,6 +174,13 @@ class HoldingOut:
             reason = (
                 "The version that this job starts from may know the groups of rows already, so "
                 "the held-out rows stand for more rows of those."
+            )
+            return Structure(time=found.time, reason=reason)
+        if self._must_spare and found.known_groups == "expected" and len(found.group) == 1:
+            reason = (
+                f"The model learns each {quoted(found.group[0])}, and would lack those that were "
+                "set aside for the promotion. So the held-out rows stand for more rows of those "
+                "that it knows."
             )
             return Structure(time=found.time, reason=reason)
         return found

@@ -67,8 +67,9 @@ def make_report(
         }
         report |= {"metrics": scored.scores.metrics(), "baseline": scored.baseline.metrics()}
         report |= scored.scores.details()
+        is_refitted = plan.refits_on_test if source.is_test else plan.refits
         notes += [_CHOSE.format(" and ".join(chose))] * bool(chose)
-        notes += [_REFIT] if plan.refits else [_FOLDS] * (source.name == "folds")
+        notes += [_REFIT] if is_refitted else [_FOLDS] * (source.name == "folds")
     else:
         notes.append(_NOTHING_HELD_OUT)
         if classifier := model.classifier:
