@@ -191,7 +191,8 @@ def parse(
             traits[column] = found | IS_TEXT * (2 * others > len(tile))
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "nsz", "nnan"})
+# It is over sooner than Python's lock could be taken back.
+@numba.njit(cache=True, fastmath={"reassoc", "nsz", "nnan"})
 def summary(numbers: np.ndarray) -> tuple[float, float, float, float, bool]:
     """The least and the greatest, the sum, the sum of squares, and whether all are whole."""
     low, high, total, squares, fractions = np.inf, -np.inf, 0.0, 0.0, 0

@@ -1,5 +1,6 @@
 """From a source's raw cells to a stored table, in one pass when the first guesses hold."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from functools import reduce
@@ -12,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from chainrule.errors import InvalidInput, quoted
+from chainrule.limits import MB
 from chainrule.tabular.cells import Cells, as_text, read_cells
 from chainrule.tabular.reading.options import ReadOptions
 from chainrule.tabular.reading.profiles import Profile
@@ -20,6 +22,7 @@ from chainrule.tabular.reading.totals import check_totals
 from chainrule.tabular.reading.typer import Typer
 from chainrule.tabular.table import ARROW_TYPES, Column, Table, finish_table, respelt
 
+_SYNC_BYTES = 8 * MB
 # Dashes alone rule off one part of a sheet from another.
 _FILLING = Column("", "text", markers=("", "-", "--", "–", "—"))
 
@@ -31,7 +34,7 @@ def write_table(
     if source.reading.get("header") is False and len(names) == len(known) - 1:
         names = _without_target(names, known)
     # While one block is converted, the next is split and the one before is profiled and written.
-    with ThreadPoolExecutor(2) as pool:
+    with ThreadPoolExecutor(3) as pool:
         blocks = _read_ahead(source, pool)
         first = next(blocks, None)
         if first is None:
@@ -108,6 +111,9 @@ class _Writer:
         self._rows_seen = 0
         self._pool, self._is_grid = pool, is_grid
         self._writing: Future[None] | None = None
+        self._path, self._unsynced_bytes = path, 0
+        self._syncing: Future[None] = Future()
+        self._syncing.set_result(None)
 
     def __enter__(self) -> Self:
         return self
@@ -115,6 +121,7 @@ class _Writer:
     def __exit__(self, *_: object) -> None:
         with self.file:
             self.wait()
+            self._syncing.result()
 
     def wait(self) -> None:
         if self._writing:
@@ -135,14 +142,27 @@ class _Writer:
             profile.add(cells, raw)
         batch = pa.record_batch(arrays, schema=self.schema)
         self.file.write_batch(batch)
+        self._sync_ahead(batch.get_total_buffer_size())
         if len(batch):
             self.ends = [self.ends[0] if self.ends else batch[:1], batch[-1:]]
+
+    def _sync_ahead(self, written: int) -> None:
+        """The disk works meanwhile, so that little is left when the finished file is synced."""
+        self._unsynced_bytes += written
+        if self._unsynced_bytes > _SYNC_BYTES and self._syncing.done():
+            self._syncing.result()
+            self._syncing, self._unsynced_bytes = self._pool.submit(_sync, self._path), 0
 
     def empty_rows(self) -> list[int]:
         """Less those at the end if there are several, which a spreadsheet has left over."""
         rows = np.concatenate([*self._empty_rows, np.empty(0, int)])
         is_trailing = rows + np.arange(len(rows), 0, -1) == self._rows_seen
         return (rows[~is_trailing] if self.ends and is_trailing.sum() > 1 else rows).tolist()
+
+
+def _sync(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
 
 
 def _taken(cells: Cells, rows: np.ndarray) -> Cells:
