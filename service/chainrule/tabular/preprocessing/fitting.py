@@ -70,11 +70,11 @@ def fit_preprocessing(
         if len(reasons) + len(groups) < len(columns):
             reasons |= {column.name: "group" for column in columns if column.name in groups}
     kept = [column for column in columns if column.name not in reasons]
-    categorical = sum(column.type in TEXT_TYPES for column in kept)
+    numeric = [column.name for column in kept if column.type not in TEXT_TYPES]
+    categorical = len(kept) - len(numeric)
     most_categories = int(np.clip(_CATEGORY_INPUTS // max(1, categorical), 16, _MOST_CATEGORIES))
     ramp_inputs = min(_RAMP_INPUTS, _RAMP_VALUES // table.rows)
-    most_ramps = ramp_inputs // max(1, len(kept) - categorical)
-    numeric = [column.name for column in kept if column.type not in TEXT_TYPES]
+    most_ramps = ramp_inputs // max(1, len(numeric))
     ramps = Ramps.of(table, target, numeric, independent, len(rows), most_ramps) if scaled else None
     fitted = [
         _fit_category(column, sample[column.name], most_categories)

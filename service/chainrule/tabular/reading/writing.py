@@ -75,7 +75,7 @@ def _write_pass(
 ) -> bool:
     """False if a column's type changed. The pass still goes on, to meet every other surprise."""
     columns, options = typer.columns, typer.options
-    with _Writer(path, columns, pool, source.is_grid) as writer:
+    with _Writer(path, columns, pool, source.is_grid, not typer.is_for_model) as writer:
         for block in blocks:
             arrays, raw = zip(*map(typer.convert, count(), block), strict=True)
             if typer.columns == columns:
@@ -101,7 +101,9 @@ def _write_pass(
 class _Writer:
     """Profiles and writes one batch at a time, in the background."""
 
-    def __init__(self, path: Path, columns: list[Column], pool: Executor, is_grid: bool) -> None:
+    def __init__(
+        self, path: Path, columns: list[Column], pool: Executor, is_grid: bool, is_kept: bool
+    ) -> None:
         self.profiles = [Profile(column) for column in columns]
         self.schema = pa.schema([(column.name, ARROW_TYPES[column.type]) for column in columns])
         self.file = pa.ipc.new_file(str(path), self.schema)
@@ -111,7 +113,7 @@ class _Writer:
         self._rows_seen = 0
         self._pool, self._is_grid = pool, is_grid
         self._writing: Future[None] | None = None
-        self._path, self._unsynced_bytes = path, 0
+        self._path, self._is_kept, self._unsynced_bytes = path, is_kept, 0
         self._syncing: Future[None] = Future()
         self._syncing.set_result(None)
 
@@ -149,7 +151,7 @@ class _Writer:
     def _sync_ahead(self, written: int) -> None:
         """The disk works meanwhile, so that little is left when the finished file is synced."""
         self._unsynced_bytes += written
-        if self._unsynced_bytes > _SYNC_BYTES and self._syncing.done():
+        if self._is_kept and self._unsynced_bytes > _SYNC_BYTES and self._syncing.done():
             self._syncing.result()
             self._syncing, self._unsynced_bytes = self._pool.submit(_sync, self._path), 0
 

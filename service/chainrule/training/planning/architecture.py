@@ -127,7 +127,7 @@ def design_graph(
         activation = "sigmoid" if isinstance(loss, BinaryCrossentropy) else "softmax"
     elif problem.task == "multilabel" or (not loss and _are_masks(problem.y)):
         activation = "sigmoid"
-    elif not loss and default_network.is_skewed(problem.y[problem.rows]):
+    elif not loss and default_network.is_skewed(problem.y, problem.rows):
         activation = "exponential"
     if getattr(loss, "from_logits", False):
         activation = "linear"

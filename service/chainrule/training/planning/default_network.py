@@ -65,9 +65,12 @@ def epochs_for(rows: int, batch_size: int, has_validation: bool, are_quantities:
     return max(by_rows, _FEWEST_STEPS // math.ceil(rows / batch_size))
 
 
-def is_skewed(y: np.ndarray) -> bool:
+def is_skewed(y: np.ndarray, rows: np.ndarray) -> bool:
     """One quantity that is never negative and has a long tail, as costs and counts do."""
-    if y.size != len(y) or y.min() < 0 or y.min() == y.max():
+    if y.size != len(y):
+        return False
+    y = y[rows]
+    if y.min() < 0 or y.min() == y.max():
         return False
     deviations = y / y.mean(dtype=float) - 1
     return bool(np.mean(deviations**3) > _LEAST_SKEW * deviations.std() ** 3)

@@ -156,6 +156,7 @@ class _Planner:
         if source and source.preprocessing:
             return transfer.with_target(source.preprocessing, self.problem.target, request)
         structure = self.split.structure
+        earliest = self.parts[0].training if structure.time else rows
         preprocessing = fit_preprocessing(
             self.data,
             rows,
@@ -168,9 +169,7 @@ class _Planner:
             may_encode_targets=not (graph and columns.takes_plain_columns(graph)),
             groups=structure.group if structure.hides_group else (),
             times=structure.time,
-            independent=structure.independent(
-                self.data, self.parts[0].training if structure.time else rows
-            ),
+            independent=structure.independent(self.data, earliest) if self.designed else None,
         )
         return columns.for_inputs(preprocessing, graph, self.data, rows) if graph else preprocessing
 
