@@ -28,6 +28,13 @@ def test_a_skewed_target_is_fitted_at_both_ends_and_stays_positive(tmp_path):
     assert scores["loss"] == pytest.approx(scores["rmse"] ** 2, rel=1e-3)
 
 
+def test_a_refund_in_the_validation_dataset_does_not_stop_training(tmp_path):
+    refunds = table_of(tmp_path, size=[0.5, 1.5, -1.5], cost=[800.5, -20.5, 40.5])
+    run = trained(costs(tmp_path, 0), validation=refunds, target="cost", epochs=3)
+    assert run.plan.fits_ratios
+    assert np.isfinite(run.history["val_loss"]).all()
+
+
 def test_a_loss_that_the_job_names_is_the_one_that_trains(tmp_path):
     assert not planned(costs(tmp_path, 0), target="cost", loss="mse").fits_ratios
 

@@ -77,7 +77,8 @@ def poisson(output: Real, target: Real) -> ValueAndSlope:
 
 @inlined
 def tweedie(output: Real, target: Real) -> ValueAndSlope:
-    output += EPSILON
+    # A validation dataset may hold negative targets.
+    output, target = output + EPSILON, max(target, ZERO)
     root = np.sqrt(output)
     gap = root - np.sqrt(target)
     return TWO * gap * gap / root, (output - target) / (output * root)
