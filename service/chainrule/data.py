@@ -6,25 +6,43 @@ import numpy as np
 
 from chainrule.errors import InvalidInput, quoted
 from chainrule.formats.arrays import ArrayData
+from chainrule.tabular.reading.photos import LABEL
 from chainrule.tabular.table import Table, take_rows
 
 Data = ArrayData | Table
 
 
 def part_of(data: Data, split: str | None) -> tuple[Data, str]:
-    """The "train" or "test" part. Without a name, the test part where there is one."""
-    test = data.x_test if isinstance(data, ArrayData) else None
-    if split == "train" or (split is None and test is None):
-        return data, "train"
-    if split not in (None, "test") or test is None or not isinstance(data, ArrayData):
-        choices = '"train"' if test is None else '"train" or "test"'
-        message = f"This dataset has no part {quoted(split)}. Use {choices}."
-        raise InvalidInput(message, field="split")
-    return ArrayData(test, data.y_test), "test"
+    """The part of that name. Without a name, the test part where there is one."""
+    parts: dict[str, Data] = {"train": data}
+    if isinstance(data, Table):
+        parts |= data.parts
+    elif data.x_test is not None:
+        parts["test"] = ArrayData(data.x_test, data.y_test)
+    split = split or ("test" if "test" in parts else "train")
+    if split not in parts:
+        choices = " or ".join(f'"{name}"' for name in parts)
+        raise InvalidInput(
+            f"This dataset has no part {quoted(split)}. Use {choices}.", field="split"
+        )
+    return parts[split], split
 
 
 def has_test_part(data: Data) -> bool:
-    return isinstance(data, ArrayData) and data.y_test is not None
+    """One with targets."""
+    if isinstance(data, ArrayData):
+        return data.y_test is not None
+    return (
+        "test" in data.parts
+        and data.parts["test"].arrow[LABEL.name].null_count < data.parts["test"].rows
+    )
+
+
+def validation_for(draws_its_own: bool, data: Data, named: Data | None) -> Data | None:
+    """The dataset that a job names, or else the part "val", unless it holds out other rows."""
+    if named is not None or draws_its_own or not isinstance(data, Table):
+        return named
+    return data.parts.get("val")
 
 
 def rows_of(data: Data, rows: np.ndarray) -> Data:

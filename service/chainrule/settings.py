@@ -35,6 +35,8 @@ class Settings(BaseSettings):
     broker_url: str | None = Field(None, repr=False, pattern=_URL)
     storage_url: str | None = Field(None, repr=False, pattern=_URL)
 
+    # Where workers read pretrained weights, instead of downloading them.
+    pretrained_dir: Path | None = None
     lease_seconds: PositiveFloat = 15
     checkpoint_seconds: PositiveFloat = 10
     worker_cores: PositiveInt | None = None

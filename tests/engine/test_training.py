@@ -111,7 +111,7 @@ def test_constraints_hold_after_training():
 
 def test_bytes_train_like_the_same_floats_and_are_not_copied():
     x, y = np.random.default_rng(0).integers(5, size=(50, 8), dtype=np.uint8), blobs(50)[1]
-    assert np.shares_memory(Rows(x, y).x_sources[""].matrix, x)
+    assert np.shares_memory(Rows(x, y).sources["x"][""].matrix, x)
     first, second = (train(classifier(), each, y, loss=LOSS) for each in (x, x.astype(np.float32)))
     assert np.array_equal(first.network.values, second.network.values)
 

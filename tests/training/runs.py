@@ -7,6 +7,7 @@ import numpy as np
 
 from chainrule.formats.arrays import ArrayData
 from chainrule.formats.keras import read_architecture
+from chainrule.formats.pretrained import load_base
 from chainrule.model.evaluation import evaluation, examples_for
 from chainrule.steps import completed
 from chainrule.tabular.reading import ReadOptions, read_table
@@ -72,9 +73,13 @@ def finished(run):
     return run
 
 
+def base_for(plan):
+    return plan.base and load_base(plan.base, None, None)
+
+
 def trained(data, graph=None, start=None, validation=None, **fields):
     plan = planned(data, graph, start, validation, **fields)
-    return finished(Run(plan, data, start=start, validation=validation))
+    return finished(Run(plan, data, start=start, validation=validation, base=base_for(plan)))
 
 
 def evaluated(model, data, **options):

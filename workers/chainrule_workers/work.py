@@ -7,7 +7,8 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
-from chainrule.datasets import find_dataset, open_dataset
+from chainrule.datasets import DatasetCache, find_dataset, open_dataset
+from chainrule.formats.pretrained import load_base
 from chainrule.jobs.history import (
     append_history,
     count_epochs,
@@ -51,12 +52,15 @@ class Training:
             dataset = find_dataset(tx, job.dataset_id)
             validation = job.validation_dataset_id and find_dataset(tx, job.validation_dataset_id)
             source = tx.execute(select(versions).filter_by(id=job.source_version_id)).first()
+        settings, downloads = store.settings, store.settings.data_dir / "pretrained"
         return Run(
             plan,
             open_dataset(store, dataset),
             start=load_version(store, source) if source else None,
             validation=open_dataset(store, validation) if validation else None,
             scratch=scratch,
+            base=load_base(plan.base, settings.pretrained_dir, downloads) if plan.base else None,
+            cache=DatasetCache(store, dataset),
         )
 
     def steps(self) -> Iterator[object]:

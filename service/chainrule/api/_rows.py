@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +10,19 @@ from pydantic import Field, StrictBool
 
 from chainrule import limits
 from chainrule.api._inference import answered, parse_rows, served, with_body
-from chainrule.errors import BadRequest, InvalidInput, Schema
+from chainrule.errors import BadRequest, InvalidInput, Schema, quoted
 from chainrule.formats.arrays import NPY_SIGNATURE, read_npy
+from chainrule.formats.images import is_image
+from chainrule.inputs import Instances
+from chainrule.inputs.image import Pixels
 from chainrule.model.trained import TrainedModel
 from chainrule.serving import load
 from chainrule.serving.bulk import PredictDatasetRequest
 from chainrule.serving.cache import Served
 from chainrule.serving.inputs import from_rows
 from chainrule.serving.tensors import check_finite
-from chainrule.tabular.preprocessing import Instances
 from chainrule.tabular.reading import ReadOptions, read_table
+from chainrule.tabular.reading.photos import photo_table
 from chainrule.tabular.table import Table, loose_key
 from chainrule.web import (
     Reply,
@@ -39,6 +43,7 @@ _DATASET_FIELDS = set(PredictDatasetRequest.model_fields)
 class RowsQuery(ReadOptions):
     version: str | None = Field(None, description="A number or an alias.")
     strict: bool = Field(False, description="Refuse a row that would get a warning.")
+    pixels: Pixels | None = Field(None, description="What an imported network expects of a photo.")
 
 
 class RowsRequest(Schema):
@@ -51,6 +56,8 @@ def with_rows(name: str, query: RowsQuery, answer: Callable[[Served, Any], Reply
 
     def from_body(body: bytes) -> Reply:
         version = served(name, query.version)
+        if query.pixels:
+            version = version._replace(model=_with_pixels(version.model, query.pixels))
         return answer(version, _read(version.model, body, query))
 
     if not is_multipart():
@@ -61,7 +68,17 @@ def with_rows(name: str, query: RowsQuery, answer: Callable[[Served, Any], Reply
         return answered(from_body, upload.parts["file"].read_bytes())
 
 
+def _with_pixels(model: TrainedModel, pixels: Pixels) -> TrainedModel:
+    if model.preprocessing and pixels != model.pixels:
+        takes = f"pixels of {model.pixels}" if model.pixels else "no photos"
+        raise InvalidInput(f"This version takes {takes}. Leave out pixels.", field="pixels")
+    return model if model.preprocessing else replace(model, stated_pixels=pixels)
+
+
 def _read(model: TrainedModel, body: bytes, query: RowsQuery) -> Any:
+    if is_image(body):
+        refuse_read_options(query)
+        return photo_table([body])
     if body.startswith(NPY_SIGNATURE):
         array = read_npy(body)
         check_finite(array, "instances")
@@ -96,13 +113,19 @@ def _is_record(model: TrainedModel, request: dict[str, Any]) -> bool:
 def _read_table(model: TrainedModel, body: bytes, query: RowsQuery, folder: Path) -> Table:
     """The table is memory-mapped, so it outlives its folder."""
     (folder / "body").write_bytes(body)
-    return read_table(folder / "body", folder / "table", query, model.columns).with_empty_rows()
+    return read_table(
+        folder / "body", folder / "table", query, model.columns, is_for_model=True
+    ).with_empty_rows()
 
 
 def checked_rows(model: TrainedModel, given: Any, query: RowsQuery) -> tuple[Instances, bool]:
     """The rows, and whether warnings are errors."""
     if isinstance(given, Table):
-        return given, query.strict
+        if given.photo_column and model.preprocessing and not model.preprocessing.photo:
+            raise InvalidInput(
+                f"This version takes the columns {quoted(model.features)}, and no photos."
+            )
+        return _checked_pixels(given, query), query.strict
     refuse_read_options(query)
     strict = query.strict
     if type(given) is dict:
@@ -110,7 +133,13 @@ def checked_rows(model: TrainedModel, given: Any, query: RowsQuery) -> tuple[Ins
         if len(given) != 1 or "instances" not in given:
             strict |= RowsRequest.parse(given).strict
         given = given["instances"]
-    return from_rows(model, given, "instances"), strict
+    return _checked_pixels(from_rows(model, given, "instances"), query), strict
+
+
+def _checked_pixels(rows: Instances, query: RowsQuery) -> Instances:
+    if query.pixels and not (isinstance(rows, Table) and rows.photo_column):
+        raise InvalidInput("pixels is for photos, and arrays go in as they are.", field="pixels")
+    return rows
 
 
 def refuse_read_options(query: RowsQuery) -> None:

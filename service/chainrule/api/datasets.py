@@ -42,6 +42,8 @@ _COLUMN: Any = shape(
         "max": float | str,
         "mean": float | None,
         "whole": bool,
+        "height": int,
+        "width": int,
         "top": list[_VALUE_COUNT],
     },
     name=str,
@@ -56,6 +58,7 @@ _DATASET = shape(
         "columns": list[_COLUMN],
         "reading": dict[str, Any],
         "arrays": dict[str, _ARRAY],
+        "val_rows": int,
         "test_rows": int,
         **{f"{name}_shape": list[int] for name in NAMES.values()},
     },
@@ -99,6 +102,7 @@ def upload_dataset(query: UploadQuery) -> Reply:
     """Upload a table or arrays.
 
     A table is CSV, TSV, xlsx, Parquet, JSON records or JSON Lines, as the body or the part `file`.
+    Photos are a zip with a folder for each class.
     Arrays are JSON, NPZ or HDF5 holding `x` and `y` (or `x_train`, `y_train`, `x_test` and
     `y_test`), or parts with those names, each NPY or IDX. Several inputs or targets are named as
     in `x.user`, and `sample_weight` weighs the rows. Any of them may be gzipped. The options

@@ -13,10 +13,10 @@ from chainrule.api.jobs import IDEMPOTENCY_HEADER, accepted, idempotency_key
 from chainrule.data import Data
 from chainrule.datasets import find_dataset, open_dataset
 from chainrule.errors import Overloaded, Schema, Unavailable, within
+from chainrule.inputs import Label
 from chainrule.serving import bulk, load
 from chainrule.serving.predicting import stored_instances
 from chainrule.steps import completed
-from chainrule.tabular.preprocessing import Label
 from chainrule.web import (
     Reply,
     current_call,

@@ -1,6 +1,7 @@
 """Our own prediction routes: JSON, NPY, table files and stored datasets."""
 
 import io
+import math
 from functools import lru_cache
 from typing import Any
 
@@ -13,13 +14,14 @@ from chainrule import jobs
 from chainrule.api._rows import RowsQuery, RowsRequest, checked_rows, refuse_read_options, with_rows
 from chainrule.api.evaluation import find_data, queue
 from chainrule.api.jobs import IDEMPOTENCY_HEADER, WaitQuery, accepted
-from chainrule.errors import Conflict
-from chainrule.records import as_objects, as_records
+from chainrule.errors import Conflict, InvalidInput
+from chainrule.inputs import Instances, Label
+from chainrule.inputs.pipeline import MOST_WARNINGS
+from chainrule.records import as_objects
 from chainrule.serving import bulk, predicting
 from chainrule.serving.cache import Served
+from chainrule.serving.encoding import as_exported_takes, as_lists, input_names
 from chainrule.serving.results import MEDIA_TYPES, write_chunks
-from chainrule.tabular.preprocessing import Instances, Label
-from chainrule.tabular.preprocessing.pipeline import MOST_WARNINGS
 from chainrule.web import (
     BINARY,
     Reply,
@@ -52,6 +54,7 @@ _ABOUT = {"model": str, "version": int, "warnings": list[_WARNING]}
 _PREDICTION = shape(
     "Prediction",
     {
+        "files": list[str],
         "classes": list[Label],
         "class_names": list[Label],
         "probabilities": list[list[float]],
@@ -110,21 +113,19 @@ def encode(name: str, query: RowsQuery) -> Reply:
     def answer(version: Served, given: Any) -> Reply:
         model = version.model
         instances, strict = checked_rows(model, given, query)
-        if encoder := model.preprocessing and model.preprocessing.encoder:
-            predicting.check_reply_size(predicting.row_count(instances) * encoder.width)
+        values = sum(map(math.prod, predicting.sized_graph(model, instances).input_shapes))
+        predicting.check_reply_size(predicting.row_count(instances) * values)
         with predicting.room_for(model, instances):
-            x, warnings = model.encode(instances, strict)
-            if x.dtype.names:
-                x = as_records({name: x[name] for name in model.network.graph.inputs})
-            else:
-                x = np.ascontiguousarray(x, model.network.input_dtypes[0])
-            if model.input_origins:
-                x = x + np.array(model.input_origins)
+            x, warnings = as_exported_takes(model, instances, strict)
             if _wanted_form() == "npy":
+                if x.dtype.hasobject:
+                    raise InvalidInput("This network takes its texts as they are. Ask for JSON.")
                 np.save(file := io.BytesIO(), x)
                 return _file_reply(version, file, "npy", len(warnings))
-            columns = encoder.names if encoder else None
-            return _json_reply(version, {"columns": columns, "encoded": as_objects(x)}, warnings)
+            encoded = as_lists(x) if x.dtype.hasobject else as_objects(x)
+            return _json_reply(
+                version, {"columns": input_names(model), "encoded": encoded}, warnings
+            )
 
     return with_rows(name, query, answer)
 
@@ -167,7 +168,11 @@ def _predict_dataset(
     # Rows that do not fit the version are refused now, not by a job that fails.
     version.model.encode(predicting.some_rows(instances, 0, 1))
     form = _wanted_form()
-    settings = {"strict": strict, "format": "jsonl" if form == "json" else form}
+    settings = {
+        "strict": strict,
+        **({"pixels": query.pixels} if query.pixels else {}),
+        "format": "jsonl" if form == "json" else form,
+    }
     return accepted(queue("predict", version.row, dataset, request, **settings), query.wait)
 
 
@@ -176,8 +181,10 @@ def _prediction_reply(version: Served, instances: Instances, strict: bool) -> Re
     with predicting.room_for(model, instances):
         if form != "json":
             return _prediction_file(version, instances, strict, form)
-        prediction = model.predict(instances, strict)
+        prediction = predicting.predict_at_once(model, instances, strict)
         fields: dict[str, Any] = {"predictions": as_objects(prediction.predictions)}
+        if prediction.files:
+            fields["files"] = prediction.files
         if prediction.class_names is not None:
             fields["classes"] = prediction.classes
             fields["class_names"] = prediction.class_names

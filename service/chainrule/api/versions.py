@@ -54,10 +54,12 @@ VERSION = shape(
     compatibility=dict[str, Any],
     created_at=str,
 )
-IMPORT_PARTS = ("name", "file", "architecture", "weights")
+IMPORT_PARTS = ("name", "file", "architecture", "weights", "pixels")
 IMPORT_FORM = {
     "type": "object",
-    "properties": {part: {"type": "string"} if part == "name" else BINARY for part in IMPORT_PARTS},
+    "properties": {
+        part: {"type": "string"} if part in ("name", "pixels") else BINARY for part in IMPORT_PARTS
+    },
 }
 _ONE = "GET /models/<name>/versions/<version>"
 
@@ -135,7 +137,7 @@ def uploaded_architecture(upload: Upload) -> bytes:
 def import_upload(upload: Upload, model: Row | str) -> dict[str, Any]:
     """Make a version of uploaded Keras files, in a model or in a new one of that name."""
     store, parts = current_store(), upload.parts
-    given = sorted(parts.keys() - {"name"})
+    given = sorted(parts.keys() - {"name", "pixels"})
     if given == ["file"]:
         with within("file"):
             trained, warnings = untrained.from_model_file(parts["file"])
@@ -151,6 +153,8 @@ def import_upload(upload: Upload, model: Row | str) -> dict[str, Any]:
             f"'weights'. This request has: {', '.join(given) or 'none of them'}.",
             field="file",
         )
+    if (pixels := upload.text("pixels")) is not None:
+        trained = untrained.with_pixels(trained, pixels.strip())
     notes = [{"code": "import", "message": warning} for warning in warnings]
     return untrained.publish(store, model, trained, "imported", warnings=notes)
 

@@ -11,6 +11,7 @@ from chainrule.charts import boundary
 from chainrule.data import Data, sample_of
 from chainrule.datasets import find_dataset, open_dataset
 from chainrule.errors import InvalidInput, NotFound
+from chainrule.inputs import Number
 from chainrule.limits import check_limit
 from chainrule.model.examples import suited_to, targets_of
 from chainrule.model.task import class_positions
@@ -86,6 +87,6 @@ def _window(model: TrainedModel, x: np.ndarray) -> tuple[list[float], list[float
     if len(x):
         return x.min(axis=0).tolist(), x.max(axis=0).tolist()
     if model.preprocessing:
-        features = model.preprocessing.features
+        features = [each for each in model.preprocessing.features if isinstance(each, Number)]
         return [feature.low for feature in features], [feature.high for feature in features]
     return [0, 0], [1, 1]

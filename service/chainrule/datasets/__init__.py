@@ -1,12 +1,13 @@
 """Datasets: a row that describes each one, and files that never change."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection, Row, or_, select
 
 from chainrule.datasets.uploads import read_upload
-from chainrule.errors import Conflict, InvalidInput, NotFound, quoted, suggest
+from chainrule.errors import ChainruleError, Conflict, InvalidInput, NotFound, quoted, suggest
 from chainrule.formats.arrays import ArrayData, open_arrays
 from chainrule.formats.arrays.stored import file_names
 from chainrule.names import timestamp
@@ -88,6 +89,22 @@ def open_dataset(store: Store, row: Row) -> ArrayData | Table:
     if row.kind == "arrays":
         return open_arrays(row.details["arrays"], locate)
     return open_table(locate(TABLE_FILE))
+
+
+class DatasetCache:
+    """Files that jobs derive from a dataset. They go when it does, and can always be made again."""
+
+    def __init__(self, store: Store, row: Row) -> None:
+        self._files, self._folder = store.files, f"datasets/{row.id}/derived"
+
+    def read(self, name: str) -> bytes | None:
+        with suppress(ChainruleError):
+            return self._files.read(f"{self._folder}/{name}")
+        return None
+
+    def write(self, name: str, content: bytes) -> None:
+        with suppress(ChainruleError):
+            self._files.put(f"{self._folder}/{name}", content)
 
 
 def delete_dataset(store: Store, reference: str) -> None:

@@ -51,10 +51,11 @@ class Trainer:
         self._pause_at = 0.0
         self._stopping, self._plateau = Patience(), Patience()
         self._best_values = np.empty(0, network.dtype)
-        self._feed = Feed(training, training.index.copy())
+        self._size = min(recipe.batch_size, len(training))
+        self._feed = Feed(training, training.index.copy(), self._size)
         self._shuffle_key = derive_key(recipe.seed, "shuffle")
         self._step = np.zeros(1, np.int64)
-        self._updater = Updater(recipe.optimizer, network)
+        self._updater = Updater(recipe.optimizer, network, recipe.sparse_updates)
         self._objective = Objective(
             network,
             training,
@@ -63,7 +64,6 @@ class Trainer:
             recipe.class_weight,
             recipe.positive_class,
         )
-        self._size = min(recipe.batch_size, len(training))
         self._recorded = {
             size: self._record(size) for size in {self._size, len(training) % self._size} - {0}
         }
@@ -117,8 +117,9 @@ class Trainer:
         """Replay until the epoch's full batches are done, or until it is about time to pause."""
         left = len(self._rows) - self._position
         size = min(self._size, left)
-        steps = min(left // size, self._steps_per_pause, MOST_STEPS)
-        self._feed.start[0], self._step[0] = self._position, self._steps + 1
+        steps = min(min(left, self._feed.reach) // size, self._steps_per_pause, MOST_STEPS)
+        self._feed.seek(self._position, steps * size)
+        self._step[0] = self._steps + 1
         self._updater.prepare(self._steps, steps)
         started = perf_counter()
         self._recorded[size].run(steps)

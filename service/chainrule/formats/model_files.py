@@ -25,12 +25,13 @@ from chainrule.formats.hdf5 import (
     open_hdf5,
     text_attribute,
 )
-from chainrule.limits import ARCHITECTURE_BYTES, LAYERS, check_limit
+from chainrule.limits import ARCHITECTURE_BYTES, LAYERS, MODEL_FILE_BYTES, NAMED_ARRAYS, check_limit
 
 ZIP_METADATA, ZIP_CONFIG, ZIP_WEIGHTS = "metadata.json", "config.json", "model.weights.h5"
 # Keras's own `training_config` has no form that every Keras loads, so ours is kept apart.
 OWN_COMPILE_ATTRIBUTE = "chainrule_compile_config"
 
+_VOCABULARY = re.compile(r"assets/([\w/]*text_vectorization(?:_[0-9]+)?)/vocabulary\.txt$")
 _MOST_OBJECTS = 20 * LAYERS
 _DEEPEST_GROUP = 32
 # Keras names the group of a model's layers after whichever attribute led it to them first.
@@ -76,6 +77,30 @@ def read_texts(path: str) -> dict[str, str | None]:
         }
 
 
+def read_vocabularies(path: str) -> list[dict[str, list | None]]:
+    """Those that `adapt` found, in the order of their TextVectorization layers."""
+    if not _is_zip(path):
+        return []
+    with zipfile.ZipFile(path) as archive:
+        matches = filter(
+            None, (_VOCABULARY.search(name.replace("\\", "/")) for name in archive.namelist())
+        )
+        found = sorted(matches, key=lambda match: (len(match[1]), match[1]))[:NAMED_ARRAYS]
+    vocabularies = []
+    for match in found:
+        tokens = _unzip(path, match[0], ARCHITECTURE_BYTES // len(found)).decode(errors="replace")
+        file, place = _weights_file(path, MODEL_FILE_BYTES), f"{match[1]}/vars/idf_weights"
+        idf = numeric_dataset(file, place) if member(file, place) else None
+        _require_modest(idf is None or idf.size <= len(tokens))
+        vocabularies.append(
+            {
+                "vocabulary": re.split("\r?\n", tokens),
+                "idf_weights": None if idf is None else idf[()].tolist(),
+            }
+        )
+    return vocabularies
+
+
 def list_weights(path: str, most_bytes: int) -> dict[str, object]:
     """Where the weights are and what shapes they declare. None of them is read yet."""
     file = _weights_file(path, most_bytes)
@@ -113,7 +138,7 @@ def _is_zip(path: str) -> bool:
 def _unzip(path: str, name: str, most_bytes: int) -> bytes:
     """One member, wherever it lies: people zip the folder of an unpacked model again."""
     with zipfile.ZipFile(path) as archive:
-        found = [info for info in archive.infolist() if PureWindowsPath(info.filename).name == name]
+        found = [info for info in archive.infolist() if PureWindowsPath(info.filename).match(name)]
         names = {PureWindowsPath(each).name for each in archive.namelist()}
         if not found and "model.json" in names and any(each.endswith(".bin") for each in names):
             raise InvalidInput(TENSORFLOW_JS, code="unknown_format")
@@ -182,7 +207,9 @@ def _placed_layers(
     """Every group that is visited is yielded, so that the caller's count bounds the walk."""
     variables = member(group, "vars") if place else None
     if isinstance(variables, h5py.Group):
-        names = sorted(member_names(variables), key=lambda name: (len(name), name))
+        names = sorted(
+            set(member_names(variables)) - {"idf_weights"}, key=lambda name: (len(name), name)
+        )
         name, shapes = _bounded_text(variables, "name"), _shapes(variables, names)
         yield StoredLayer(name=name, place=place, shapes=shapes)
     else:

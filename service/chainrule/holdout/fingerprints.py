@@ -3,8 +3,10 @@
 Versions store these numbers, so the formulas must never change.
 """
 
+import hashlib
 import zlib
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,11 +14,14 @@ import pyarrow as pa
 from chainrule.records import as_matrix, row_size
 from chainrule.tabular.table import Table, name_key
 
+DIGEST_BITS = 48
+
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
 _NARROW_ROW = 256
 _CHUNK_VALUES = 1 << 19
 _CHUNK_TEXTS = 1 << 14
+_PIECES, _PIECE_BYTES = 8, 2048
 
 
 def with_targets(hashes: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -65,10 +70,27 @@ def _hash_column(table: Table, name: str) -> np.ndarray:
         starts = range(0, len(cells), _CHUNK_TEXTS)
         chunks = (cells.slice(start, _CHUNK_TEXTS).combine_chunks() for start in starts)
         words = np.concatenate([_hash_texts(chunk.fill_null("")) for chunk in chunks])
+    elif pa.types.is_large_binary(cells.type):
+        words = digests(cells).astype(np.uint64)
     else:
         # Adding zero makes -0.0 and 0.0 one value.
         words = (np.nan_to_num(table.numbers(name), nan=np.inf) + 0.0).view(np.uint64)
     return _mix(_mix(words) + np.uint64(zlib.crc32(name_key(name).encode())))
+
+
+def digests(cells: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """For texts or files: hashes that are short enough for floats to hold exactly."""
+    hashes = (_digest(cell.as_buffer() or b"") for cell in cells)
+    return np.fromiter(hashes, float, len(cells))
+
+
+def _digest(content: Any) -> int:
+    if len(content) > _PIECES * _PIECE_BYTES:
+        # Reading every byte of thousands of large photos would hold up a job's submission.
+        starts = range(0, len(content), len(content) // _PIECES)
+        pieces = (memoryview(content)[start : start + _PIECE_BYTES] for start in starts)
+        content = b"".join([b"%d" % len(content), *pieces])
+    return int.from_bytes(hashlib.sha256(content).digest()[: DIGEST_BITS // 8])
 
 
 def _hash_texts(texts: pa.StringArray) -> np.ndarray:

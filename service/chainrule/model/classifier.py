@@ -6,7 +6,7 @@ import numpy as np
 import orjson
 
 from chainrule.errors import Schema
-from chainrule.tabular.preprocessing import Label
+from chainrule.inputs import Label
 
 SMALLEST_PROBABILITY = 1e-7
 

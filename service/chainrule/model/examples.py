@@ -1,10 +1,11 @@
 """Any dataset as inputs and targets, a chunk at a time, so that memory does not follow its size."""
 
+import math
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,11 +16,11 @@ from chainrule.errors import InvalidInput, quoted, within
 from chainrule.formats.arrays import ArrayData
 from chainrule.formats.arrays.stored import check_weights
 from chainrule.holdout.fingerprints import hash_rows, with_targets
+from chainrule.inputs import Preprocessing
 from chainrule.limits import MB
 from chainrule.model.origins import Origin
 from chainrule.records import row_size
 from chainrule.steps import Pauses
-from chainrule.tabular.preprocessing import Preprocessing
 from chainrule.tabular.table import Table
 
 DataT = TypeVar("DataT", bound=Data | None)
@@ -44,9 +45,8 @@ class Examples:
 
     def fingerprints(self) -> Pauses[np.ndarray]:
         chunks, hashes = _chunks(self.x), []
-        if self.preprocessing and self.preprocessing.encoder.target_encoded:
-            numbers = _numbers(self.data, self.preprocessing)
-            chunks = map(self.preprocessing.encoder.identities, numbers)
+        if (fitted := self.preprocessing) and (fitted.encoder.target_encoded or fitted.rich):
+            chunks = map(fitted.encoder.identities, _numbers(self.data, fitted))
         for chunk in chunks:
             hashes.append(hash_rows(chunk))
             yield
@@ -121,11 +121,25 @@ def _numbers(table: Data, preprocessing: Preprocessing) -> Iterator[np.ndarray]:
     """What the encoder takes, in chunks."""
     assert isinstance(table, Table)
     # Reading has a cost per column, so it takes more rows at once than encoding does.
-    step = max(1, _CHUNK_VALUES // preprocessing.encoder.width)
+    step = _rows_per_chunk(preprocessing)
     for first in range(0, table.rows, 8 * step):
         part = replace(table, arrow=table.arrow.slice(first, 8 * step))
         numbers = preprocessing.read_table(part, first)
         yield from (numbers[start : start + step] for start in range(0, len(numbers), step))
+
+
+def _rows_per_chunk(preprocessing: Preprocessing) -> int:
+    return max(1, _CHUNK_VALUES // math.prod(preprocessing.row_shape))
+
+
+def _inputs(table: Table, preprocessing: Preprocessing) -> Iterator[np.ndarray]:
+    if not preprocessing.rich:
+        return map(preprocessing.encoder, _numbers(table, preprocessing))
+    step = _rows_per_chunk(preprocessing)
+    return (
+        preprocessing.inputs(replace(table, arrow=table.arrow.slice(first, step)), first)
+        for first in range(0, table.rows, step)
+    )
 
 
 def read_examples(
@@ -136,23 +150,30 @@ def read_examples(
     if isinstance(data, ArrayData):
         return Examples(np.asarray(data.x), y, rows, data, None)
     assert preprocessing
-    chunks = map(preprocessing.encoder, _numbers(data, preprocessing))
-    x = yield from _joined(chunks, (data.rows, preprocessing.encoder.width), scratch)
+    if preprocessing.photo:
+        x = preprocessing.photo.decoded_on_demand(preprocessing.aligned(data))
+    else:
+        x = yield from joined(
+            _inputs(data, preprocessing), (data.rows, preprocessing.encoder.width), scratch
+        )
     return Examples(
         preprocessing.for_network(x), y, rows, preprocessing.aligned(data), preprocessing
     )
 
 
 def copied(x: np.ndarray, scratch: Path | None) -> Pauses[np.ndarray]:
-    return _joined(_chunks(x), x.shape, scratch)
+    return joined(_chunks(x), x.shape, scratch)
 
 
-def _joined(
-    chunks: Iterator[np.ndarray], shape: tuple[int, ...], scratch: Path | None
+def joined(
+    chunks: Iterator[np.ndarray],
+    shape: tuple[int, ...],
+    scratch: Path | None,
+    dtype: Any = np.float32,
 ) -> Pauses[np.ndarray]:
     """A large matrix goes into a file that is then mapped."""
-    if 4 * shape[0] * shape[1] <= IN_MEMORY_BYTES:
-        x, start = np.empty(shape, np.float32), 0
+    if np.dtype(dtype).itemsize * math.prod(shape) <= IN_MEMORY_BYTES:
+        x, start = np.empty(shape, dtype), 0
         for chunk in chunks:
             x[start : start + len(chunk)] = chunk
             start += len(chunk)
@@ -164,4 +185,4 @@ def _joined(
             file.write(chunk.data)
             yield
         file.flush()
-        return np.asarray(np.memmap(file, np.float32, "r+", shape=shape))
+        return np.asarray(np.memmap(file, dtype, "r+", shape=shape))

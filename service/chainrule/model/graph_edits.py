@@ -1,10 +1,11 @@
 """Putting layers around a network, and joining networks, so that one Keras graph does it all."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from chainrule.engine.graph import Graph, Node
 from chainrule.engine.graph.network import Network
 from chainrule.engine.layers import Average, InputLayer, Layer, Shape
+from chainrule.errors import InvalidInput, quoted
 
 
 def _unique(layer: Layer, graph: Graph) -> Layer:
@@ -62,10 +63,50 @@ def with_trainable(graph: Graph, flags: Mapping[str, bool]) -> Graph:
     )
 
 
-def rebuilt(graph: Graph, network: Network) -> Network:
-    """The network's weights in a graph whose weighted layers have the same names."""
+def chained(first: Graph, second: Graph) -> Graph:
+    """The second graph, on the output of the first. Each has one input."""
+    if shared := sorted(first.layers.keys() & {node.layer.name for node in second.steps}):
+        raise InvalidInput(f"The base has layers named {quoted(shared)} too. Rename yours.")
+    nodes = [*first.nodes, *_rewired(second.steps, second.inputs[0], first.outputs[0])]
+    return Graph(second.name, nodes, second.outputs, masks_like=second.masks_like)
+
+
+def after(graph: Graph, tensor: str) -> Graph:
+    """What follows that tensor, which takes the input's place."""
+    reached, nodes = {tensor}, [Node(InputLayer(name=tensor, shape=graph.shapes[tensor]))]
+    for node in graph.steps:
+        if reached.issuperset(node.inputs):
+            reached.update(node.outputs)
+            nodes.append(node)
+    return graph.with_nodes(nodes)
+
+
+def frozen_start(graph: Graph, trained: Collection[str]) -> Graph | None:
+    """The most layers that lead to one row of features which training cannot change.
+
+    The layers named in `trained` have their weights already.
+    """
+    last_reads = {name: place for place, node in enumerate(graph.steps) for name in node.inputs}
+    end, needed_until, has_weights = None, last_reads[graph.inputs[0]], False
+    for place, node in enumerate(graph.steps):
+        layer = node.layer
+        if graph.weight_specs[layer.name]:
+            if layer.trainable or layer.name not in trained:
+                break
+            has_weights = True
+        elif layer.has_two_modes and not layer.call.always_predicts:
+            break
+        if has_weights and needed_until <= place and len(graph.shapes[node.name]) == 1:
+            end = node.name
+        needed_until = max(needed_until, last_reads.get(node.name, 0))
+    return Graph(graph.name, graph.nodes, [end]) if end else None
+
+
+def rebuilt(graph: Graph, *networks: Network) -> Network:
+    """The networks' weights in a graph whose weighted layers have the same names."""
     specs = graph.weight_specs
-    return Network(graph, [network.weights[name][s.name] for name in specs for s in specs[name]])
+    weights = {name: own for each in networks for name, own in each.weights.items() if own}
+    return Network(graph, [weights[name][s.name] for name in specs for s in specs[name]])
 
 
 def averaged(networks: Sequence[Network]) -> Network:

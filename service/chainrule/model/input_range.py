@@ -5,8 +5,8 @@ from typing import Any, Self
 import numpy as np
 
 from chainrule.errors import Schema
+from chainrule.inputs.pipeline import MOST_WARNINGS, row_warning
 from chainrule.steps import Pauses
-from chainrule.tabular.preprocessing.pipeline import MOST_WARNINGS, row_warning
 
 _CHUNK_VALUES = 1 << 20
 # A shorter row can be all small by chance.

@@ -13,13 +13,13 @@ from chainrule.engine.fitting.recipe import Recipe
 from chainrule.engine.graph import Graph
 from chainrule.engine.layers import Rescaling
 from chainrule.errors import InvalidInput
+from chainrule.inputs.number import origin_for
 from chainrule.model.graph_edits import (
     with_first_layers,
     with_last_layer,
     without_first_layer,
     without_last_layer,
 )
-from chainrule.tabular.preprocessing.features import origin_for
 
 # One number, or one for each value of a row.
 Origin = float | list[Any] | None

@@ -1,6 +1,5 @@
 """A version's contents: a network, and whatever stands between it and users' rows."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,21 +12,24 @@ from chainrule.engine.fitting.recipe import read_loss
 from chainrule.engine.fitting.targets import probability_source
 from chainrule.engine.graph import Graph
 from chainrule.engine.graph.network import Network
-from chainrule.errors import InvalidInput, check_format, quoted
+from chainrule.errors import InvalidInput, check_format
 from chainrule.formats.keras import (
     read_architecture,
     read_own_weights,
     write_architecture,
     write_weights,
 )
+from chainrule.inputs import Instances, Label, Preprocessing
+from chainrule.inputs.image import Pixels
 from chainrule.model.classifier import Classifier, Decision
 from chainrule.model.graph_edits import rebuilt
 from chainrule.model.input_range import InputRange
 from chainrule.model.origins import Origin, with_origins, without_origins
+from chainrule.model.plain_inputs import as_network_takes
 from chainrule.model.task import Task, output_tasks, task_of
 from chainrule.model.used_rows import UsedRows
-from chainrule.records import as_matrix, as_records, fields_of
-from chainrule.tabular.preprocessing import Instances, Label, Preprocessing
+from chainrule.records import as_matrix, fields_of
+from chainrule.tabular.reading.photos import FILE
 from chainrule.tabular.table import Column, Table
 
 FORMAT = 2
@@ -39,6 +41,8 @@ class Prediction:
     predictions: np.ndarray
     classifier: Classifier | None
     warnings: Warnings
+    # For a zip of photos, the name of each.
+    files: list[str] | None = None
 
     @property
     def class_names(self) -> list[Label] | None:
@@ -71,6 +75,8 @@ class TrainedModel:
     read_used_rows: Callable[[], UsedRows] = UsedRows
     # By name, where there are several outputs.
     tasks: dict[str, Task] = field(default_factory=dict)
+    # For a network that takes arrays: what it expects of a photo, if a user has said.
+    stated_pixels: Pixels | None = None
 
     @classmethod
     def of(cls, network: Network, compile_config: dict[str, Any] | None = None) -> Self:
@@ -135,6 +141,11 @@ class TrainedModel:
         return {feature.name: feature.column.type for feature in features}
 
     @property
+    def pixels(self) -> Pixels | None:
+        photo = self.preprocessing and self.preprocessing.photo
+        return photo.pixels if photo else self.stated_pixels
+
+    @property
     def input_origins(self) -> list[float] | None:
         return self.preprocessing.encoder.origins if self.preprocessing else None
 
@@ -151,6 +162,7 @@ class TrainedModel:
             "features": self.features,
             **describe_ends(graph),
             "parameters": graph.parameter_count,
+            "pixels": self.pixels,
         }
         if not preprocessing:
             return facts
@@ -172,8 +184,10 @@ class TrainedModel:
             x, warnings = self.preprocessing.encode(instances, first_row)
             x = self.preprocessing.for_network(x)
         else:
-            x = self._as_array(instances) if isinstance(instances, Table) else np.asarray(instances)
-            warnings = []
+            x, warnings = (
+                as_network_takes(self.network.graph, instances, self.pixels, first_row),
+                [],
+            )
         self.network.graph.check_input(x)
         if self.input_ranges and x.size:
             for name, values in self.named_inputs(x).items():
@@ -187,20 +201,6 @@ class TrainedModel:
         fields = fields_of(x)
         return fields if len(fields) > 1 else {"": fields.popitem()[1]}
 
-    def _as_array(self, table: Table) -> np.ndarray:
-        if (names := self.network.graph.inputs)[1:]:
-            return as_records({name: _numbers_in(table, name) for name in names})
-        shape = [size or 0 for size in self.network.graph.input_shape]
-        is_plain = all(column.type == "number" for column in table.columns)
-        has_gaps = any(cells.null_count for cells in table.arrow.columns)
-        if len(table.columns) != math.prod(shape) or not is_plain or has_gaps:
-            raise InvalidInput(
-                f"This model takes arrays shaped {shape}, so a table needs {math.prod(shape)} "
-                "columns of numbers with no gaps. Send such a table, or arrays.",
-                code="shape_mismatch",
-            )
-        return np.column_stack([c.to_numpy() for c in table.arrow.columns]).reshape(-1, *shape)
-
     def predict(self, instances: Instances, strict: bool = False, first_row: int = 0) -> Prediction:
         x, warnings = self.encode(instances, strict, first_row)
         outputs = self.network.predict(x)
@@ -213,7 +213,11 @@ class TrainedModel:
             )
         if self.target_origin is not None:
             outputs = outputs.astype(float) + self.target_origin
-        return Prediction(outputs, self.classifier, warnings)
+        has_files = (
+            isinstance(instances, Table) and instances.photo_column and FILE.name in instances.names
+        )
+        files = instances.arrow[FILE.name].to_pylist() if has_files else None  # type: ignore[union-attr]
+        return Prediction(outputs, self.classifier, warnings, files)
 
     def to_files(self) -> dict[str, bytes]:
         facts = {
@@ -225,6 +229,7 @@ class TrainedModel:
             "target_origin": self.target_origin,
             "input_ranges": {name: each.model_dump() for name, each in self.input_ranges.items()},
             "tasks": self.tasks,
+            "pixels": self.stated_pixels,
         }
         network = self.exported()
         files = {
@@ -269,6 +274,7 @@ class TrainedModel:
             {name: InputRange.parse(each) for name, each in facts.get("input_ranges", {}).items()},
             read_used_rows,
             facts.get("tasks", {}),
+            facts.get("pixels"),
         )
 
 
@@ -282,21 +288,11 @@ def describe_ends(graph: Graph) -> dict[str, Any]:
     facts: dict[str, Any] = {}
     for key, ends in (("input", inputs), ("output", outputs)):
         listed = [
-            {"name": name, "shape": list(shape), "dtype": dtype} for name, shape, dtype in ends
+            {"name": name, "shape": [1] if dtype == "string" else list(shape), "dtype": dtype}
+            for name, shape, dtype in ends
         ]
         facts |= {f"{key}s": listed, f"{key}_shape": None if listed[1:] else listed[0]["shape"]}
     return facts
-
-
-def _numbers_in(table: Table, name: str) -> np.ndarray:
-    """For an input that is named after a column."""
-    table = table.spelt_as({name})
-    if table.column(name).type not in ("number", "boolean") or table.arrow[name].null_count:
-        raise InvalidInput(
-            f"The input {quoted(name)} takes numbers, and this column has text or gaps.",
-            code="not_numeric",
-        )
-    return table.numbers(name)
 
 
 def _strictly_refused(warnings: Warnings) -> InvalidInput:

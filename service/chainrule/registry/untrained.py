@@ -1,15 +1,17 @@
 """Versions made without a job: from given weights, from a seed, or from Keras's files."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from sqlalchemy import Row
 
 from chainrule.engine.graph import Graph
 from chainrule.engine.graph.network import Network
-from chainrule.errors import InvalidInput
-from chainrule.formats.keras import import_model, import_weights
+from chainrule.errors import InvalidInput, quoted, within
+from chainrule.formats.keras import import_model, import_weights, require_vocabularies
+from chainrule.inputs.image import Image, Pixels
 from chainrule.model.trained import TrainedModel
 from chainrule.registry.freshness import changing
 from chainrule.registry.models import create_model, model_graph
@@ -53,6 +55,7 @@ def _graph_of(pattern: Graph | TrainedModel) -> Graph:
 
 
 def _filled(pattern: Graph | TrainedModel, network: Network) -> TrainedModel:
+    require_vocabularies(network.graph)
     return TrainedModel.of(network) if isinstance(pattern, Graph) else pattern.with_weights(network)
 
 
@@ -78,6 +81,15 @@ def from_weights_file(
         return pattern.with_weights(imported.network), imported.warnings
     imported = import_weights(pattern, path)
     return TrainedModel.of(imported.network, imported.compile_config), imported.warnings
+
+
+def with_pixels(trained: TrainedModel, pixels: Any) -> TrainedModel:
+    with within("pixels"):
+        allowed = [trained.pixels] if trained.preprocessing else get_args(Pixels)
+        if pixels not in allowed:
+            raise InvalidInput(f"pixels cannot be {quoted(pixels)}. Choose from {list(allowed)}.")
+        Image.for_network(trained.network.graph, pixels)
+    return replace(trained, stated_pixels=pixels)
 
 
 def publish(

@@ -15,6 +15,7 @@ from chainrule.datasets import find_dataset, open_dataset
 from chainrule.errors import InvalidInput, Schema, within
 from chainrule.formats.arrays import ArrayData
 from chainrule.holdout.split import NEW, TRAINED
+from chainrule.inputs import Instances
 from chainrule.model import comparison as comparing
 from chainrule.model.evaluation import evaluation as evaluate
 from chainrule.model.evaluation import examples_for
@@ -30,7 +31,6 @@ from chainrule.serving.predicting import (
 from chainrule.serving.results import write_chunks
 from chainrule.steps import Steps, as_share, completed
 from chainrule.store import Store
-from chainrule.tabular.preprocessing import Instances
 from chainrule.tabular.table import Table
 
 MOST_COMPARED = 20
@@ -43,7 +43,9 @@ _SAMPLE_ROWS = 16
 
 class DatasetRequest(Schema):
     dataset: str = Field(description="A dataset's id or name.")
-    split: Literal["train", "test"] | None = Field(None, description="Default: test, if any.")
+    split: Literal["train", "val", "test"] | None = Field(
+        None, description="Default: test, if any."
+    )
     background: StrictBool = Field(False, description="Run as a job, however small the dataset.")
 
 
@@ -186,6 +188,7 @@ class BulkRun:
 
     def _prediction(self, model: TrainedModel, data: Data) -> Steps[dict[str, Any]]:
         job, request = self._job, self._job.request
+        model = replace(model, stated_pixels=request.get("pixels", model.stated_pixels))
         instances, split = stored_instances(data, request.get("split"))
         rows, chunks = row_count(instances), predict_in_chunks(model, instances, request["strict"])
         with self._store.files.scratch() as folder:

@@ -72,10 +72,10 @@ def _typed_values(name: str, dtype: np.dtype, data: Any, cells: bool) -> np.ndar
         raise InvalidInput(f"{name}: {error}. Use a wider datatype.") from None
 
 
-def from_bytes(name: str, dtype: np.dtype, shape: list[int], data: memoryview) -> np.ndarray:
+def from_bytes(name: str, dtype: np.dtype, shape: list[int], data: memoryview, are_files: bool = False) -> np.ndarray:
     count = math.prod(shape)
     if dtype.kind == "O":
-        return np.array(_texts(name, data, count), object).reshape(shape)
+        return np.array(_elements(name, data, count, are_files), object).reshape(shape)
     if len(data) != count * dtype.itemsize:
         raise InvalidInput(
             f"{name} has {len(data):,} bytes of binary data, but {_DATATYPES[dtype]} in the shape "
@@ -87,14 +87,14 @@ def from_bytes(name: str, dtype: np.dtype, shape: list[int], data: memoryview) -
     return tensor
 
 
-def _texts(name: str, data: memoryview, count: int) -> list[str]:
-    texts: list[str] = []
+def _elements(name: str, data: memoryview, count: int, are_files: bool) -> list[str | bytes]:
+    texts: list[str | bytes] = []
     end = 0
     while end < len(data) and len(texts) < count:
         start = end + _LENGTH_BYTES
         end = start + int.from_bytes(data[end:start], "little")
         try:
-            texts.append(str(data[start:end], "utf-8"))
+            texts.append(bytes(data[start:end]) if are_files else str(data[start:end], "utf-8"))
         except UnicodeDecodeError:
             raise InvalidInput(f"Element {len(texts)} of {name} must be UTF-8 text.") from None
     if len(texts) != count or end != len(data):

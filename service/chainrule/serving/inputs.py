@@ -7,11 +7,13 @@ import numpy as np
 
 from chainrule import limits
 from chainrule.errors import InvalidInput, quoted
+from chainrule.inputs import Instances
+from chainrule.inputs.image import file_in
 from chainrule.limits import check_limit
 from chainrule.model.trained import TrainedModel
 from chainrule.records import as_records
 from chainrule.serving.tensors import to_array
-from chainrule.tabular.preprocessing import Instances
+from chainrule.tabular.reading.photos import photo_table
 
 USE_A_DATASET = 'Upload the rows as a dataset, and predict with {"dataset": NAME}.'
 
@@ -29,7 +31,12 @@ def input_specs(model: TrainedModel) -> list[TensorSpec]:
     if model.features is None:
         pairs = zip(graph.inputs, graph.input_shapes, strict=True)
         kinds = dict.fromkeys(graph.wide_inputs, int)
-        return [TensorSpec(name, kinds.get(name, float), _batch_of(shape)) for name, shape in pairs]
+        return [
+            TensorSpec(name, str, [-1])
+            if name in graph.vectorizers
+            else TensorSpec(name, kinds.get(name, float), _batch_of(shape))
+            for name, shape in pairs
+        ]
     numeric = {name: model.feature_types[name] == "number" for name in model.features}
     if all(numeric.values()) and not graph.inputs[1:]:
         return [TensorSpec("input", float, [-1, len(numeric)])]
@@ -54,7 +61,10 @@ def from_rows(model: TrainedModel, rows: Any, field: str) -> Instances:
         example = "[[0.5, 1.5]]" if model.features is None else '[{"column": "value"}]'
         message = f"{field} must be a list of one or more rows, such as {example}."
         raise InvalidInput(message, field=field)
-    if is_array:
+    if takes_photos(model, rows):
+        check_limit(len(rows), limits.PREDICTION_PHOTOS, "The number of photos", USE_A_DATASET)
+        return photo_table([file_in(each, row) for row, each in enumerate(rows)])
+    if is_array and rows.dtype != object:
         return rows if model.features is not None else _several_rows(model, rows, field)
     _check_row_count(len(rows))
     if model.features is not None:
@@ -64,6 +74,8 @@ def from_rows(model: TrainedModel, rows: Any, field: str) -> Instances:
         for number, row in enumerate(rows):
             _check_names(model, row if type(row) is dict else (), f"{field}[{number}]", field)
         return _by_input(model, {name: [row[name] for row in rows] for name in graph.inputs}, field)
+    if graph.vectorizers:
+        return _texts(rows, field)
     if type(rows[0]) is dict:
         raise InvalidInput(
             "This version takes arrays, not objects keyed by column. Send each row as a list of "
@@ -71,6 +83,24 @@ def from_rows(model: TrainedModel, rows: Any, field: str) -> Instances:
             field=field,
         )
     return _several_rows(model, to_array(rows, field, model.network.input_dtypes[0]), field)
+
+
+def takes_photos(model: TrainedModel, rows: Any) -> bool:
+    if model.preprocessing:
+        return model.preprocessing.photo is not None
+    return type(rows[0]) is bytes or (
+        type(rows[0]) is dict and "b64" in rows[0] and not model.network.graph.vectorizers
+    )
+
+
+def _texts(rows: Any, field: str) -> np.ndarray:
+    texts = [only_value(row) for row in rows]
+    for number, text in enumerate(texts):
+        if type(text) is not str:
+            raise InvalidInput(
+                f"{field}[{number}] must be a text, not {quoted(text)}.", field=field
+            )
+    return np.array([[text.encode(errors="replace").decode()] for text in texts], object)
 
 
 def _check_names(model: TrainedModel, given: Collection[str], subject: str, field: str) -> None:
@@ -89,6 +119,8 @@ def _by_input(model: TrainedModel, tensors: dict[str, Any], field: str) -> np.nd
     arrays = {}
     for name, dtype in zip(model.network.graph.inputs, model.network.input_dtypes, strict=True):
         values = tensors[name]
+        if name in model.network.graph.vectorizers:
+            values = _texts(values, f"{field}.{name}")
         arrays[name] = (
             values if isinstance(values, np.ndarray) else to_array(values, f"{field}.{name}", dtype)
         )
@@ -120,7 +152,11 @@ def from_named(model: TrainedModel, tensors: dict[str, Any], field: str) -> Inst
         return _by_input(model, tensors, field)
     if len(tensors) == 1:
         ((name, tensor),) = tensors.items()
-        if model.features is None or _holds_whole_rows(model.features, name, tensor):
+        if (
+            model.features is None
+            or model.pixels
+            or _holds_whole_rows(model.features, name, tensor)
+        ):
             return from_rows(model, tensor, field)
     if model.features is None:
         raise InvalidInput(

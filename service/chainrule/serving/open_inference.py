@@ -7,6 +7,7 @@ import orjson
 from pydantic import Field, StrictInt
 
 from chainrule.errors import InvalidInput, Schema, quoted, suggest
+from chainrule.inputs import Instances
 from chainrule.model.classifier import label_text
 from chainrule.model.trained import Prediction, TrainedModel
 from chainrule.serving import inference_tensors as tensors
@@ -16,7 +17,6 @@ from chainrule.serving.inputs import (
     input_specs,
     output_specs,
 )
-from chainrule.tabular.preprocessing import Instances
 
 # Parameters are free-form, but to pass over these would answer another question.
 _UNSUPPORTED = {"classification", "shared_memory_region"}
@@ -61,16 +61,15 @@ def _parameters(holder: InferRequest | Input | RequestedOutput) -> dict[str, Any
 
 def read_inputs(model: TrainedModel, request: InferRequest, binary: memoryview) -> Instances:
     """`binary` is what follows the JSON in the body."""
-    named = {}
+    named, cells = {}, bool(model.features or model.network.graph.vectorizers or model.pixels)
     for given in request.inputs:
         name, size = f"Input {quoted(given.name)}", _parameters(given).get("binary_data_size")
         dtype = tensors.dtype_of(given.datatype, name)
         if given.name in named:
             raise InvalidInput(f"{name} is given twice. Give it once.")
-        if model.features is None and dtype.kind == "O":
+        if not cells and dtype.kind == "O":
             raise InvalidInput(f"{name} is text, but this version takes numbers. Send FP32.")
         if size is None:
-            cells = model.features is not None
             named[given.name] = tensors.from_json(name, dtype, given.shape, given.data, cells)
             continue
         if type(size) is not int or not 0 <= size <= len(binary) or given.data is not None:
@@ -78,7 +77,7 @@ def read_inputs(model: TrainedModel, request: InferRequest, binary: memoryview) 
                 f"{name} needs either data or a binary_data_size within the {len(binary):,} bytes "
                 "that follow the JSON. Check Inference-Header-Content-Length."
             )
-        named[given.name] = tensors.from_bytes(name, dtype, given.shape, binary[:size])
+        named[given.name] = tensors.from_bytes(name, dtype, given.shape, binary[:size], bool(model.pixels))
         binary = binary[size:]
     if binary:
         raise InvalidInput(

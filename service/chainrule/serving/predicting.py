@@ -4,30 +4,52 @@ import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from chainrule.data import Data, part_of
 from chainrule.engine.graph import Graph
+from chainrule.inputs import Instances
+from chainrule.inputs.pipeline import MOST_WARNINGS
 from chainrule.limits import check_limit
 from chainrule.model.trained import Prediction, TrainedModel
 from chainrule.serving import load
 from chainrule.serving.inputs import USE_A_DATASET
 from chainrule.serving.results import Chunk
-from chainrule.tabular.preprocessing import Instances
-from chainrule.tabular.preprocessing.pipeline import MOST_WARNINGS
 from chainrule.tabular.table import Table
 
 _MOST_VALUES_IN_A_REPLY = 50_000_000
 _CHUNK_ROWS = 8192
 _CHUNK_VALUES = 4_000_000
 _CHUNK_MULTIPLY_ADDS = 1_000_000_000
+_SAMPLE_ROWS = 256
 _AT_ONCE = nullcontext()
 
 
 def predict(model: TrainedModel, instances: Instances, strict: bool) -> Prediction:
     with room_for(model, instances):
+        return predict_at_once(model, instances, strict)
+
+
+def predict_at_once(model: TrainedModel, instances: Instances, strict: bool) -> Prediction:
+    """A photo or a text can grow many times over as it is encoded, so those go in chunks."""
+    grows = (model.preprocessing and model.preprocessing.rich) or model.network.graph.vectorizers
+    if row_count(instances) == 1 or not (grows or _are_photos(instances)):
         return model.predict(instances, strict)
+    parts = [part for _, part in predict_in_chunks(model, instances, strict)]
+    if len({part.predictions.shape[1:] for part in parts}) > 1:
+        return model.predict(instances, strict)
+    return replace(
+        parts[0],
+        predictions=np.concatenate([part.predictions for part in parts]),
+        warnings=[each for part in parts for each in part.warnings][:MOST_WARNINGS],
+        files=parts[0].files and [file for part in parts for file in part.files or ()],
+    )
+
+
+def _are_photos(instances: Instances) -> bool:
+    return isinstance(instances, Table) and instances.photo_column is not None
 
 
 def room_for(model: TrainedModel, instances: Instances) -> AbstractContextManager[None]:
@@ -55,7 +77,9 @@ def sized_graph(model: TrainedModel, instances: Instances) -> Graph:
     graph = model.network.graph
     if not graph.has_open_sizes:
         return graph
-    x = instances if isinstance(instances, np.ndarray) else model.encode(instances)[0]
+    is_encoded = isinstance(instances, np.ndarray) and not graph.vectorizers
+    some = some_rows(instances, 0, 1 if _are_photos(instances) else _SAMPLE_ROWS)
+    x: Any = instances if is_encoded else model.encode(some)[0]
     return graph.fitted_to(x)
 
 
@@ -69,7 +93,9 @@ def predict_in_chunks(model: TrainedModel, instances: Instances, strict: bool) -
     """With bounded memory, and with every row's warnings however many there are."""
     graph = sized_graph(model, instances)
     by_work = _CHUNK_MULTIPLY_ADDS // max(1, graph.multiply_adds)
-    most = step = max(1, min(_CHUNK_ROWS, _CHUNK_VALUES // graph.values_per_row, by_work))
+    # The network takes its rows a few at a time, so only its inputs and outputs count.
+    values = sum(map(math.prod, (*graph.input_shapes, *graph.output_shapes)))
+    most = step = max(1, min(_CHUNK_ROWS, _CHUNK_VALUES // values, by_work))
     first, rows = 0, row_count(instances)
     while first < rows:
         prediction = model.predict(some_rows(instances, first, step), strict, first_row=first)

@@ -12,10 +12,10 @@ import orjson
 import pyarrow as pa
 from numpy.lib import format as npy
 
+from chainrule.inputs import Label
 from chainrule.model.classifier import label_text
 from chainrule.model.trained import Prediction
 from chainrule.records import as_matrix, as_objects, fields_of
-from chainrule.tabular.preprocessing import Label
 
 MEDIA_TYPES = {
     "jsonl": "application/jsonl",
@@ -57,6 +57,8 @@ def _write_lines(first: int, prediction: Prediction, file: IO[bytes]) -> None:
     probabilities = prediction.probabilities if classes else prediction.predictions
     for row, outputs in enumerate(as_objects(prediction.predictions), first):
         line = {"row": row, "prediction": outputs, "warnings": warnings.get(row, [])}
+        if prediction.files:
+            line["file"] = prediction.files[row - first]
         if classes is not None:
             line |= {"class": classes[row - first], "probabilities": probabilities[row - first]}
         file.write(
@@ -82,6 +84,8 @@ def _write_csv(first: int, prediction: Prediction, file: IO[bytes]) -> None:
 
 def _output_columns(prediction: Prediction) -> Iterator[tuple[str, Any]]:
     names, classes = prediction.class_names, prediction.classes
+    if prediction.files:
+        yield "file", pa.array(map(_as_cell, prediction.files))
     if names is not None and classes is not None:
         cells = {name: _as_cell(name) for name in names}
         yield "class", pa.array([cells[label] for label in classes])

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from chainrule.errors import InvalidInput, quoted, suggest
+from chainrule.inputs import Instances
 from chainrule.model.classifier import label_text
 from chainrule.model.trained import Prediction, TrainedModel
 from chainrule.records import as_objects, fields_of, row_size
@@ -18,7 +19,6 @@ from chainrule.serving.inputs import (
     only_value,
     output_specs,
 )
-from chainrule.tabular.preprocessing import Instances
 
 SIGNATURE = "serving_default"
 
@@ -40,7 +40,7 @@ def read_predict(model: TrainedModel, request: Any) -> Instances:
         raise InvalidInput("Give exactly one of instances (rows) and inputs (columns).")
     if "instances" in request:
         return _read_rows(model, request["instances"], "instances")
-    inputs = request["inputs"] if model.features is None else _decode_text(request["inputs"])
+    inputs = _decoded(model, request["inputs"])
     read = from_named if type(inputs) is dict else from_rows
     return read(model, inputs, "inputs")
 
@@ -83,17 +83,22 @@ def _read_rows(model: TrainedModel, rows: Any, field: str) -> Instances:
         rows = [row[name] for row in rows]
     elif type(rows) is list and rows and model.features and _wraps_its_cells(rows[0]):
         rows = _unwrapped(rows)
-    return from_rows(model, rows if model.features is None else _decode_text(rows), field)
+    return from_rows(model, _decoded(model, rows), field)
 
 
 def _names_a_whole_row(model: TrainedModel, row: Any) -> bool:
-    if type(row) is not dict or len(row) != 1 or model.network.graph.inputs[1:]:
+    if type(row) is not dict or len(row) != 1 or "b64" in row or model.network.graph.inputs[1:]:
         return False
     return model.features is None or type(next(iter(row.values()))) is list
 
 
 def _wraps_its_cells(row: Any) -> bool:
     return type(row) is dict and list in map(type, row.values())
+
+
+def _decoded(model: TrainedModel, value: Any) -> Any:
+    takes_text = model.features is not None or model.network.graph.vectorizers
+    return _decode_text(value) if takes_text and not model.pixels else value
 
 
 def _decode_text(value: Any) -> Any:

@@ -27,6 +27,8 @@ BLANKS = frozenset(
 )
 _USUAL_BLANKS = {case(blank) for blank in BLANKS for case in (str.lower, str.upper, str.title)}
 CURRENCIES = tuple("$€£¥₹")
+# Scripts without spaces between words: Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese.
+UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uff66-\uff9f"
 _PADDING = " \t\r\n\0"
 
 

@@ -15,17 +15,20 @@ import pyarrow as pa
 from chainrule.errors import InvalidInput, check_format, quoted, suggest
 from chainrule.tabular.dates import USUAL_FIRST_YEAR, Order
 
-# Format 2 adds the type `time`, `empty_rows`, and the fields of a column that follow `labels`.
+# Format 2 adds the types `time` and `image`, `empty_rows`, and a column's fields after `labels`.
 FORMAT = 2
 MISSING_MARKERS = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
 
-ColumnType = Literal["number", "category", "boolean", "date", "time", "text", "identifier"]
+ColumnType = Literal["number", "category", "boolean", "date", "time", "text", "identifier", "image"]
 TEXT_TYPES = ("category", "text", "identifier")
+# A zip of photos may have these parts.
+PARTS = ("train", "val", "test")
 ARROW_TYPES = {
     "number": pa.float64(),
     "boolean": pa.bool_(),
     "date": pa.timestamp("ms"),
     "time": pa.time32("ms"),
+    "image": pa.large_binary(),
     **dict.fromkeys(TEXT_TYPES, pa.string()),
 }
 _DRESSED = re.compile(r"^b?'(.*)'$|^# (.*)", re.DOTALL)
@@ -85,6 +88,8 @@ class Table:
     warnings: list[dict[str, Any]]
     # Where the file had rows of empty cells, counting those too. They are not in `arrow`.
     empty_rows: Sequence[int] = ()
+    # The parts "val" and "test", where it has them. Its own rows are then the part "train".
+    parts: dict[str, "Table"] = field(default_factory=dict)
 
     def with_empty_rows(self) -> Self:
         """A row for each of the file's, so that predictions line up with them."""
@@ -117,6 +122,10 @@ class Table:
         return [column.name for column in self.columns]
 
     @cached_property
+    def photo_column(self) -> Column | None:
+        return next((column for column in self.columns if column.type == "image"), None)
+
+    @cached_property
     def _by_name(self) -> dict[str, Column]:
         return {column.name: column for column in self.columns}
 
@@ -145,11 +154,15 @@ class Table:
             "columns": [column.describe() for column in self.columns],
             "reading": self.reading,
             "warnings": self.warnings,
-        }
+        } | {f"{name}_rows": part.rows for name, part in self.parts.items()}
 
     def records(self, start: int, count: int) -> list[dict[str, Any]]:
-        """Rows as JSON objects."""
-        rows = self.arrow.slice(start, count).to_pylist()
+        """Rows as JSON objects. A photo's size stands for it."""
+        arrow = self.arrow.slice(start, count)
+        if photo := self.photo_column:
+            sizes = [{"bytes": cell.as_buffer().size} for cell in arrow[photo.name]]
+            arrow = arrow.set_column(self.names.index(photo.name), photo.name, pa.array(sizes))
+        rows = arrow.to_pylist()
         return [{name: json_value(value) for name, value in row.items()} for row in rows]
 
 
@@ -163,6 +176,10 @@ def take_rows(arrow: pa.Table, rows: np.ndarray) -> pa.Table:
     """Sorted rows, batch by batch, because Arrow's own `take` first joins whole columns."""
     if len(rows) == arrow.num_rows:
         return arrow
+    if len(rows) and ARROW_TYPES["image"] in arrow.schema.types:
+        # Slices copy nothing, and photos are large.
+        runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
+        return pa.concat_tables([arrow.slice(run[0], len(run)) for run in runs])
     parts, start = [], 0
     for batch in arrow.to_batches():
         first, last = rows.searchsorted([start, start + batch.num_rows])
@@ -223,10 +240,15 @@ def open_table(path: Path) -> Table:
     columns = tuple(Column.from_json(column) for column in facts["columns"])
     arrow = pa.Table.from_batches(map(reader.get_batch, range(last)), reader.schema)
     names = [column.name for column in columns]
-    return Table(
+    whole = Table(
         columns,
         arrow.select(names),
         facts["reading"],
         facts["warnings"],
         facts.get("empty_rows", ()),
     )
+    parts, start = {}, 0
+    for name, count in whole.reading.get("parts", {}).items():
+        parts[name], start = replace(whole, arrow=whole.arrow.slice(start, count)), start + count
+    # Without a part "train", the first one takes its place.
+    return replace(parts.pop(next(iter(parts))), parts=parts) if parts else whole

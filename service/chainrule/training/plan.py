@@ -6,6 +6,7 @@ from pydantic import Field
 
 from chainrule.errors import Schema, check_format
 from chainrule.holdout.split import Split
+from chainrule.inputs.image import Pixels
 from chainrule.model.classifier import Decision
 from chainrule.model.origins import Origin
 from chainrule.model.task import Task
@@ -42,6 +43,9 @@ class Plan(Schema):
     sample_weight: str | None = None
     # For a new architecture, the layers that start from the weights of from_version.
     transferred: list[str] | None = None
+    # The pretrained network that it starts with, and what it expects of a photo if it takes arrays.
+    base: str | None = None
+    pixels: Pixels | None = None
     # By name, where there are several outputs.
     tasks: dict[str, Task] = Field(default_factory=dict)
     # For a sweep's trial: the score that ranks it, and whether it has others to beat.

@@ -15,7 +15,9 @@ from pydantic import (
 
 from chainrule import limits
 from chainrule.engine.fitting.recipe import DtypePolicy
-from chainrule.errors import InvalidInput, Schema, UnknownField, within
+from chainrule.errors import InvalidInput, Schema, UnknownField, quoted, within
+from chainrule.formats.pretrained import BASES, BaseName
+from chainrule.inputs.image import Pixels
 from chainrule.model.outputs import Metrics
 from chainrule.model.task import KerasObject, OutputTask
 
@@ -85,6 +87,11 @@ class JobRequest(Schema):
     freeze: Layers | None = None
     unfreeze: Layers | None = None
 
+    base: Literal["auto"] | BaseName | None = Field(
+        "auto", description="For photos: a pretrained network, or null to train from scratch."
+    )
+    pixels: Pixels | None = Field(None, description="What your own network expects of a photo.")
+
     target: str | None = None
     features: Annotated[list[str], Field(min_length=1)] | None = None
     ignore: list[str] | None = None
@@ -134,6 +141,11 @@ class JobRequest(Schema):
         _check_choice(given, "threshold", ThresholdGoal, _is_probability, _THRESHOLD)
         for name in ("freeze", "unfreeze"):
             _check_choice(given, name, LayerRange, _are_names, _LAYERS.format(name))
+        if given.get("base") not in (None, "auto", *BASES):
+            message = (
+                f"There is no base {quoted(given['base'])}. Choose null or one of {list(BASES)}."
+            )
+            raise InvalidInput(message, field="base")
         if isinstance(given.get("architecture"), list):
             raise InvalidInput(
                 "architecture is a bare list. Put the layers in "

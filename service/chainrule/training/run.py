@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -9,23 +10,29 @@ from typing import Any
 import numpy as np
 import orjson
 
-from chainrule.data import Data
+from chainrule.data import Data, validation_for
 from chainrule.engine.fitting.losses import Tweedie
 from chainrule.engine.fitting.recipe import Recipe
+from chainrule.engine.graph.network import Network
 from chainrule.engine.inspection.findings import findings
 from chainrule.engine.training import Diverged
 from chainrule.formats.keras import read_architecture
 from chainrule.model.examples import suited_to
+from chainrule.model.graph_edits import after, chained, frozen_start, rebuilt
 from chainrule.model.trained import TrainedModel
 from chainrule.steps import Pauses
+from chainrule.tabular.table import Table
 from chainrule.training.plan import Plan
 from chainrule.training.reporting.outcome import Outcome, conclude
 from chainrule.training.running.ensemble import Ensemble
 from chainrule.training.running.job_rows import read_job_rows
+from chainrule.training.running.photos import Cache, Photos
 from chainrule.training.running.trainers import Trainers
 from chainrule.training.units import Units
 
 _PAUSE_SECONDS = 0.015
+# Of the time of a job on a frozen base.
+_FEATURES_SHARE = 0.9
 # Starts the names of the refit networks' arrays in a run's state.
 _REFIT = "refit."
 
@@ -39,7 +46,10 @@ class Run:
         start: TrainedModel | None = None,
         validation: Data | None = None,
         scratch: Path | None = None,
+        base: Network | None = None,
+        cache: Cache | None = None,
     ) -> None:
+        """`base` is the pretrained network that the plan names."""
         self.plan = plan
         self.history: dict[str, list[float]] = {}
         self.warnings = list(plan.warnings)
@@ -49,9 +59,14 @@ class Run:
         if plan.fits_ratios:
             self._recipe = self._recipe.model_copy(update={"loss": Tweedie()})
         self._units = Units.of(self._graph, self._recipe)
-        self._reading = read_job_rows(
-            plan, suited_to(self._graph, data), suited_to(self._graph, validation), start, scratch
-        )
+        self._first = base or (start.network if start else None)
+        self._transferred = list(base.graph.layers) if base else plan.transferred
+        self._trunk = self._take_trunk(data)
+        validation = validation_for(bool(plan.split.folds or plan.split.fraction), data, validation)
+        self._photos = Photos(self._trunk, cache, scratch)
+        self._photo_count = data.rows if self._trunk else 0
+        data, validation = suited_to(self._graph, data), suited_to(self._graph, validation)
+        self._reading = read_job_rows(plan, data, validation, start, scratch, self._photos)
         self._ensemble: Ensemble | None = None
         self._refit: Ensemble | None = None
         self._outcome: Outcome | None = None
@@ -60,6 +75,15 @@ class Run:
         self._resting_state: dict[str, np.ndarray] = {}
         self._seconds = 0.0
         self._diverged = False
+
+    def _take_trunk(self, data: Data) -> Network | None:
+        """The frozen start of a network for photos. What follows it trains on its features."""
+        if not (self._first and isinstance(data, Table) and data.photo_column):
+            return None
+        if not (trunk := frozen_start(self._graph, self._transferred or self._graph.layers)):
+            return None
+        self._graph = after(self._graph, trunk.outputs[0])
+        return rebuilt(trunk, self._first)
 
     def steps(self) -> Iterator[None]:
         last = paused = monotonic()
@@ -76,7 +100,9 @@ class Run:
 
     def _work(self) -> Pauses[None]:
         rows = yield from self._reading
-        trainers = Trainers(rows, self._graph, self._recipe, self._units, self._start)
+        trainers = Trainers(
+            rows, self._graph, self._recipe, self._units, self._first, self._transferred
+        )
         ensemble = Ensemble((yield from trainers.for_parts()), self._units, self.history)
         self._ensemble = ensemble
         kept = yield from self._train(ensemble, "", 0.5 if self.plan.refits else 1)
@@ -86,6 +112,10 @@ class Run:
         self._outcome = yield from conclude(
             rows, ensemble, kept, self._refit, self._units, self._start
         )
+        if trunk := self._trunk:
+            model = self._outcome.model
+            whole = rebuilt(chained(trunk.graph, model.network.graph), trunk, model.network)
+            self._outcome = self._outcome._replace(model=replace(model, network=whole))
         self.warnings += self._outcome.report["flags"]
 
     def _train(
@@ -115,6 +145,9 @@ class Run:
         fraction = done / self.plan.epochs
         if self.plan.refits:
             fraction = (1 + self._refit.fraction_done if self._refit else fraction) / 2
+        if self._photo_count:
+            share = min(1.0, self._photos.done / self._photo_count)
+            fraction = _FEATURES_SHARE * share + (1 - _FEATURES_SHARE) * fraction
         by_time = self._seconds / self.plan.max_seconds if self.plan.max_seconds else 0.0
         return {
             "epoch": epoch,

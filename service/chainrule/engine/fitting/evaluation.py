@@ -23,7 +23,7 @@ class Evaluator:
         self._objective = Objective(
             network, rows, recipe.loss, recipe.metrics, weights, recipe.positive_class
         )
-        self._feed = Feed(rows, rows.index)
+        self._feed = Feed(rows, rows.index, chunk_rows(self._objective.graph))
         self._steps: dict[int, tuple[Step, list[Array]]] = {}
 
     def run(self) -> Iterator[Array]:
@@ -33,7 +33,8 @@ class Evaluator:
         for start in range(0, count, most):
             if (size := min(most, count - start)) not in self._steps:
                 self._steps[size] = self._record(size)
-            (step, outputs), self._feed.start[0] = self._steps[size], start
+            step, outputs = self._steps[size]
+            self._feed.seek(start, size)
             step.run()
             names = self._objective.graph.output_names
             yield as_records(dict(zip(names, outputs, strict=True))) if names[1:] else outputs[0]

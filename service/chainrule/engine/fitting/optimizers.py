@@ -19,10 +19,11 @@ from chainrule.engine.fitting.schedules import Schedule
 from chainrule.engine.graph.network import Network
 from chainrule.engine.layers.base import Weights
 from chainrule.engine.operations import Tensor, formulas
+from chainrule.engine.operations.bags import update_used_rows
 from chainrule.engine.operations.elementwise import apply, assign
 from chainrule.engine.runtime.arrays import aligned_zeros
 from chainrule.engine.runtime.compiler import Kernel
-from chainrule.errors import quoted, within
+from chainrule.errors import Schema, quoted, within
 
 # The most steps in one replay.
 MOST_STEPS = 4096
@@ -151,10 +152,21 @@ class Lion(Optimizer):
         return Rule(updates.lion, 1, (self.beta_1, self.beta_2))
 
 
+class SparseUpdates(Schema):
+    """For an Embedding whose rows are only summed: Adagrad on the rows that a batch used."""
+
+    learning_rate: PositiveFloat
+    # The rate grows with the square of the steps, for this many.
+    warmup_steps: int = 0
+
+
 class Updater:
     """Moves a network's weights against their gradients."""
 
-    def __init__(self, optimizer: Optimizer, network: Network) -> None:
+    def __init__(
+        self, optimizer: Optimizer, network: Network, sparse: SparseUpdates | None = None
+    ) -> None:
+        self._sparse = sparse
         self._optimizer, self._rule, self._network = optimizer, optimizer.rule(), network
         size, rate = network.trainable_values.size, optimizer.learning_rate
         self.slots = aligned_zeros((self._rule.slots, size), network.dtype)
@@ -184,6 +196,10 @@ class Updater:
             specs, tensors, self._clipped(found), strict=True
         ):
             recording = weight.recording
+            if self._sparse and gradient.parts:
+                squares = slots[-1][name][spec.name].reshape(-1)[: spec.shape[0]]
+                update_used_rows(weight, gradient, squares, **dict(self._sparse))
+                continue
             clock = recording.step, self._rates, self._optimizer.weight_decay or 0.0
             memory = [recording.tensor(slot[name][spec.name]).flat for slot in slots]
             recording.run(rule.loop, weight.flat, gradient.flat, *clock, *rule.settings, *memory)

@@ -8,7 +8,7 @@ from chainrule import limits
 from chainrule.engine.fitting.callbacks import EarlyStopping, ReduceLROnPlateau
 from chainrule.engine.fitting.losses import Loss, PerOutput
 from chainrule.engine.fitting.metrics import Metric
-from chainrule.engine.fitting.optimizers import Optimizer
+from chainrule.engine.fitting.optimizers import Optimizer, SparseUpdates
 from chainrule.engine.fitting.schedules import Schedule
 from chainrule.engine.graph import Graph
 from chainrule.errors import InvalidInput, Schema, quoted, suggest, within
@@ -30,6 +30,8 @@ class Recipe(Schema):
     positive_class: NonNegativeInt | None = None
     early_stopping: EarlyStopping | None = None
     reduce_lr_on_plateau: ReduceLROnPlateau | None = None
+    # Keras has none of these, so they are for designed networks alone.
+    sparse_updates: SparseUpdates | None = None
     seed: int = 0
     dtype_policy: DtypePolicy = "float32"
 

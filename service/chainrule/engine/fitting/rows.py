@@ -1,10 +1,11 @@
-"""Given to train or score on, and how a batch of them reaches the network."""
+"""Rows to train or score on, and how a batch of them reaches the network."""
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from chainrule.computed import Computed
 from chainrule.engine.graph.network import Network
 from chainrule.engine.operations import Recording, Tensor
 from chainrule.engine.runtime.arrays import Array
@@ -16,6 +17,8 @@ from chainrule.records import fields_of
 _PREFETCHED_BYTES = 1024
 # Shuffled rows are never in the cache, so each is fetched while this many before it are copied.
 _ROWS_AHEAD = 8
+# Computed rows are made about this many values at a time.
+_COMPUTED_VALUES = 1 << 19
 
 
 class _Source(NamedTuple):
@@ -55,8 +58,13 @@ class Rows:
         lengths = {len(each) for each in (x, y, weights) if each is not None}
         if len(lengths) > 1 or not ((self.index >= 0) & (self.index < len(x))).all():
             raise ValueError("x, y, the weights and index must describe the same rows")
-        self.x_sources, self.y_sources = _sources(x, keeps_integers=True), _sources(y)
-        self.weight_source = None if weights is None else _sources(weights)[""]
+        given: dict[str, Any] = {"x": x, "y": y, "weights": weights}
+        self.computed = {key: each for key, each in given.items() if isinstance(each, Computed)}
+        self.sources = {
+            key: _sources(each, keeps_integers=key == "x")
+            for key, each in given.items()
+            if each is not None and key not in self.computed
+        }
 
     def __len__(self) -> int:
         return len(self.index)
@@ -93,23 +101,42 @@ class Given(NamedTuple):
 
 
 class Feed:
-    """Rows in some order. Each step of a replay takes the next batch, from `start[0]` on."""
+    """Rows in some order. Each step of a replay takes the next batch."""
 
-    def __init__(self, rows: Rows, order: Array) -> None:
+    def __init__(self, rows: Rows, order: Array, batch_size: int) -> None:
         """`order` holds some of the rows' index, and may be shuffled in place."""
-        self.rows, self.order, self.start = rows, order, np.zeros(1, np.int64)
+        self.rows, self.order, self._start = rows, order, np.zeros(1, np.int64)
+        values = sum(math.prod(each.shape[1:]) for each in rows.computed.values())
+        # The most rows that one replay may take.
+        self.reach = max(batch_size, _COMPUTED_VALUES // values) if values else len(order)
+        self._made = {
+            key: np.zeros((self.reach, *each.shape[1:]), np.float32)
+            for key, each in rows.computed.items()
+        }
+
+    def seek(self, start: int, count: int) -> None:
+        """Before a replay that takes that many rows from there on."""
+        self._start[0] = start
+        for key, each in self.rows.computed.items():
+            self._made[key][:count] = each[self.order[start : start + count]]
 
     def batch(self, recording: Recording, network: Network) -> Given:
-        size, rows = recording.batch.count, self.rows
+        size = recording.batch.count
+        sources = self.rows.sources | {key: _sources(made) for key, made in self._made.items()}
 
-        def gathered(source: _Source, dtype: Any = None) -> Tensor:
+        def gathered(key: str, name: str = "", dtype: Any = None) -> Tensor:
+            source, place = sources[key].get(name) or sources[key][""], (self.order, self._start)
+            if key in self._made:
+                place = np.arange(self.reach), np.zeros(1, np.int64)
             batch = recording.empty(size, source.width, has_batch=True, dtype=dtype)
-            recording.run(_gather, batch, source.matrix, source.start, self.order, self.start, size)
+            recording.run(_gather, batch, source.matrix, source.start, *place, size)
             return batch
 
-        sources = [rows.x_sources.get(name) or rows.x_sources[""] for name in network.graph.inputs]
         return Given(
-            list(map(gathered, sources, network.input_dtypes)),
-            {name: gathered(source) for name, source in rows.y_sources.items()},
-            rows.weight_source and gathered(rows.weight_source),
+            [
+                gathered("x", *each)
+                for each in zip(network.graph.inputs, network.input_dtypes, strict=True)
+            ],
+            {name: gathered("y", name) for name in sources["y"]},
+            gathered("weights") if "weights" in sources else None,
         )

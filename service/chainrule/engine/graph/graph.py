@@ -9,7 +9,14 @@ from typing import Self
 
 from chainrule import limits
 from chainrule.engine.graph.nodes import Node, in_keras_order, subject, unused, with_names
-from chainrule.engine.layers import Embedding, InputLayer, Layer, Shape, WeightSpec
+from chainrule.engine.layers import (
+    Embedding,
+    InputLayer,
+    Layer,
+    Shape,
+    TextVectorization,
+    WeightSpec,
+)
 from chainrule.engine.layers.base import MaskRelease
 from chainrule.engine.runtime.arrays import Array
 from chainrule.errors import InvalidInput, quoted, within
@@ -154,6 +161,22 @@ class Graph:
         return [node.layer for node in self.steps if tensor in node.inputs]
 
     @cached_property
+    def vectorizers(self) -> dict[str, TextVectorization]:
+        """For each input of strings, by name, the layer that reads it."""
+        pairs = ((node.inputs[0], node.layer) for node in self.steps)
+        found = {name: layer for name, layer in pairs if isinstance(layer, TextVectorization)}
+        strings = {
+            name for name in self.inputs if getattr(self.layers[name], "dtype", "") == "string"
+        }
+        if strings != found.keys() or any(self.readers(name)[1:] for name in strings):
+            raise InvalidInput(
+                "An input of strings must feed one TextVectorization and no other layer, and a "
+                "TextVectorization must come straight after its input.",
+                code="unsupported_setting",
+            )
+        return found
+
+    @cached_property
     def wide_inputs(self) -> frozenset[str]:
         """The inputs that hold indices too large for float32, and so go through float64."""
         names = set()
@@ -256,7 +279,7 @@ class Graph:
         limits.check_limit(max(self._values_per_node), limits.VALUES_PER_LAYER, what, fix)
         what = "The number of values that the layers make for one row"
         limits.check_limit(self.values_per_row, limits.VALUES_PER_ROW, what, fix)
-        self.wide_inputs  # noqa: B018
+        self.wide_inputs, self.vectorizers  # noqa: B018
 
     def sized_for(self, *shapes: tuple[int, ...]) -> Self:
         """This graph with every size fixed, for rows of those shapes. Refuses rows that misfit."""

@@ -116,7 +116,9 @@ class Probe:
     def _record(self) -> None:
         step, seed = np.zeros(1, np.int64), self._recipe.seed
         recording = Recording(len(self._sample), self._network.dtype, step=step, seed=seed)
-        given = Feed(self._rows, self._sample).batch(recording, self._network)
+        feed = Feed(self._rows, self._sample, len(self._sample))
+        feed.seek(0, len(self._sample))
+        given = feed.batch(recording, self._network)
         batch = Batch(self._objective, recording, given)
         self._penalty = np.zeros(1)
         batch.penalize(recording.tensor(self._penalty))

@@ -57,4 +57,5 @@ from chainrule.engine.layers.reshaping import (
 )
 from chainrule.engine.layers.resizing import Resizing, UpSampling1D, UpSampling2D
 from chainrule.engine.layers.scaling import Normalization, Rescaling
+from chainrule.engine.layers.text import TextVectorization
 from chainrule.engine.layers.wrappers import Bidirectional, TimeDistributed

@@ -30,13 +30,13 @@ _NO_ADAPTERS = {"lora_rank": (None,), "lora_alpha": (None,), "quantization_confi
 class InputLayer(Layer):
     unsupported: ClassVar = {"sparse": (False, None), "ragged": (False, None), "optional": (False,)}
     shape: Annotated[tuple[Size | None, ...], Field(max_length=8)] | None = None
-    dtype: Literal["float32", "int32", "int64", "bool"] = "float32"
+    dtype: Literal["float32", "int32", "int64", "bool", "string"] = "float32"
 
     def forward(self, x: Tensor, weights: Weights) -> Tensor:
         """As in Keras, a whole-number input drops the fractions that it is given."""
         if self.dtype == "bool":
             return apply(formulas.differs, x, 0)
-        is_kept = self.dtype == "float32" or x.view.buffer.dtype != x.recording.dtype
+        is_kept = self.dtype in ("float32", "string") or x.view.buffer.dtype != x.recording.dtype
         return x if is_kept else apply(formulas.whole_part, x)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from chainrule.engine.layers.base import Layer, Shape, Weights, mismatch, row_axes, sizes_agree
 from chainrule.engine.operations import Tensor, formulas
 from chainrule.engine.operations.arithmetic import maximum, minimum, where
+from chainrule.engine.operations.bags import weighted_sum
 from chainrule.engine.operations.elementwise import apply
 from chainrule.engine.operations.gather import concatenate, rearranged
 from chainrule.engine.operations.product import head_products
@@ -165,6 +166,9 @@ class Dot(Layer):
 
     def forward(self, x: list[Tensor], weights: Weights) -> Tensor:
         shapes = tuple(each.shape[1:] for each in x)
+        are_bags = len(shapes[0]) == 2 and len(shapes[1]) == 1 and self._axes(shapes) == [0, 0]
+        if are_bags and x[0].parts and not self.normalize:
+            return weighted_sum(*x)
         a, b = map(self._vectors, x, self._axes(shapes))
         are_vectors = a.shape[1] == b.shape[1] == 1
         y = sum_along(a * b, 2) if are_vectors else head_products(a, b, flips_b=True)

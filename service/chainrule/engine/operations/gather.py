@@ -141,7 +141,7 @@ def _add_to_looked_up(indices: Array, dy: Array, dtable: Total) -> None:
 def look_up(table: Tensor, indices: Tensor, refuse: Callable[[Array], None]) -> Tensor:
     """A row of the table for each index. After a replay, `refuse` gets one that has no row."""
     recording, y = table.recording, indices.empty(*indices.shape, table.shape[1])
-    stray = np.zeros(1)
+    stray = recording.memo[y] = np.zeros(1)
     recording.run(_look_up, indices.flat, y.matrix, table, stray)
 
     def check() -> None:
@@ -155,5 +155,6 @@ def look_up(table: Tensor, indices: Tensor, refuse: Callable[[Array], None]) -> 
         return [recording.collect(dtable)]
 
     recording.checks.append(check)
+    y.parts = table, indices
     # A small change to an index changes nothing, so the indices get no gradient.
     return y.computed_from(table, gradient=gradient)

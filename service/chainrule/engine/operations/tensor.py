@@ -40,6 +40,9 @@ class Tensor:
         self.mask: Tensor | None = None
         # Computes it again with a formula applied in the same pass, which may leave it unread.
         self.followed_by: Callable[..., None] | None = None
+        # What it is made of, where an operation can use that and leave it unread. Looked-up rows
+        # have their table and indices. A table's gradient has the indices, their weights and dy.
+        self.parts: tuple[Tensor, ...] = ()
 
     @property
     def size(self) -> int:

@@ -252,6 +252,15 @@ def add_run(emit: _Vectors, mask: Any, source: Any, target: Any) -> None:
 
 
 @_along_runs
+def add_scaled_run(emit: _Vectors, mask: Any, source: Any, target: Any, factor: Any) -> None:
+    """target += factor * source"""
+    total = emit.multiply_add(
+        emit.load(source, mask), emit.spread(factor), emit.load(target, mask), False
+    )
+    emit.store(total, target, mask)
+
+
+@_along_runs
 def raise_run(emit: _Vectors, mask: Any, source: Any, target: Any) -> None:
     """target = the larger of the two, or source where that is NaN."""
     value, best = emit.load(source, mask), emit.load(target, mask)

@@ -8,7 +8,12 @@ from chainrule.formats.keras.exporting import (
     write_keras_zip,
     write_weights,
 )
-from chainrule.formats.keras.importing import ImportedModel, import_model, import_weights
+from chainrule.formats.keras.importing import (
+    ImportedModel,
+    import_model,
+    import_weights,
+    require_vocabularies,
+)
 from chainrule.formats.keras.writing import write_architecture
 
 __all__ = [
@@ -19,6 +24,7 @@ __all__ = [
     "read_architecture",
     "read_optimizer",
     "read_own_weights",
+    "require_vocabularies",
     "write_architecture",
     "write_keras_zip",
     "write_weights",

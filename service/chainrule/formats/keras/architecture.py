@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, get_args
 
 from chainrule.engine.graph import Graph, Node, snake_case
 from chainrule.engine.graph.nodes import with_names
-from chainrule.engine.layers import InputLayer, Layer, Normalization
+from chainrule.engine.layers import InputLayer, Layer, Normalization, TextVectorization
 from chainrule.engine.layers.arithmetic import Operation
 from chainrule.engine.layers.base import Call, MaskRelease
 from chainrule.errors import InvalidInput, quoted, within
@@ -131,6 +131,8 @@ def _input_layer(flat: FlatModel, position: int, given: Input) -> Layer:
     dtype = given.dtype or "float32"
     # Keras casts float64 input for its float32 layers, and cuts off fractions for any integer type.
     dtype = "float32" if dtype == "float64" else "int32" if dtype in _SMALL_INTEGERS else dtype
+    if readers and isinstance(readers[0], TextVectorization):
+        shape, dtype = (readers[0].width,), "string"
     settings = {"name": given.name, "shape": shape, "dtype": dtype}
     with within(f"config.layers.{position}.config", "The input layer"):
         return InputLayer.parse(settings)

@@ -11,7 +11,7 @@ import numpy as np
 
 from chainrule.engine.graph import Graph, snake_case
 from chainrule.engine.graph.network import Network
-from chainrule.engine.layers import WeightSpec
+from chainrule.engine.layers import TextVectorization, WeightSpec
 from chainrule.formats.hdf5 import open_hdf5
 from chainrule.formats.keras.dialects import Keras
 from chainrule.formats.keras.writing import Writer
@@ -46,6 +46,15 @@ def write_weights(
             counts[kind] += 1
             groups = by_name.create_group(name), file.create_group(f"layers/{place}")
             _write_layer(network.weights[name], network.graph.weight_specs[name], *groups, writer)
+            if (
+                isinstance(layer := network.graph.layers[name], TextVectorization)
+                and layer.idf_weights
+            ):
+                # Keras reads them from here, although the architecture has them too.
+                for folder in ("vars", "_lookup_layer/vars"):
+                    groups[1].create_dataset(
+                        f"{folder}/idf_weights", data=layer.rarities, track_times=False
+                    )
     return buffer.getvalue()
 
 

@@ -266,7 +266,7 @@ class FlatModel:
 
         def apply(tensors: list[Output], _: Call) -> list[Output]:
             # A nested model would convert what it is given.
-            if self._dtypes.get(tensors[0]) != dtype:
+            if dtype not in (self._dtypes.get(tensors[0]), "string"):
                 require_float32(dtype)
             return tensors
 

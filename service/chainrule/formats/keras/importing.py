@@ -43,8 +43,29 @@ def import_model(path: Path) -> ImportedModel:
                 code="missing_architecture",
             )
         metadata = load_document(texts["metadata"], "metadata") if "metadata" in texts else texts
-        architecture = parse_architecture(texts["architecture"], metadata.get("keras_version"))
+        document = load_document(texts["architecture"])
+        if vectorizers := list(_vectorizer_configs(document)):
+            _add_vocabularies(vectorizers, call(model_files.read_vocabularies, path))
+        architecture = parse_architecture(document, metadata.get("keras_version"))
         return _with_weights(architecture, path, call, trust_names=True)
+
+
+def _vectorizer_configs(entry: Any) -> Iterator[dict[str, Any]]:
+    config = entry.get("config") if isinstance(entry, dict) else None
+    if isinstance(config, dict) and entry.get("class_name") == "TextVectorization":
+        yield config
+    elif isinstance(config, dict) and isinstance(config.get("layers"), list):
+        for inner in config["layers"]:
+            yield from _vectorizer_configs(inner)
+
+
+def _add_vocabularies(configs: list[dict[str, Any]], vocabularies: list[dict[str, Any]]) -> None:
+    for config, stored in zip(configs, vocabularies, strict=False):
+        fits = len(configs) == len(vocabularies) and len(stored["vocabulary"]) == config.get(
+            "vocabulary_size"
+        )
+        if fits and config.get("vocabulary") is None:
+            config |= stored
 
 
 def import_weights(architecture: Graph | Document, path: Path) -> ImportedModel:
@@ -67,6 +88,7 @@ def _with_weights(
     architecture: Architecture, path: Path, call: Callable[..., Any], trust_names: bool
 ) -> ImportedModel:
     graph = architecture.graph
+    require_vocabularies(graph)
     parameters = graph.parameter_count if graph.has_input_shape else limits.PARAMETERS
     most_bytes = _BYTES_OF_STRUCTURE + parameters * _BYTES_PER_PARAMETER
     most_bytes = min(most_bytes, limits.MODEL_FILE_BYTES)
@@ -85,6 +107,17 @@ def _with_weights(
     array_paths = match_arrays(architecture, listing["layers"], trust_names)
     arrays = call(model_files.read_arrays, path, most_bytes, array_paths)
     return ImportedModel(Network(architecture.graph, arrays), compile_config, warnings)
+
+
+def require_vocabularies(graph: Graph) -> None:
+    for layer in graph.vectorizers.values():
+        if layer.vocabulary is None:
+            raise InvalidInput(
+                f"The TextVectorization {layer.name!r} has no vocabulary, and weights mean nothing "
+                "without theirs. Send the .keras file of the adapted model, or put the list from "
+                "get_vocabulary() into the layer's config as vocabulary.",
+                code="missing_vocabulary",
+            )
 
 
 def _refuse_flipped_kernels(graph: Graph, backend: str | None) -> None:

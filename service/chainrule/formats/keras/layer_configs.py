@@ -12,7 +12,7 @@ INPUT_CLASSES = ("InputLayer", "Input")
 _CODE_LAYERS = ("Lambda", "TFSMLayer")
 # Keras has these, so they are no slip for a layer with a similar name.
 _LACKING = re.compile(
-    r".*3D(Transpose)?|ConvLSTM.*|LocallyConnected.*|CuDNN.*|.*Cells?|RNN|.*Lookup|Hash.*|Text.*"
+    r".*3D(Transpose)?|ConvLSTM.*|LocallyConnected.*|CuDNN.*|.*Cells?|RNN|.*Lookup|Hash.*"
     r"|(Group|Unit|Spectral|RMS)Normalization|(Alpha|Gaussian)Dropout|(Additive|Group.*)Attention"
     r"|Random(Crop|Height|Width|Hue|Shear|Saturation)|CenterCrop|EinsumDense|ThresholdedReLU"
     r"|ActivityRegularization|CategoryEncoding|Discretization|Adaptive.*"
@@ -70,7 +70,10 @@ def translate_layer(class_name: str, config: dict[str, Any], is_keras_2: bool) -
     _refuse_foreign(class_name, config)
     dtype = take_dtype(config)
     # Early Keras 2 put the type of an Embedding's indices here.
-    if not (class_name == "Embedding" and dtype.startswith("int")):
+    if (
+        not (class_name == "Embedding" and dtype.startswith("int"))
+        and class_name != "TextVectorization"
+    ):
         with within("config"):
             require_float32(dtype)
     if config.get("dynamic") is False:

@@ -129,6 +129,7 @@ class Writer:
             # tf-keras fails on Keras 3's name for the shape, and so never gives other numbers.
             key = "batch_shape" if self._keras == 3 else "batch_input_shape"
             shape = None if layer.shape is None else [None, *layer.shape]
+            shape = [None, 1] if layer.dtype == "string" else shape
             config = {"name": layer.name, key: shape, "dtype": layer.dtype}
         else:
             config = self._config(layer)
@@ -142,7 +143,7 @@ class Writer:
         config = {
             key: value for key, value in layer.config().items() if _LEFT_OUT.get(key, ...) != value
         }
-        config["dtype"] = "float32"
+        config["dtype"] = "string" if isinstance(layer, layers.TextVectorization) else "float32"
         for key, inner in layer:
             if isinstance(inner, Layer):
                 named = inner.model_copy(update={"name": inner.name or key})

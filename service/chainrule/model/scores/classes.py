@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from chainrule.inputs import Label
 from chainrule.model.classifier import (
     SMALLEST_PROBABILITY,
     Classifier,
@@ -14,7 +15,6 @@ from chainrule.model.classifier import (
 from chainrule.model.scores.base import ALL, Scores, Subset
 from chainrule.model.scores.curves import Curve, calibration
 from chainrule.model.task import class_positions
-from chainrule.tabular.preprocessing import Label
 
 MOST_LISTED_CLASSES = 100
 _RATES, _AREAS = ("precision", "recall", "f1"), ("roc_auc", "pr_auc")

@@ -7,10 +7,12 @@ from pathlib import Path
 
 from chainrule.errors import InvalidInput
 from chainrule.formats.arrays import NPY_SIGNATURE
+from chainrule.formats.images import is_image
 from chainrule.formats.unpacking import ZIP_SIGNATURE, first_bytes, gunzipped, open_zip
 from chainrule.tabular.reading.delimited import open_delimited
 from chainrule.tabular.reading.options import ReadOptions
 from chainrule.tabular.reading.parquet import open_parquet
+from chainrule.tabular.reading.photos import holds_photos, write_photos
 from chainrule.tabular.reading.records import open_records
 from chainrule.tabular.reading.sheets import open_sheet
 from chainrule.tabular.reading.source import Source
@@ -38,6 +40,7 @@ def read_table(
     destination: Path,
     options: ReadOptions | None = None,
     known: Sequence[Column] = (),
+    is_for_model: bool = False,
 ) -> Table:
     """Store the table in `source` at `destination`.
 
@@ -47,6 +50,12 @@ def read_table(
     options = options or ReadOptions()
     with tempfile.TemporaryDirectory(dir=destination.parent) as scratch:
         plain = gunzipped(source, Path(scratch))
+        if first_bytes(plain).startswith(ZIP_SIGNATURE):
+            with open_zip(plain) as archive:
+                if holds_photos(archive):
+                    options.refuse("photos", *ReadOptions.model_fields)
+                    write_photos(archive, destination, is_for_model)
+                    return open_table(destination)
         opened = _open(plain, Path(scratch), options, {loose_key(column.name) for column in known})
         if opened.reading["format"] in ("xls", "ods") and any(each.unit == "%" for each in known):
             raise InvalidInput(
@@ -84,7 +93,8 @@ def _workbook_kind(path: Path) -> str:
     if "content.xml" in names or any(name.startswith("xl/") for name in names):
         return "ods" if "content.xml" in names else "xlsx"
     raise InvalidInput(
-        "The zip archive is not a workbook. Unpack it and send the table inside, plain or gzipped.",
+        "The zip archive is not a workbook, and holds no photos. Unpack it and send the table "
+        "inside, plain or gzipped.",
         code="unknown_format",
     )
 
@@ -97,6 +107,11 @@ def _refuse_other_formats(path: Path, options: ReadOptions) -> None:
             "with Content-Encoding: gzip.",
             code="unknown_format",
         )
+    if is_image(start):
+        message = (
+            "The file is one picture. For a dataset, zip pictures with a folder for each class."
+        )
+        raise InvalidInput(message, code="unknown_format")
     for signature, name in _OTHER_FORMATS.items():
         if re.match(signature, start):
             raise InvalidInput(

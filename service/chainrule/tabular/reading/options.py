@@ -10,7 +10,7 @@ from chainrule.errors import InvalidInput, Schema, quoted, suggest
 from chainrule.tabular.dates import Order
 from chainrule.tabular.table import ColumnType, respelt
 
-_TYPES = get_args(ColumnType)
+_TYPES = [kind for kind in get_args(ColumnType) if kind != "image"]
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 

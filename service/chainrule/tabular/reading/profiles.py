@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from chainrule.errors import quoted
-from chainrule.tabular.cells import Cells, as_text
+from chainrule.tabular.cells import UNSPACED, Cells, as_text
 from chainrule.tabular.dates import first_year_around
 from chainrule.tabular.reading.loops import summary
 from chainrule.tabular.reading.source import warning
@@ -21,6 +22,10 @@ from chainrule.tabular.table import ARROW_TYPES, TEXT_TYPES, Column, json_value
 # Beyond this many distinct values, counting stops and the profile says null.
 MOST_DISTINCT = 10_000
 _TOP_VALUES = 10
+_LOOKED_AT, _LONGEST_LOOK, _NEW_SHARE = 1_000, 500, 0.05
+# Without spaces, two characters count as a word.
+_WORD = re.compile(f"[{UNSPACED}]{{1,2}}|[^ \t\n{UNSPACED}]+")
+_DIGIT = re.compile("[0-9]")
 _NUMERIC = re.compile(r"[+-]?[0-9][0-9.,]*")
 
 
@@ -116,12 +121,17 @@ class Profile:
     def _text_type(self) -> Any:
         distinct = len(self.counts)
         counted = self._followed[1].sum() if self._followed else self.counts.total()
-        words = sum(label.count(" ") + 1 for label in self.counts) / max(1, distinct)
+        once = sum(count == 1 for count in self.counts.values())
+        words = [_WORD.findall(label[:_LONGEST_LOOK]) for label in islice(self.counts, _LOOKED_AT)]
+        length = sum(map(len, words)) / max(1, len(words))
         is_unique = distinct >= 20 and distinct >= 0.95 * counted
-        is_varied = distinct > 100 and (distinct > counted / 2 or words > 12)
+        is_varied = distinct > 100 and (distinct > counted / 2 or length > 12)
+        # By Good and Turing's estimate, that share of new rows would have an unknown label.
+        if length >= 4 and (is_varied or once >= max(8, _NEW_SHARE * counted)):
+            return "text"
         if not is_unique and not is_varied:
             return "category"
-        return "text" if words >= 4 else "identifier"
+        return "text" if length >= 2 and _share_words(words) else "identifier"
 
     def warnings(self, finished: Column, fixed: bool) -> list[dict[str, Any]]:
         found = self._lookalikes() if finished.type == "category" else []
@@ -159,6 +169,13 @@ class Profile:
                 )
                 return [warning("similar_labels", message, self.column.name)]
         return []
+
+
+def _share_words(labels: list[list[str]]) -> bool:
+    """Titles and queries are made of words that come again. Codes and addresses have digits."""
+    words = [word.lower() for label in labels for word in label]
+    are_plain = sum(not _DIGIT.search(word) for word in words) > 0.7 * len(words)
+    return are_plain and len(set(words)) < 0.6 * len(words)
 
 
 def _shortened(value: Any) -> Any:

@@ -20,6 +20,8 @@ from chainrule.tabular.table import TEXT_TYPES, Column, Table, finish_table, ope
 def retype_table(table: Table, destination: Path, options: ReadOptions) -> Table:
     """The options apply to the columns that `types` names. The others are copied."""
     options.refuse("a stored dataset", *options.LAYOUT)
+    if table.photo_column:
+        raise InvalidInput("The columns of a zip of photos have fixed types.", field="from_dataset")
     if not (types := options.column_types(table.names)):
         raise InvalidInput("Name the columns to change, as in types=zip:category.", field="types")
 

@@ -11,9 +11,9 @@ from chainrule.engine.fitting.targets import probability_source
 from chainrule.engine.graph import Graph
 from chainrule.engine.layers import Embedding, Layer, Normalization, Rescaling, Reshape, WeightSpec
 from chainrule.errors import InvalidInput, quoted, within
+from chainrule.inputs import Number, Preprocessing
 from chainrule.model.graph_edits import with_first_layers, with_last_layer
 from chainrule.records import fields_of
-from chainrule.tabular.preprocessing import Preprocessing
 from chainrule.training.planning import default_network
 from chainrule.training.planning.columns import graph_for_columns
 from chainrule.training.planning.problem import Problem
@@ -58,6 +58,13 @@ def frozen_at_random(graph: Graph) -> list[str]:
 
 def graph_for_table(graph: Graph, preprocessing: Preprocessing, *, is_trained: bool) -> Graph:
     """Scaling goes inside the network, so that in Keras too it takes a table's raw numbers."""
+    if photo := preprocessing.photo:
+        with within("architecture"):
+            return (
+                graph
+                if graph.has_input_shape and graph.input_shape == photo.shape
+                else graph.with_input_shape(photo.shape)
+            )
     if preprocessing.network_inputs:
         return graph_for_columns(graph, preprocessing, is_trained=is_trained)
     encoder, width = preprocessing.encoder, fixed_width(graph)
@@ -70,10 +77,12 @@ def graph_for_table(graph: Graph, preprocessing: Preprocessing, *, is_trained: b
             code="shape_mismatch",
             field="from_version" if is_trained else "architecture",
         )
+    if graph.vectorizers:
+        return graph
     layers: list[Layer] = []
-    if not (is_trained or preprocessing.scaled or scales_itself(graph)):
+    if encoder.plain_width and not (is_trained or preprocessing.scaled or scales_itself(graph)):
         mean, deviation = np.zeros(encoder.width), np.ones(encoder.width)
-        values = [feature for feature in preprocessing.features if not feature.is_category]
+        values = [feature for feature in preprocessing.features if isinstance(feature, Number)]
         mean[: len(values)] = [feature.center - feature.origin for feature in values]
         deviation[: len(values)] = [feature.scale for feature in values]
         layers.append(default_network.normalization(mean, deviation**2))
@@ -109,15 +118,8 @@ def check_reach(graph: Graph, y: np.ndarray) -> None:
         )
 
 
-def design_graph(
-    problem: Problem,
-    shape: tuple[int, ...],
-    scaling: list[Layer],
-    loss: Loss | None,
-    *,
-    rows: int,
-    sparse: bool,
-) -> Graph:
+def designed_output(problem: Problem, loss: Loss | None) -> tuple[tuple[int, ...], str]:
+    """Its shape and its activation."""
     outputs, activation = problem.y.shape[1:] or (1,), "linear"
     if problem.classes:
         wants_units = loss and is_crossentropy(loss) and not isinstance(loss, BinaryCrossentropy)
@@ -131,7 +133,7 @@ def design_graph(
         activation = "exponential"
     if getattr(loss, "from_logits", False):
         activation = "linear"
-    return default_network.designed_graph(shape, scaling, outputs, activation, rows, sparse)
+    return outputs, activation
 
 
 def _are_masks(y: np.ndarray) -> bool:

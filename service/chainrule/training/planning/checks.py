@@ -14,12 +14,14 @@ from chainrule.engine.layers import Shape
 from chainrule.errors import InvalidInput, quoted, suggest
 from chainrule.formats.arrays import ArrayData
 from chainrule.formats.arrays.stored import WEIGHTS
+from chainrule.inputs import Preprocessing
 from chainrule.limits import LAYERS, PARAMETERS, check_limit
 from chainrule.model.evaluation import check_examples
 from chainrule.model.examples import IN_MEMORY_BYTES, rows_with_target, targets_of, weights_of
+from chainrule.model.graph_edits import after, frozen_start
 from chainrule.model.scores import KINDS
 from chainrule.model.task import Task
-from chainrule.tabular.preprocessing import Preprocessing
+from chainrule.tabular.table import Table
 from chainrule.training.request import JobRequest, Promotion
 
 
@@ -75,11 +77,29 @@ def check_request(request: JobRequest, data: Data, graph: Graph | None) -> None:
     if request.loss_weights is not None and not (graph and graph.outputs[1:]):
         message = "loss_weights needs a network with several outputs. Leave it out."
         raise InvalidInput(message, field="loss_weights")
-    if graph is None and (request.freeze or request.unfreeze):
+    _check_photo_settings(request, data, graph)
+    has_base = isinstance(data, Table) and data.photo_column and request.base
+    if graph is None and (request.freeze or request.unfreeze) and not has_base:
         message = "freeze and unfreeze name the layers of an architecture or a from_version."
         raise InvalidInput(message, field="freeze" if request.freeze else "unfreeze")
     if graph is None and isinstance(request.metrics, dict):
         raise InvalidInput("A designed network has one output, so give a list.", field="metrics")
+
+
+def _check_photo_settings(request: JobRequest, data: Data, graph: Graph | None) -> None:
+    has_photos = isinstance(data, Table) and data.photo_column
+    has_base = request.base not in ("auto", None)
+    if has_base and (not has_photos or request.from_version is not None):
+        message = "base starts a new network on a zip of photos. Leave it out."
+        raise InvalidInput(message, field="base")
+    if request.pixels and not has_photos and isinstance(data, Table):
+        raise InvalidInput("pixels is for photos, and this table has none.", field="pixels")
+    if request.pixels not in (None, "0..255") and has_photos and (has_base or graph is None):
+        message = "pixels is for your own network. This one scales 0..255 by itself."
+        raise InvalidInput(message, field="pixels")
+    if graph and graph.vectorizers and isinstance(data, ArrayData):
+        message = "A TextVectorization takes text. Upload a table with a column of it."
+        raise InvalidInput(message, code="wrong_dataset_kind", field="dataset")
 
 
 def check_promotion(promotion: Promotion | None, recipe: Recipe, task: Task) -> None:
@@ -99,6 +119,14 @@ def estimate_costs(
     A job that refits has two `stages`.
     """
     encoded = 0
+    once = step_once = 0
+    if (
+        isinstance(data, Table)
+        and data.photo_column
+        and (trunk := frozen_start(graph, graph.layers))
+    ):
+        once, step_once = trunk.multiply_adds * data.rows, trunk.multiply_adds
+        graph = after(graph, trunk.outputs[0])
     if isinstance(data, ArrayData):
         graph = graph.fitted_to(data.x)
     else:
@@ -120,8 +148,8 @@ def estimate_costs(
     step = graph.step_work(batch_size)
     return {
         "memory_bytes": networks * (weights + batches) + per_row * rows + encoded,
-        "work_per_step": step,
-        "work": min(2**62, step * math.ceil(rows / batch_size) * recipe.epochs * networks),
+        "work_per_step": max(step, step_once),
+        "work": min(2**62, step * math.ceil(rows / batch_size) * recipe.epochs * networks + once),
     }
 
 

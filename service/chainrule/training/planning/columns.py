@@ -5,15 +5,15 @@ import re
 from dataclasses import replace
 
 import numpy as np
-import pyarrow.compute as pc
 
 from chainrule.engine import layers
 from chainrule.engine.graph import Graph
 from chainrule.engine.graph.graph import MOST_EXACT_INDEX
 from chainrule.errors import InvalidInput, quoted
+from chainrule.inputs import Category, Feature, Number, Preprocessing
+from chainrule.inputs.base import UNSEEN
+from chainrule.inputs.category import most_common
 from chainrule.model.graph_edits import with_first_layers
-from chainrule.tabular.preprocessing import Preprocessing
-from chainrule.tabular.preprocessing.features import UNSEEN, Feature
 from chainrule.tabular.table import Table, take_rows
 from chainrule.training.planning.default_network import normalization
 from chainrule.training.request import JobRequest
@@ -95,14 +95,14 @@ def for_inputs(
         return preprocessing
     features = [
         _numbered(feature, reader, table, rows)
-        if reader and feature.is_category
+        if reader and isinstance(feature, Category)
         else replace(feature, missing_flag=False)
         for feature, reader in zip(features, readers, strict=True)
     ]
     for feature, reader in zip(
         features, direct if is_named else direct * len(features), strict=True
     ):
-        if reader and not feature.is_category:
+        if reader and isinstance(feature, Number):
             _check_indices(feature, reader, table)
     if not is_named and direct[0]:
         features = _apart(features, direct[0])
@@ -110,11 +110,12 @@ def for_inputs(
     return replace(preprocessing, features=features, padding=0, network_inputs=inputs)
 
 
-def _numbered(feature: Feature, layer: layers.Embedding, table: Table, rows: np.ndarray) -> Feature:
+def _numbered(
+    feature: Category, layer: layers.Embedding, table: Table, rows: np.ndarray
+) -> Feature:
     """Every category of the training rows, the most common first."""
-    counts = pc.value_counts(take_rows(table.arrow.select([feature.name]), rows)[0].drop_null())
-    order = pc.sort_indices(counts, [("counts", "descending"), ("values", "ascending")])
-    names = counts.take(order).field("values").to_pylist()
+    counts = most_common(take_rows(table.arrow.select([feature.name]), rows)[0])
+    names = counts.field("values").to_pylist()
     if len(names) + layer.mask_zero > min(layer.input_dim, MOST_EXACT_INDEX):
         raise InvalidInput(
             f"The column {quoted(feature.name)} has {len(names):,} categories, and the Embedding "
@@ -133,8 +134,10 @@ def _apart(features: list[Feature], layer: layers.Embedding) -> list[Feature]:
     """Columns that share an Embedding get rows of their own in it, if it has enough."""
     shifted, used = [], 0
     for feature in features:
-        shifted.append(replace(feature, first_number=used + 1) if feature.is_category else feature)
-        used += len(feature.categories) + feature.is_category
+        if isinstance(feature, Category):
+            feature = replace(feature, first_number=used + 1)
+            used += len(feature.categories) + 1
+        shifted.append(feature)
     return shifted if used <= layer.input_dim else features
 
 
@@ -154,18 +157,21 @@ def graph_for_columns(graph: Graph, preprocessing: Preprocessing, *, is_trained:
     """Each input is checked against its column, and a number's is scaled unless it sees to that."""
     pairs = zip(preprocessing.features, graph.inputs, graph.input_shapes, strict=True)
     for position, (feature, name, shape) in enumerate(list(pairs)):
-        width = len(feature.categories) if feature.is_one_hot else 1
+        width = int(np.count_nonzero(preprocessing.encoder.sources == position))
+        is_one_hot = isinstance(feature, Category) and feature.is_one_hot
         if len(shape) > 1 or math.prod(size or width for size in shape) != width:
             raise InvalidInput(
                 f"The input {quoted(name)} takes rows shaped {list(shape)}, and its column makes "
                 f"{width} value(s). Give it the shape [{width}]"
-                f"{', or [1] and an Embedding' * feature.is_one_hot}.",
+                f"{', or [1] and an Embedding' * is_one_hot}.",
                 code="shape_mismatch",
                 field="architecture",
             )
         scaling = layers.Normalization | layers.Rescaling
         is_scaled = any(isinstance(reader, scaling) for reader in graph.readers(name))
-        if not (is_trained or is_scaled or feature.is_category or embedding_on(graph, name)):
+        if isinstance(feature, Number) and not (
+            is_trained or is_scaled or embedding_on(graph, name)
+        ):
             layer = normalization(np.array(feature.center), np.array(feature.scale**2))
             layer = layer.model_copy(update={"name": f"{name}_scaling", "axis": None})
             graph = with_first_layers(graph, shape, [layer], position)

@@ -80,16 +80,20 @@ def gives_ratios(graph: Graph) -> bool:
     """Whether it was designed for a skewed target: as a multiple of its mean, and so positive."""
     heads = (layer for name, layer in graph.layers.items() if name.endswith("output"))
     is_exponential = any(getattr(head, "activation", "") == "exponential" for head in heads)
-    return graph.name == _NAME and is_exponential
+    return graph.name.startswith(_NAME) and is_exponential
 
 
 def optimizer_for(shape: tuple[int, ...], rows: int, steps: int | None) -> dict[str, Any]:
-    """A warm-up and a cosine over `steps`, or else a steady rate that a callback may lower."""
     peak, decay = _PEAK_RATE, _WEIGHT_DECAY * min(1, math.sqrt(_ROWS_WITH_FULL_DECAY / rows))
     if is_image(shape):
         peak, decay = _IMAGE_PEAK_RATE, _IMAGE_WEIGHT_DECAY
     # Wide inputs add up more of each step.
     peak *= 1 if is_image(shape) else min(1, math.sqrt(256 / math.prod(shape)))
+    return scheduled(peak, decay, steps)
+
+
+def scheduled(peak: float, decay: float, steps: int | None) -> dict[str, Any]:
+    """A warm-up and a cosine over `steps`, or else a steady rate that a callback may lower."""
     rate: Any = peak / 4
     if steps:
         schedule = {
@@ -134,37 +138,32 @@ def normalization(mean: np.ndarray, variance: np.ndarray) -> Layer:
     )
 
 
-def designed_graph(
-    shape: tuple[int, ...],
-    scaling: list[Layer],
-    outputs: tuple[int, ...],
-    activation: str,
-    rows: int,
-    sparse: bool,
-) -> Graph:
+def hidden_layers(shape: tuple[int, ...], activation: str, rows: int, sparse: bool) -> list[Layer]:
+    """`activation` is the output's."""
     if is_image(shape):
-        body = _convolutions(shape)
-    else:
-        are_quantities = activation not in ("sigmoid", "softmax")
-        sparsity = _QUANTITY_SPARSITY if are_quantities else _SPARSITY
-        penalty = {"class_name": "L1", "config": {"l1": sparsity / math.sqrt(rows)}}
-        units = 256 if rows > 100_000 or (rows > 10_000 and math.prod(shape) > 512) else 128
-        dropout = [_layer("Dropout", rate=_DROPOUT)] * (not are_quantities)
-        body = [
-            _layer(
-                "Dense",
-                units=units,
-                activation="relu",
-                kernel_regularizer=penalty if sparse else None,
-            ),
-            *dropout,
-            _layer("Dense", units=units // 2, activation="relu"),
-            *dropout,
-        ]
-    head = [_layer("Dense", name="output", units=math.prod(outputs), activation=activation)]
-    head += [_layer("Reshape", target_shape=outputs)] * (len(outputs) > 1)
-    source = _layer("InputLayer", name="input", shape=shape)
-    return Graph.sequential([source, *scaling, *body, *head], _NAME)
+        return _convolutions(shape)
+    are_quantities = activation not in ("sigmoid", "softmax")
+    sparsity = _QUANTITY_SPARSITY if are_quantities else _SPARSITY
+    penalty = {"class_name": "L1", "config": {"l1": sparsity / math.sqrt(rows)}}
+    units = 256 if rows > 100_000 or (rows > 10_000 and math.prod(shape) > 512) else 128
+    dropout = [_layer("Dropout", rate=_DROPOUT)] * (not are_quantities)
+    return [
+        _layer(
+            "Dense", units=units, activation="relu", kernel_regularizer=penalty if sparse else None
+        ),
+        *dropout,
+        _layer("Dense", units=units // 2, activation="relu"),
+        *dropout,
+    ]
+
+
+def output_layers(outputs: tuple[int, ...], activation: str) -> list[Layer]:
+    dense = _layer("Dense", name="output", units=math.prod(outputs), activation=activation)
+    return [dense, *[_layer("Reshape", target_shape=outputs)] * (len(outputs) > 1)]
+
+
+def designed_graph(shape: tuple[int, ...], layers: list[Layer]) -> Graph:
+    return Graph.sequential([_layer("InputLayer", name="input", shape=shape), *layers], _NAME)
 
 
 def _convolutions(shape: tuple[int, ...]) -> list[Layer]:
@@ -188,4 +187,4 @@ def without_penalties(network: Network) -> Network:
         else node
         for node in network.graph.nodes
     ]
-    return rebuilt(Graph(network.graph.name, nodes, is_sequential=True), network)
+    return rebuilt(network.graph.with_nodes(nodes), network)

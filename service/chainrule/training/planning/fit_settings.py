@@ -21,6 +21,7 @@ from chainrule.formats.keras import read_optimizer
 from chainrule.model.outputs import for_one_output, written_loss
 from chainrule.model.task import KerasObject, class_positions, output_tasks, task_of
 from chainrule.training.planning import default_network
+from chainrule.training.planning.designs import Design, learning_shape
 from chainrule.training.planning.problem import Problem
 from chainrule.training.request import JobRequest
 
@@ -51,6 +52,8 @@ class Context:
     graph: Graph
     training_rows: np.ndarray
     has_validation: bool
+    # How a network of ours is trained. A job from such a version has one too.
+    design: Design | None
     designed: bool
     is_split_by_time: bool
     # The settings of the version that the job starts from.
@@ -61,34 +64,33 @@ class Context:
 
 def fit_settings(request: JobRequest, loss: Loss, given: Context) -> dict[str, Any]:
     """Everything that a Recipe takes but its seed, in the form that users write."""
-    rows, shape = len(given.training_rows), tuple(size or 1 for size in given.graph.input_shapes[0])
-    batch_size = request.batch_size or (
-        default_network.batch_size_for(rows, shape) if given.designed else 32
-    )
+    rows, shape = len(given.training_rows), learning_shape(given.graph)
+    design = given.design
+    batch_size = request.batch_size or (design.batch_size(rows, shape) if design else 32)
     steps = math.ceil(rows / batch_size)
     # Where an epoch is a few steps, it takes many of them to learn, or to be sure of a plateau.
     # Scores on later rows swing more, so those take longer too.
     patience = min(50, max(20 if given.is_split_by_time else 5, 400 // steps))
-    if given.designed:
-        epochs = patience = request.epochs or default_network.epochs_for(
+    if design:
+        epochs = patience = request.epochs or design.epochs(
             rows, batch_size, given.has_validation, given.problem.task == "regression"
         )
         has_plateau = request.reduce_lr_on_plateau not in (None, False)
-        optimizer = default_network.optimizer_for(
-            shape, rows, None if has_plateau else epochs * steps
-        )
+        optimizer = design.optimizer(shape, rows, None if has_plateau else epochs * steps)
     else:
         epochs = request.epochs or min(2_000, max(100, 20_000 // steps))
         optimizer = given.inherited.get("optimizer", "adam")
     if request.optimizer is not None:
         with within("optimizer", "optimizer"):
             optimizer = read_optimizer(request.optimizer)
+    sparse = design.sparse_updates(epochs * steps) if design and not request.optimizer else None
     return {
         **_scores(request, loss, given),
         "optimizer": optimizer,
         "epochs": epochs,
         "batch_size": batch_size,
         "shuffle": request.shuffle,
+        **({"sparse_updates": sparse} if sparse else {}),
         "dtype_policy": request.dtype_policy or "float32",
         "class_weight": _class_weight(request, given),
         "early_stopping": _early_stopping(request, given, patience),

@@ -13,7 +13,7 @@ from chainrule.holdout.sample import Sample
 from chainrule.holdout.split import Division, Split, held_out_count
 from chainrule.holdout.structure import Structure, find_structure
 from chainrule.tabular.table import TEXT_TYPES, Table
-from chainrule.training.planning.default_network import folds_for
+from chainrule.training.planning.designs import Design
 from chainrule.training.planning.problem import Problem
 from chainrule.training.request import JobRequest, SplitBy
 
@@ -32,12 +32,18 @@ class HoldingOut:
     data: Data
     problem: Problem
     seed: int
-    designed: bool
+    design: Design | None
+    # Whether a validation dataset, or a part of this one, is given.
+    is_validated: bool
     fits_threshold: bool
     # Whether a sweep will choose between this job and others.
     competes: bool
     # The columns whose values the user's network looks up in an Embedding.
     looked_up: Collection[str] = ()
+
+    @property
+    def designed(self) -> bool:
+        return self.design is not None
 
     @property
     def wants_validation(self) -> bool:
@@ -62,7 +68,7 @@ class HoldingOut:
         shares = self._validation_shares()
         seed = self.seed if request.split_seed is None else request.split_seed
         split = Split(seed=seed, shuffle=request.shuffle, **shares)
-        has_validation = bool(split.folds or split.fraction or request.validation_dataset)
+        has_validation = bool(split.folds or split.fraction or self.is_validated)
         test_fraction = DEFAULT_FRACTION * self._needs_test_rows(split, has_validation)
         is_drawn = bool(split.folds or split.fraction or test_fraction)
         if isinstance(request.split_by, SplitBy) and not is_drawn:
@@ -100,8 +106,12 @@ class HoldingOut:
         # Without a refit, the held-out groups would stay unknown to the model.
         if structure.known_groups == "expected" and (self.designed or len(structure.group) == 1):
             return True
-        if self.designed:
-            return bool(structure.time) or not split.shuffle
+        if self.design:
+            return (
+                bool(structure.time)
+                or not split.shuffle
+                or (not request.folds and self.design.refits(split.networks))
+            )
         only_for_the_report = request.split_by and not (self.wants_validation or self._is_shared)
         return bool(structure.time or (only_for_the_report and not split.folds))
 
@@ -128,11 +138,11 @@ class HoldingOut:
                 )
             is_some = leaves_rows and held_out_count(rows, request.validation_split) > 0
             return {"fraction": request.validation_split * is_some}
-        if request.validation_dataset or rows < _FEWEST_ROWS_TO_SPLIT:
+        if self.is_validated or rows < _FEWEST_ROWS_TO_SPLIT:
             return {}
-        if self.designed and request.shuffle and not self._is_shared:
+        if self.design and request.shuffle and not self._is_shared:
             width = len(self.data.columns) if isinstance(self.data, Table) else self.data.x[0].size
-            folds, networks = folds_for(rows, width)
+            folds, networks = self.design.folds(rows, width)
             return {"folds": folds, "used_folds": tuple(range(networks))}
         is_asked = self._is_shared or self._must_spare or request.split_by is not None
         return {"fraction": DEFAULT_FRACTION * (is_asked or self.wants_validation)}

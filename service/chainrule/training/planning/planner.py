@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chainrule.data import Data, has_test_part, part_of
+from chainrule.data import Data, has_test_part, part_of, validation_for
 from chainrule.engine.fitting.losses import (
     CategoricalCrossentropy,
     Loss,
@@ -19,6 +19,8 @@ from chainrule.errors import InvalidInput, within
 from chainrule.formats.arrays import ArrayData
 from chainrule.formats.arrays.stored import WEIGHTS
 from chainrule.formats.keras import write_architecture
+from chainrule.formats.pretrained import base_graph
+from chainrule.inputs import Preprocessing
 from chainrule.model import origins
 from chainrule.model.classifier import Decision
 from chainrule.model.evaluation import stored_loss
@@ -26,8 +28,6 @@ from chainrule.model.examples import suited_to, weights_of
 from chainrule.model.outputs import compile_outputs, for_one_output, written_loss
 from chainrule.model.task import output_tasks
 from chainrule.model.trained import TrainedModel
-from chainrule.tabular.preprocessing import Preprocessing
-from chainrule.tabular.preprocessing.fitting import fit_preprocessing
 from chainrule.tabular.table import Table
 from chainrule.training.plan import Plan
 from chainrule.training.planning import (
@@ -35,12 +35,17 @@ from chainrule.training.planning import (
     checks,
     columns,
     default_network,
+    designs,
     fit_settings,
+    photos,
+    text_network,
+    texts,
     transfer,
 )
 from chainrule.training.planning.decisions import plan_decision
 from chainrule.training.planning.holding_out import HoldingOut
 from chainrule.training.planning.problem import read_problem
+from chainrule.training.planning.table_inputs import TableInputs
 from chainrule.training.planning.warnings import plan_warnings
 from chainrule.training.request import JobRequest
 
@@ -67,6 +72,9 @@ def make_plan(
     if start and start.preprocessing and isinstance(data, Table):
         data = start.preprocessing.aligned(data)
     graph = start.network.graph if start and request.architecture is None else graph
+    validation = validation_for(
+        request.validation_split is not None or bool(request.folds), data, validation
+    )
     data, validation = suited_to(graph, data), suited_to(graph, validation)
     return _Planner(request, data, graph, start, validation, trial or Trial(None, False)).plan()
 
@@ -96,16 +104,20 @@ class _Planner:
         self.problem = read_problem(request, data, graph, self.asked_loss, start)
         self.decision = plan_decision(request, self.problem, start)
         self.is_weighted = weights_of(data, request.sample_weight, self.problem.rows) is not None
-        self.columns, looked_up = None, []
-        if isinstance(data, Table):
-            self.columns = columns.input_columns(graph, data, request)
-            looked_up = columns.looked_up_columns(graph, self.columns, data)
+        self.inputs, self.base, looked_up = None, None, []
+        if isinstance(data, Table) and (target := self.problem.target):
+            self.inputs = TableInputs(request, data, target, graph, is_trained=bool(source))
+            self.base = photos.base_of(request, data, graph)
+            named = columns.input_columns(graph, data, request)
+            looked_up = columns.looked_up_columns(graph, named, data)
+        self.design = self._design() if self.designed else None
         self.holding_out = HoldingOut(
             request,
             data,
             self.problem,
             self.seed,
-            designed=self.designed,
+            design=self.design,
+            is_validated=validation is not None,
             fits_threshold=bool(self.decision.goal),
             competes=trial.competes,
             looked_up=looked_up,
@@ -146,50 +158,57 @@ class _Planner:
         with within("loss", "loss"):
             return None, Loss.from_keras(named)
 
+    def _design(self) -> designs.Design:
+        if self.base:
+            return designs.FineTuning() if self.request.unfreeze else designs.OnFrozenBase()
+        if not (self.inputs and self.inputs.texts):
+            return designs.Design()
+        return designs.TextAlone() if self.inputs.has_text_alone else designs.TextBesideColumns()
+
     def _preprocessing(self, graph: Graph | None, rows: np.ndarray) -> Preprocessing | None:
-        request, source = self.request, self.source
+        request, source, inputs = self.request, self.source, self.inputs
+        if source and source.preprocessing and request.pixels not in (None, source.pixels):
+            message = f"The version's network takes pixels of {source.pixels}. Leave out pixels."
+            raise InvalidInput(message, field="pixels")
         if self.start and self.start.preprocessing:
             return self.start.preprocessing
-        if not isinstance(self.data, Table):
+        if not inputs:
             return None
-        assert self.problem.target
         if source and source.preprocessing:
-            return transfer.with_target(source.preprocessing, self.problem.target, request)
+            return transfer.with_target(source.preprocessing, inputs.target, request)
+        if inputs.table.photo_column:
+            return photos.photo_preprocessing(request, inputs.table, inputs.target, graph, source)
         structure = self.split.structure
-        earliest = self.parts[0].training if structure.time else rows
-        preprocessing = fit_preprocessing(
-            self.data,
-            rows,
-            self.problem.target,
-            features=self.columns or request.features,
-            ignore=[*(request.ignore or ()), *filter(None, [request.sample_weight])],
-            scaled=self.designed,
-            width=architecture.fixed_width(graph),
-            centred=bool(graph and not source and architecture.takes_any_origin(graph)),
-            may_encode_targets=not (graph and columns.takes_plain_columns(graph)),
-            groups=structure.group if structure.hides_group else (),
-            times=structure.time,
-            independent=structure.independent(self.data, earliest) if self.designed else None,
-        )
-        return columns.for_inputs(preprocessing, graph, self.data, rows) if graph else preprocessing
+        return inputs.fit(rows, structure, self.parts[0].training if structure.time else rows)
+
+    def _designed_graph(self, rows: np.ndarray) -> Graph:
+        problem, preprocessing = self.problem, self.preprocessing
+        outputs, activation = architecture.designed_output(problem, self.asked_loss)
+        last = default_network.output_layers(outputs, activation)
+        if self.base:
+            return photos.designed_on_base(self.base, last[0])
+        if isinstance(self.data, ArrayData):
+            shape, scaling = self.data.x.shape[1:], default_network.array_scaling(self.data.x, rows)
+        else:
+            assert preprocessing
+            shape, scaling = preprocessing.row_shape, [photos.SCALING] * bool(preprocessing.photo)
+        if preprocessing and preprocessing.rich and not preprocessing.photo:
+            shape = (preprocessing.encoder.plain_width,)
+            hidden = default_network.hidden_layers(shape, activation, len(rows), self.regularised)
+            return text_network.text_graph(preprocessing, hidden, last[0], problem.classes)
+        hidden = default_network.hidden_layers(shape, activation, len(rows), self.regularised)
+        return default_network.designed_graph(shape, [*scaling, *hidden, *last])
 
     def _graph(self, graph: Graph | None, rows: np.ndarray) -> Graph:
         problem, loss, preprocessing = self.problem, self.asked_loss, self.preprocessing
         if graph is None:
-            if isinstance(self.data, ArrayData):
-                shape, scaling = (
-                    self.data.x.shape[1:],
-                    default_network.array_scaling(self.data.x, rows),
-                )
-            else:
-                shape, scaling = (preprocessing.encoder.width if preprocessing else 0,), []
-            graph = architecture.design_graph(
-                problem, shape, scaling, loss, rows=len(rows), sparse=self.regularised
-            )
+            graph = self._designed_graph(rows)
         elif preprocessing:
             # Weights from arrays were trained on values as they are.
             is_trained = bool(self.start or (self.source and not self.source.preprocessing))
             graph = origins.without_origin_layers(graph) if self.source else graph
+            graph = photos.on_base(self.base, graph) if self.base else graph
+            graph = texts.with_vocabularies(graph, preprocessing)
             graph = architecture.graph_for_table(graph, preprocessing, is_trained=is_trained)
             architecture.check_outputs(graph, problem)
         is_ours_to_scale = (self.designed or preprocessing) and not self.start
@@ -215,6 +234,7 @@ class _Planner:
             graph,
             self.parts[0].training,
             self.has_validation,
+            self.design or designs.continuing(graph, self.preprocessing, request.optimizer is None),
             self.designed,
             bool(self.split.structure.time),
             self.inherited,
@@ -244,6 +264,10 @@ class _Planner:
             tasks=output_tasks(graph, loss, problem.y),
             sample_weight=request.sample_weight,
             transferred=self.transferred,
+            base=self.base,
+            pixels=None
+            if self.preprocessing
+            else request.pixels or (self.source and self.source.pixels),
             has_labels=self.has_labels,
             regularised=self.regularised,
             max_seconds=request.max_seconds,
@@ -251,7 +275,7 @@ class _Planner:
             target_origin=problem.origin,
             refits=self.refits,
             refits_on_test=self.refits and not request.promote,
-            has_default_schedule=self.designed
+            has_default_schedule=bool(given.design)
             and not (request.optimizer or recipe.reduce_lr_on_plateau),
             fits_ratios=default_network.gives_ratios(graph)
             and not (request.loss or request.architecture)
@@ -326,6 +350,10 @@ class _Planner:
             | resolved
             | {
                 "designed": self.designed,
+                "base": self.base,
+                "pixels": preprocessing.photo.pixels
+                if preprocessing and preprocessing.photo
+                else self.request.pixels,
                 "sample_weight": self.request.sample_weight
                 or (WEIGHTS if self.is_weighted else None),
                 "transferred_layers": self.transferred,
@@ -347,11 +375,12 @@ class _Planner:
     def _warnings(self) -> list[dict[str, Any]]:
         request, is_inherited = self.request, bool(self.source and self.source.preprocessing)
         at_random = [] if self.start else architecture.frozen_at_random(self.graph)
+        given = base_graph(self.base).layers if self.base else self.transferred or ()
         wanted = request.validation_split or self.holding_out.wants_validation
         return plan_warnings(
             self.problem,
             self.graph,
             None if is_inherited else self.preprocessing,
-            [name for name in at_random if name not in (self.transferred or ())],
+            [name for name in at_random if name not in given],
             bool(wanted and not self.has_validation and request.validation_split != 0),
         )

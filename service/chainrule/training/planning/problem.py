@@ -10,12 +10,13 @@ from chainrule.engine.fitting.targets import probability_source
 from chainrule.engine.graph import Graph
 from chainrule.engine.layers import Dense
 from chainrule.errors import InvalidInput, quoted, suggest, within
+from chainrule.inputs import Label, Preprocessing, Target
+from chainrule.inputs.target import MOST_CLASSES, are_labels
 from chainrule.model.examples import narrowed, rows_with_target, targets_of
 from chainrule.model.origins import Origin, target_origin
 from chainrule.model.task import Task, are_flags, task_of
 from chainrule.model.trained import TrainedModel
-from chainrule.tabular.preprocessing import Label, Preprocessing, Target
-from chainrule.tabular.preprocessing.target import MOST_CLASSES, are_labels
+from chainrule.tabular.reading.photos import LABEL
 from chainrule.tabular.table import Table
 from chainrule.training.request import JobRequest
 
@@ -155,14 +156,15 @@ def _are_label_rows(y: np.ndarray) -> bool:
 
 
 def _target(request: JobRequest, table: Table, graph: Graph | None, loss: Loss | None) -> Target:
-    if request.target is None:
+    name = request.target or (LABEL.name if table.photo_column else None)
+    if name is None:
         raise InvalidInput(
             f"A table needs a target: the column to predict. {suggest('', table.names)}",
             code="missing_target",
         )
-    is_number = table.column(request.target).type == "number"
+    is_number = table.column(name).type == "number"
     task = request.task or (_implied_task(graph, loss) if is_number else None)
-    return Target.fit(table, request.target, task)
+    return Target.fit(table, name, task)
 
 
 def _implied_task(graph: Graph | None, loss: Loss | None) -> Task | None:

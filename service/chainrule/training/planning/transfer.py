@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from chainrule.engine.graph import Graph
 from chainrule.errors import InvalidInput, quoted, suggest
+from chainrule.inputs import Preprocessing, Target
 from chainrule.model.graph_edits import with_trainable
-from chainrule.tabular.preprocessing import Preprocessing, Target
 from chainrule.training.request import JobRequest, Layers
 
 

@@ -5,14 +5,15 @@ from typing import Any
 from chainrule.engine.graph import Graph
 from chainrule.errors import quoted
 from chainrule.formats.keras.dialects import MASK_RULES_KEY, loses_masks
-from chainrule.tabular.preprocessing import Preprocessing
+from chainrule.inputs import Preprocessing
 from chainrule.training.planning.problem import Problem
 
 _LEFT_OUT = {
     "constant": "it has one value in every training row",
     "identifier": "it looks like an identifier",
     "group": "it names the groups that are held out, and tells nothing about a new one",
-    "text": "it holds free text",
+    "text": "it holds free text, for which the network has no room",
+    "no_input": "the network reads one text and nothing else",
 }
 
 
@@ -27,9 +28,8 @@ def plan_warnings(
     warnings: list[dict[str, Any]] = []
     left_out = fitted.left_out if fitted else {}
     for name, reason in [pair for pair in left_out.items() if pair[1] in _LEFT_OUT][:100]:
-        message = (
-            f"{quoted(name)} was left out, because {_LEFT_OUT[reason]}. "
-            "To use it, name it in features."
+        message = f"{quoted(name)} was left out, because {_LEFT_OUT[reason]}. To use it, " + (
+            "give it an input." if reason == "no_input" else "name it in features."
         )
         warnings.append({"code": "column_left_out", "column": name, "message": message})
     if dropped := len(problem.y) - len(problem.rows):

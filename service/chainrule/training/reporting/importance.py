@@ -19,6 +19,8 @@ _SHARE_OF_TRAINING = 0.05
 def feature_inputs(examples: Examples) -> dict[str, Any]:
     """Where each feature lies in the inputs, as an index. Pixels and the like are no features."""
     x, preprocessing = examples.x, examples.preprocessing
+    if preprocessing and preprocessing.photo:
+        return {}
     if names := x.dtype.names:
         return dict(zip(preprocessing.names if preprocessing else names, names, strict=True))
     if preprocessing:

@@ -60,6 +60,7 @@ def conclude(
         plan.decision,
         plan.target_origin,
         tasks=plan.tasks,
+        stated_pixels=plan.pixels,
     )
     was_smoothed = plan.recipe["loss"] != plan.compile_config["loss"]
     weights = plan.decision.weights if plan.recipe.get("weigh_validation") else None

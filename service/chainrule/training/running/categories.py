@@ -9,15 +9,15 @@ import pyarrow.compute as pc
 
 from chainrule.data import sample_of
 from chainrule.holdout.structure import Structure
-from chainrule.model.examples import Examples, copied
-from chainrule.steps import Pauses
-from chainrule.tabular.preprocessing import Feature
-from chainrule.tabular.preprocessing.statistics import (
+from chainrule.inputs import Category
+from chainrule.inputs.statistics import (
     Statistics,
     less,
     totals_of,
     totals_without_own_block,
 )
+from chainrule.model.examples import Examples, copied
+from chainrule.steps import Pauses
 from chainrule.tabular.rereading import read_as
 from chainrule.tabular.table import Table
 
@@ -47,7 +47,9 @@ def learn_categories(
         inputs.append(examples.x if is_same else (yield from copied(examples.x, scratch)))
     features = list(preprocessing.features)
     for position, place in preprocessing.encoder.target_encoded.items():
-        column = _Column(examples, features[position], trainings[0], structure, was_trained)
+        feature = features[position]
+        assert isinstance(feature, Category)
+        column = _Column(examples, feature, trainings[0], structure, was_trained)
         for number, (x, training) in enumerate(zip(inputs, trainings, strict=True)):
             if number == 0 or x is not examples.x:
                 x[:, place] = yield from column.inputs(training)
@@ -57,7 +59,7 @@ def learn_categories(
 
 
 def _coded(
-    examples: Examples, feature: Feature, training: np.ndarray
+    examples: Examples, feature: Category, training: np.ndarray
 ) -> tuple[Statistics, np.ndarray]:
     """Each row's codes. A version's statistics go on with the codes that they have."""
     x, y, preprocessing, statistics = (
@@ -68,8 +70,9 @@ def _coded(
     )
     assert preprocessing and statistics
     classes, encoder = len(preprocessing.target.classes or ()), preprocessing.encoder
+    x = x[:, : encoder.plain_width]
     if not statistics.center:
-        rows = sample_of(training, _SAMPLE_VALUES // encoder.width)
+        rows = sample_of(training, _SAMPLE_VALUES // encoder.plain_width)
         others = x[rows]
         others[:, np.flatnonzero(encoder.sources == preprocessing.names.index(feature.name))] = 0
         for place in encoder.target_encoded.values():
@@ -82,7 +85,7 @@ class _Column:
     def __init__(
         self,
         examples: Examples,
-        feature: Feature,
+        feature: Category,
         training: np.ndarray,
         structure: Structure,
         was_trained: np.ndarray,
@@ -94,7 +97,7 @@ class _Column:
         self._positions = np.nan_to_num(self._feature.read_all(cells), nan=-1).astype(np.intp)
         self._statistics, self._codes = _coded(examples, feature, training)
         statistics = self._statistics
-        earlier = np.zeros((self._feature.category_count, 1 + statistics.means), np.float32)
+        earlier = np.zeros((self._feature.count, 1 + statistics.means), np.float32)
         earlier[: len(statistics.totals)] = statistics.totals.reshape(-1, earlier.shape[1])
         self._all_earlier = earlier
         again = examples.rows[was_trained[examples.rows]]
@@ -111,7 +114,7 @@ class _Column:
 
     def _totals(self, rows: np.ndarray) -> np.ndarray:
         rows = self._counted(rows)
-        return totals_of(self._positions[rows], self._codes[rows], self._feature.category_count)
+        return totals_of(self._positions[rows], self._codes[rows], self._feature.count)
 
     def inputs(self, training: np.ndarray) -> Pauses[np.ndarray]:
         """For every row."""
@@ -131,7 +134,7 @@ class _Column:
             self._is_useful |= (inputs[rows, 0] > 0).mean() >= _LEAST_KNOWN_SHARE
         return inputs * self._is_useful
 
-    def fitted(self) -> Feature:
+    def fitted(self) -> Category:
         new = self._training[~self._was_trained[self._training]]
         statistics = self._statistics.with_totals(self._all_earlier + self._totals(new))
         if not self._is_useful:

@@ -8,13 +8,22 @@ import numpy as np
 
 from chainrule.data import Data, has_test_part, part_of
 from chainrule.holdout.split import TRAINED, Division, Part
-from chainrule.model.examples import Examples, read_examples, weights_of
+from chainrule.inputs import Preprocessing, Text
+from chainrule.model.examples import (
+    Examples,
+    narrowed,
+    read_examples,
+    rows_with_target,
+    targets_of,
+    weights_of,
+)
 from chainrule.model.trained import TrainedModel
 from chainrule.model.used_rows import UsedRows
 from chainrule.steps import Pauses
-from chainrule.tabular.preprocessing import Preprocessing
+from chainrule.tabular.table import Table
 from chainrule.training.plan import Plan
 from chainrule.training.running.categories import learn_categories
+from chainrule.training.running.photos import Photos
 
 
 @dataclass(frozen=True)
@@ -63,22 +72,42 @@ def _final_training(plan: Plan, division: Division, rows: np.ndarray) -> np.ndar
     return rows if plan.refits_on_test else division.without_test(rows)
 
 
+def _with_terms(preprocessing: Preprocessing, plan: Plan, table: Table) -> Pauses[Preprocessing]:
+    """Each text learns its terms from the rows that the stored model trains on."""
+    features, table = list(preprocessing.features), preprocessing.aligned(table)
+    for position, feature in enumerate(features):
+        if isinstance(feature, Text) and not len(feature.terms):
+            y = narrowed(targets_of(table, preprocessing), plan.target_origin)
+            rows = rows_with_target(table, y)
+            training = _final_training(plan, plan.split.divide(table, y, rows), rows)
+            features[position] = feature.learned(table, training)
+            yield
+    return replace(preprocessing, features=features)
+
+
 def read_job_rows(
     plan: Plan,
     data: Data,
     validation: Data | None,
     start: TrainedModel | None,
     scratch: Path | None,
+    photos: Photos,
 ) -> Pauses[JobRows]:
     preprocessing = Preprocessing.from_json(plan.preprocessing) if plan.preprocessing else None
-    if preprocessing and start and start.target == preprocessing.target.column.name:
-        assert start.preprocessing
-        preprocessing = replace(preprocessing, features=start.preprocessing.features)
+    if preprocessing and start and start.preprocessing:
+        # Statistics are of one target. Terms are those that the weights know.
+        is_same = start.target == preprocessing.target.column.name
+        pairs = zip(start.preprocessing.features, preprocessing.features, strict=True)
+        features = [old if is_same or isinstance(old, Text) else new for old, new in pairs]
+        preprocessing = replace(preprocessing, features=features)
 
     def read(data: Data) -> Pauses[Examples]:
         examples = yield from read_examples(data, preprocessing, plan.target_origin, scratch)
+        examples = yield from photos.prepared(examples)
         return replace(examples, weights=weights_of(data, plan.sample_weight, examples.rows))
 
+    if preprocessing and isinstance(data, Table):
+        preprocessing = yield from _with_terms(preprocessing, plan, data)
     examples = yield from read(data)
     earlier = start.read_used_rows() if start else UsedRows()
     uses = yield from earlier.uses(examples, plan.split.structure)

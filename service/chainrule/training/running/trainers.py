@@ -1,6 +1,7 @@
 """The trainers of a job: one for each part of its rows, and then one for each refit."""
 
 import math
+from collections.abc import Collection
 
 import numpy as np
 
@@ -14,7 +15,6 @@ from chainrule.engine.training import Trainer
 from chainrule.model.evaluation import as_loss_takes
 from chainrule.model.examples import Examples
 from chainrule.model.graph_edits import rebuilt, without_last_layer
-from chainrule.model.trained import TrainedModel
 from chainrule.steps import Pauses
 from chainrule.training.planning import default_network
 from chainrule.training.running.job_rows import JobRows
@@ -23,8 +23,16 @@ from chainrule.training.units import Units
 
 class Trainers:
     def __init__(
-        self, rows: JobRows, graph: Graph, recipe: Recipe, units: Units, start: TrainedModel | None
+        self,
+        rows: JobRows,
+        graph: Graph,
+        recipe: Recipe,
+        units: Units,
+        start: Network | None,
+        transferred: Collection[str] | None,
     ) -> None:
+        """With a `start`, the `transferred` layers have its weights, or else all do."""
+        self._transferred = transferred
         self._rows, self._units, self._start = rows, units, start
         self._graph = without_last_layer(graph) if units.layer else graph
         self._recipe = units.recipe(recipe)
@@ -56,10 +64,12 @@ class Trainers:
                 changes["reduce_lr_on_plateau"] = plateau.model_copy(update={"monitor": monitor})
             if self._rows.plan.has_default_schedule:
                 # No held-out rows pick a good moment to stop, so the rate has to come to rest.
-                shape = tuple(size or 1 for size in self._graph.input_shapes[0])
                 steps = epochs * math.ceil(len(rows) / recipe.batch_size)
-                optimizer = default_network.optimizer_for(shape, len(rows), steps)
-                changes["optimizer"] = Optimizer.from_keras(optimizer)
+                own = recipe.optimizer.config()
+                peak = own["learning_rate"]["config"]["warmup_target"]
+                changes["optimizer"] = Optimizer.from_keras(
+                    default_network.scheduled(peak, own["weight_decay"], steps)
+                )
             trainers.append(self._trainer(recipe.model_copy(update=changes), examples, rows, None))
             yield
         return trainers
@@ -67,15 +77,15 @@ class Trainers:
     def _trainer(
         self, recipe: Recipe, examples: Examples, rows: np.ndarray, validation: Rows | None
     ) -> Trainer:
-        transferred = self._rows.plan.transferred
+        transferred = self._transferred
         training = Rows(examples.x, self._y, rows, examples.weights)
         if self._start and transferred is None:
-            network = rebuilt(self._graph, self._start.network)
+            network = rebuilt(self._graph, self._start)
         else:
             network = Network.initial(self._graph, recipe.seed)
-            for layer in transferred or ():
+            for layer in network.weights.keys() & set(transferred or ()):
                 assert self._start
-                for name, values in self._start.network.weights[layer].items():
+                for name, values in self._start.weights[layer].items():
                     network.weights[layer][name][...] = values
             adapt(network, training, transferred or ())
         return Trainer(network, recipe, training, validation)

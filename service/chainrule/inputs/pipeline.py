@@ -1,24 +1,37 @@
 """A version's fitted preprocessing: raw rows in, network inputs and warnings out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from operator import call
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 
 from chainrule.errors import InvalidInput, check_format, quoted, suggest
+from chainrule.inputs.base import UNSEEN, Feature, RichFeature
+from chainrule.inputs.category import Category
+from chainrule.inputs.date import Date
+from chainrule.inputs.encoding import Encoder
+from chainrule.inputs.image import Image
+from chainrule.inputs.number import Number
+from chainrule.inputs.target import Target
+from chainrule.inputs.text import Text
+from chainrule.inputs.words import Words
 from chainrule.tabular.cells import Misfit, clean_text
-from chainrule.tabular.preprocessing.encoding import Encoder
-from chainrule.tabular.preprocessing.features import Feature
-from chainrule.tabular.preprocessing.target import Target
 from chainrule.tabular.reading.typer import read_rows
 from chainrule.tabular.rereading import read_as
 from chainrule.tabular.table import Column, Table, respelt
 
-# Format 2 adds a feature's `origin`, `first_number` and `statistics`, and `network_inputs`.
+# Format 2 adds a feature's `kind`, `origin`, `first_number` and `statistics`, and `network_inputs`.
 FORMAT = 2
 MOST_WARNINGS = 1_000
+_KINDS: dict[str, type[Feature]] = {
+    each.kind: each for each in (Number, Date, Category, Text, Words, Image)
+}
+# Format 1 goes by the type of the column.
+_KIND_OF_TYPE = {"number": "number", "boolean": "number", "date": "date", "time": "date"}
 _LARGEST = float(np.finfo(np.float32).max)
 
 # Objects keyed by column, raw values in the order of the features, or a stored table.
@@ -73,12 +86,22 @@ class Preprocessing:
     @cached_property
     def _usual(self) -> tuple[np.ndarray, np.ndarray]:
         """Each feature's middle, and the distance from it past which a value gets a warning."""
-        middles, reaches = [], []
-        for feature in self.features:
-            last = feature.category_count - 1
-            middles.append(last / 2 if feature.is_category else (feature.low + feature.high) / 2)
-            reaches.append(last / 2 if feature.is_category else feature.high - feature.low)
-        return np.array(middles), np.array(reaches)
+        middles, reaches = np.array([feature.usual() for feature in self.features]).T.copy()
+        return middles, reaches
+
+    @cached_property
+    def rich(self) -> dict[int, RichFeature]:
+        """By their positions among the features."""
+        return {i: each for i, each in enumerate(self.features) if isinstance(each, RichFeature)}
+
+    @cached_property
+    def photo(self) -> Image | None:
+        """A photo is the only feature, and its inputs keep their shape."""
+        return first if isinstance(first := self.features[0], Image) else None
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return self.photo.shape if self.photo else (self.encoder.width,)
 
     def unfitted(self) -> Self:
         """For a plan, which has to stay small."""
@@ -90,22 +113,59 @@ class Preprocessing:
 
     def encode(self, instances: Instances, first_row: int = 0) -> tuple[np.ndarray, Warnings]:
         warnings: Warnings = []
+        if self.photo:
+            assert isinstance(instances, Table)
+            return self.photo.of_table(instances, first_row), warnings
         if isinstance(instances, Table):
             instances = self.aligned(instances)
-            numbers = self.read_table(instances, first_row)
+            numbers = self.read_table(instances, first_row, with_hashes=False)
         else:
             numbers = self._read_instances(instances, first_row, warnings)
+        rich = self._rich_inputs(instances, numbers) if self.rich else {}
         middles, reaches = self._usual
         usual = np.abs(numbers - middles) <= reaches
-        if usual.all():
-            return self.encoder(numbers, complete=True), warnings
-        self._refuse_overflow(numbers, first_row)
-        for row, position in np.argwhere(~usual)[: MOST_WARNINGS - len(warnings)].tolist():
-            feature = self.features[position]
-            value = self._raw_value(instances, row, position)
-            code, message = _explain(feature, float(numbers[row, position]), value)
-            warnings.append(row_warning(first_row + row, feature.name, code, message))
-        return self.encoder(numbers), warnings
+        if not (is_complete := bool(usual.all())):
+            self._refuse_overflow(numbers, first_row)
+            for row, position in np.argwhere(~usual)[: MOST_WARNINGS - len(warnings)].tolist():
+                feature, value = self.features[position], self._raw_value(instances, row, position)
+                code, message = feature.warning(float(numbers[row, position]), value)
+                warnings.append(row_warning(first_row + row, feature.name, code, message))
+        return self._joined(numbers, rich, is_complete), warnings
+
+    def inputs(self, table: Table, first_row: int = 0) -> np.ndarray:
+        """As `encode` gives them, without the warnings."""
+        if self.photo:
+            return self.photo.of_table(table, first_row)
+        numbers = self.read_table(table, first_row, with_hashes=False)
+        return self._joined(numbers, self._rich_inputs(table, numbers))
+
+    def _rich_inputs(self, instances: Instances, numbers: np.ndarray) -> dict[int, np.ndarray]:
+        """A row in which a feature knows nothing is marked in `numbers`."""
+        found = {}
+        for position, feature in self.rich.items():
+            found[position] = feature.encode(self.cells(instances, position))
+            numbers[:, position] += UNSEEN * feature.are_unknown(found[position])
+        return found
+
+    def cells(self, instances: Instances, position: int) -> pa.Array:
+        """Of a rich feature."""
+        feature = self.rich[position]
+        if not isinstance(instances, Table):
+            return feature.cells(
+                [self._raw_value(instances, row, position) for row in range(len(instances))]
+            )
+        cells = read_as(self.aligned(instances), feature.column)
+        return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+
+    def _joined(
+        self, numbers: np.ndarray, rich: dict[int, np.ndarray], complete: bool = False
+    ) -> np.ndarray:
+        if len(rich) == len(self.features) == 1 and not self.padding:
+            return rich[0]
+        x = self.encoder(numbers, complete)
+        for position, inputs in rich.items():
+            x[:, self.encoder.rich[position]] = inputs
+        return x
 
     def _raw_value(self, instances: Instances, row: int, position: int) -> Any:
         name = self.names[position]
@@ -120,20 +180,23 @@ class Preprocessing:
         names = respelt(list(map(clean_text, instance)), self._known_names)
         return dict(zip(names, instance.values(), strict=True))
 
-    def read_table(self, table: Table, first_row: int = 0) -> np.ndarray:
-        """One number per row and feature."""
+    def read_table(self, table: Table, first_row: int = 0, with_hashes: bool = True) -> np.ndarray:
+        """One number per row and feature. Without hashes, a rich feature's is 0 or NaN."""
         table = self.aligned(table)
         self._require_features(table.arrow.schema.names, "The table", None)
         numbers = np.empty((table.rows, len(self.features)))
         for position, feature in enumerate(self.features):
-            numbers[:, position] = self._read_column(feature, table, first_row)
+            if with_hashes or position not in self.rich:
+                numbers[:, position] = self._read_column(feature, table, first_row)
+            else:
+                numbers[:, position] = np.where(table.arrow[feature.name].is_null(), np.nan, 0)
         self._refuse_overflow(numbers, first_row)
         return numbers
 
     def check(self, table: Table) -> np.ndarray:
         """Refuse a table that could not be encoded, and encode its first rows."""
         table = self.aligned(table)
-        x = self.encoder(self.read_table(replace(table, arrow=table.arrow.slice(0, 100))))
+        x = self.inputs(replace(table, arrow=table.arrow.slice(0, 1 if self.photo else 100)))
         for feature in self.features:
             # Cells that were read as the feature's own column always fit it.
             if table.column(feature.name) != feature.column:
@@ -164,14 +227,25 @@ class Preprocessing:
         numbers: list[float] = []
         try:
             for values in rows:
-                numbers.extend(map(Feature.read, features, values))
+                numbers.extend(map(call, self._readers, values))
         except Misfit as misfit:
             # They may be in another style, such as with decimal commas, as a file may.
             if (columns := read_rows(rows, [each.column for each in features])) is None:
                 row, position = divmod(len(numbers), len(features))
                 raise features[position].misfit(misfit.value, first_row + row) from None
-            return np.column_stack(list(map(Feature.read_all, features, columns)))
+            return np.column_stack(
+                [
+                    np.where(cells.is_null(), np.nan, 0)
+                    if i in self.rich
+                    else features[i].read_all(cells)
+                    for i, cells in enumerate(columns)
+                ]
+            )
         return np.array(numbers, float).reshape(-1, len(features))
+
+    @cached_property
+    def _readers(self) -> list[Callable[[Any], float]]:
+        return [feature.read for feature in self.features]
 
     def _values(self, instance: Any, row: int, warnings: Warnings) -> list[Any]:
         """One instance's raw values, in the order of the features."""
@@ -232,7 +306,7 @@ class Preprocessing:
     @classmethod
     def from_json(cls, given: dict[str, Any]) -> Self:
         check_format(given["format"], FORMAT, "version's preprocessing")
-        features = [Feature.from_json(feature) for feature in given["features"]]
+        features = [_kind_of(feature).from_json(feature) for feature in given["features"]]
         target = Target.from_json(given["target"])
         return cls(
             features,
@@ -254,16 +328,5 @@ def row_warning(row: int, column: str, code: str, message: str) -> dict[str, Any
     return {"row": row, "column": column, "code": code, "message": message}
 
 
-def _explain(feature: Feature, number: float, raw: Any) -> tuple[str, str]:
-    name, value = quoted(feature.name), quoted(raw)
-    if number != number:
-        fill = feature.written(feature.fill)
-        action = "treated as its own category" if fill is None else f"imputed as {quoted(fill)}"
-        return "imputed", f"{name} is missing, and was {action}."
-    if feature.is_category:
-        known = quoted(feature.categories[:10])
-        return "unseen_category", f"{name} is {value}, which no training row had. Known: {known}."
-    low, high = feature.written(feature.low), feature.written(feature.high)
-    return "out_of_range", (
-        f"{name} is {value}, far outside the training range of {low} to {high}. Check its unit."
-    )
+def _kind_of(feature: dict[str, Any]) -> type[Feature]:
+    return _KINDS[feature.get("kind") or _KIND_OF_TYPE.get(feature["column"]["type"], "category")]

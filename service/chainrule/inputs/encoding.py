@@ -4,7 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from chainrule.tabular.preprocessing.features import Feature
+from chainrule.holdout.fingerprints import DIGEST_BITS
+from chainrule.inputs.base import Feature, RichFeature
+from chainrule.inputs.category import Category
+from chainrule.inputs.number import Number
 
 # Scaled values approach this many deviations, so that no outlier dominates its row.
 SOFT_LIMIT = 3.0
@@ -13,7 +16,7 @@ RAMP_HEIGHT = 0.5
 
 
 class Encoder:
-    """Inputs come in blocks: values, ramps, waves, categories, flags, statistics, padding."""
+    """Inputs in blocks: values, ramps, waves, categories, flags, statistics, padding, texts."""
 
     def __init__(self, features: Sequence[Feature], scaled: bool, padding: int = 0) -> None:
         self._scaled = scaled
@@ -27,34 +30,29 @@ class Encoder:
             self.names.extend(features[source].name + suffix for source, suffix, _, _ in members)
             return _Block(start, members)
 
-        numbered = list(enumerate(features))
-        self._values = block(
-            *(
-                (i, "", f.center, 1 / f.scale)
-                if scaled
-                else (i, "", f.origin - (f.first_number or 0), 1)
-                for i, f in numbered
-                if not f.is_one_hot
-            )
-        )
-        self._category_numbers = [
-            i for i, source in enumerate(sources) if features[source].is_category
+        numbers = [(i, f) for i, f in enumerate(features) if isinstance(f, Number)]
+        categories = [(i, f) for i, f in enumerate(features) if isinstance(f, Category)]
+        values = [
+            (i, "", f.center, 1 / f.scale) if scaled else (i, "", f.origin, 1) for i, f in numbers
         ]
+        values += [(i, "", -f.first_number, 1) for i, f in categories if f.first_number is not None]
+        self._values = block(*sorted(values))
+        self._category_numbers = [sources.index(i) for i, f in categories if not f.is_one_hot]
         self._ramps = block(
             *(
                 (i, f":ramp {step}", f.edges[step] + mean * length, RAMP_HEIGHT / length)
-                for i, f in numbered
+                for i, f in numbers
                 for step, (mean, length) in enumerate(
                     zip(f.ramp_means, np.diff(f.edges), strict=True)
                 )
             )
         )
-        self._floors = -RAMP_HEIGHT * np.array([mean for f in features for mean in f.ramp_means])
+        self._floors = -RAMP_HEIGHT * np.array([mean for _, f in numbers for mean in f.ramp_means])
         self._ceilings = self._floors + RAMP_HEIGHT
         self._waves = block(
             *(
                 (i, f":{name} {period:g}", shift * period, 2 * np.pi / period)
-                for i, f in numbered
+                for i, f in numbers
                 for period in f.periods
                 for name, shift in (("sin", 0), ("cos", -0.25))
             )
@@ -62,29 +60,39 @@ class Encoder:
         self._categories = block(
             *(
                 (i, f"={category}", position, 1)
-                for i, f in numbered
+                for i, f in categories
                 for position, category in enumerate(f.categories if f.is_one_hot else ())
             )
         )
-        self._flags = block(*((i, ":missing", 0, 1) for i, f in numbered if f.missing_flag))
-        self._tables = {i: f.statistics.table() for i, f in numbered if f.statistics}
+        self._flags = block(
+            *((i, ":missing", 0, 1) for i, f in enumerate(features) if f.missing_flag)
+        )
+        self._tables = {i: f.statistics.table() for i, f in categories if f.statistics}
         # By feature: where its statistics lie among the inputs.
         self.target_encoded = {
             i: block(*((i, suffix, 0, 1) for suffix in f.statistics.input_names)).place
-            for i, f in numbered
+            for i, f in categories
             if f.statistics
+        }
+        self.names += ["padding"] * padding
+        sources += [-1] * padding
+        # The inputs up to here follow from the numbers. Each rich feature fills its own.
+        self.plain_width = len(sources)
+        self.rich = {
+            i: block(*((i, suffix, 0, 1) for suffix in f.input_names)).place
+            for i, f in enumerate(features)
+            if isinstance(f, RichFeature)
         }
         # The feature behind each input.
         self.sources = np.array(sources)
-        self.names += ["padding"] * padding
         self.width = len(self.names)
         # What has been subtracted from each input, if anything has.
-        origins = [feature.origin for feature in features if not feature.is_one_hot]
-        self.origins = origins + [0.0] * (self.width - len(origins)) if any(origins) else None
+        origins = {sources.index(i): f.origin for i, f in numbers if f.origin}
+        self.origins = [origins.get(i, 0.0) for i in range(self.width)] if origins else None
 
-    def __call__(self, numbers: np.ndarray, complete: bool = False) -> np.ndarray:
+    def __call__(self, numbers: np.ndarray, complete: bool = False, width: int = 0) -> np.ndarray:
         """`complete` promises that nothing is missing, which saves looking."""
-        x = np.zeros((len(numbers), self.width), np.float32)
+        x = np.zeros((len(numbers), width or self.width), np.float32)
         if not complete:
             missing = np.isnan(numbers)
             x[:, self._flags.place] = missing.take(self._flags.sources, axis=1)
@@ -112,8 +120,14 @@ class Encoder:
         return x
 
     def identities(self, numbers: np.ndarray) -> np.ndarray:
-        """The inputs, with a category's position for its statistics, which further rows change."""
-        x = self(numbers)
+        """The inputs, less what further rows would change.
+
+        A category's position stands for its statistics, and a hash for a text or a photo.
+        """
+        x = self(numbers, width=self.plain_width + 2 * len(self.rich))
+        if self.rich:
+            halves = np.divmod(np.nan_to_num(numbers[:, list(self.rich)]), 2 ** (DIGEST_BITS // 2))
+            x[:, self.plain_width :] = np.hstack(halves)
         for source, place in self.target_encoded.items():
             x[:, place] = numbers[:, source, None]
         return x

@@ -8,8 +8,10 @@ import numpy as np
 import pyarrow.compute as pc
 
 from chainrule.errors import InvalidInput, quoted
+from chainrule.inputs.base import UNSEEN, Feature, column_json
+from chainrule.inputs.category import Category
+from chainrule.inputs.number import Number, as_number
 from chainrule.tabular.cells import Misfit
-from chainrule.tabular.preprocessing.features import UNSEEN, Feature, as_number, column_json
 from chainrule.tabular.rereading import read_as
 from chainrule.tabular.table import TEXT_TYPES, Column, Table
 
@@ -32,7 +34,9 @@ class Target:
         column, cells = table.column(name), table.arrow[name]
         if cells.null_count == len(cells):
             raise InvalidInput(f"The column {quoted(name)} is empty. Choose another target.")
-        if column.type in ("date", "time") or (task == "regression" and column.type in TEXT_TYPES):
+        if column.type in ("date", "time", "image") or (
+            task == "regression" and column.type in TEXT_TYPES
+        ):
             raise InvalidInput(
                 f"The column {quoted(name)} has the type {column.type}, and regression needs "
                 "numbers. Choose another target or task, or change the type with from_dataset."
@@ -55,8 +59,9 @@ class Target:
 
     @cached_property
     def _reader(self) -> Feature:
-        is_text = self.classes and self.column.type in TEXT_TYPES
-        return Feature(self.column, categories=list(map(str, self.classes or ())) * bool(is_text))
+        if self.column.type not in TEXT_TYPES:
+            return Number(self.column)
+        return Category(self.column, categories=list(map(str, self.classes or ())))
 
     def read(self, table: Table) -> np.ndarray:
         """Each row's value, or the position of its class. NaN where the target is missing."""

@@ -1,15 +1,13 @@
 """Where a number's ramps begin and end: at its quantiles, and around the target's jumps."""
 
-from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
-from chainrule.tabular.preprocessing.features import Feature
-from chainrule.tabular.preprocessing.statistics import Statistics
-from chainrule.tabular.preprocessing.target import Target
-from chainrule.tabular.table import Column, Table, take_rows
+from chainrule.inputs.base import Feature
+from chainrule.inputs.statistics import Statistics
+from chainrule.tabular.table import Table, take_rows
 
 _MOST_RAMPS, _MOST_SPLITS = 64, 8
 # For all columns together, so that submitting a job stays quick.
@@ -33,7 +31,8 @@ class Ramps(NamedTuple):
     def of(
         cls,
         table: Table,
-        target: Target,
+        y: np.ndarray,
+        classes: int,
         names: list[str],
         independent: np.ndarray | None,
         rows: int,
@@ -45,15 +44,14 @@ class Ramps(NamedTuple):
         chosen = np.random.default_rng(0).permutation(independent)[
             : _JUMP_CELLS // max(10, len(names))
         ]
-        sample = take_rows(table.arrow.select([*names, target.column.name]), np.sort(chosen))
-        y, classes = target.read(replace(table, arrow=sample)), len(target.classes or ())
+        sample, y = take_rows(table.arrow.select(names), np.sort(chosen)), y[np.sort(chosen)]
         codes = Statistics.unfitted(classes).scaled_for(y, classes).codes(y, classes)
         return cls(quantiles, min(_MOST_SPLITS, most // 2), sample, codes[:, 1:])
 
-    def edges(self, column: Column, values: np.ndarray) -> list[float]:
+    def edges(self, feature: Feature, values: np.ndarray) -> list[float]:
         edges = _quantile_edges(values, self.quantiles)
         if len(edges) and self.sample is not None and self.targets is not None:
-            by_row = Feature(column).read_all(self.sample[column.name])
+            by_row = feature.read_all(self.sample[feature.name])
             if (jumps := _jump_edges(by_row, self.targets, self.splits)) is None:
                 # Ramps for a number that says nothing by itself would mostly fit noise.
                 return []

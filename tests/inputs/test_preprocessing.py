@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from chainrule.errors import InvalidInput
-from chainrule.tabular.preprocessing import Preprocessing, Target
-from chainrule.tabular.preprocessing.fitting import fit_preprocessing
+from chainrule.inputs import Preprocessing, Target
+from chainrule.inputs.fitting import fit_preprocessing
 from tests.training.runs import birds, codes, evaluated, planned, table_of, trained
 
 BIRD = {"wing": 190, "mass": 3800.0, "shore": "east", "ringed": True}

@@ -1,0 +1,76 @@
+"""Decoding photos, the same way for training and for predictions."""
+
+import io
+import re
+import struct
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from chainrule import limits
+from chainrule.errors import InvalidInput, TooLarge
+
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP")
+_SIGNATURE = re.compile(rb"(?s)\xff\xd8\xff|\x89PNG|RIFF....WEBP|GIF8[79]a|BM....\0\0\0\0")
+# TIFF, and the container of HEIC and AVIF.
+_OTHER_SIGNATURE = re.compile(rb"(?s)II\*\0|MM\0\*|\0...ftyp")
+# What Pillow's decoders raise for a damaged file.
+_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error)
+
+# Our own limit is lower, and refuses.
+warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+
+
+def is_image(start: bytes) -> bool:
+    """Whether a file that starts so is a picture, even of a kind that is not read."""
+    return bool(_SIGNATURE.match(start) or _OTHER_SIGNATURE.match(start))
+
+
+@contextmanager
+def _opened(content: bytes, subject: str) -> Iterator[Image.Image]:
+    fix = "Make it smaller."
+    limits.check_limit(len(content), limits.IMAGE_BYTES, f"The size in bytes of {subject}", fix)
+    try:
+        with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
+            pixels = image.width * image.height
+            limits.check_limit(
+                pixels, limits.IMAGE_PIXELS, f"The number of pixels in {subject}", fix
+            )
+            yield image
+    except Image.DecompressionBombError:
+        message = f"There are more than {limits.IMAGE_PIXELS:,} pixels in {subject}. {fix}"
+        raise TooLarge(message, code="limit_exceeded") from None
+    except _DAMAGE:
+        cause = "is damaged or cut off" if _SIGNATURE.match(content) else "is in another format"
+        raise InvalidInput(
+            f"Cannot read {subject}: it {cause}. Send JPEG, PNG, WebP, GIF or BMP.",
+            code="unreadable_image",
+        ) from None
+
+
+def checked_size(content: bytes, subject: str) -> tuple[int, int]:
+    """Its height and width, once it is clear that all of it can be decoded."""
+    with _opened(content, subject) as image:
+        size = image.height, image.width
+        image.draft(None, (1, 1))
+        ImageOps.exif_transpose(image, in_place=True)
+    return size
+
+
+def decode(content: bytes, shape: tuple[int, ...], subject: str) -> np.ndarray:
+    """Upright, on white where it is transparent, and stretched to `shape`, which may be grey."""
+    height, width, *channels = shape
+    with _opened(content, subject) as image:
+        # A JPEG can be decoded at a fraction of its size. It may yet be turned on its side.
+        image.draft(None, (2 * max(height, width),) * 2)
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith("I"):  # 16 bits
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        elif image.has_transparency_data:
+            white = Image.new("RGBA", image.size, "white")
+            image = Image.alpha_composite(white, image.convert("RGBA"))
+        image = image.convert("RGB" if channels == [3] else "L")
+        return np.asarray(image.resize((width, height), Image.Resampling.BICUBIC)).reshape(shape)

@@ -1,0 +1,48 @@
+"""Rows as a version's exported network takes them."""
+
+from typing import Any
+
+import numpy as np
+
+from chainrule.inputs import Instances, Words
+from chainrule.model.plain_inputs import as_arrays
+from chainrule.model.trained import TrainedModel, Warnings
+from chainrule.records import as_records, fields_of
+
+
+def as_exported_takes(
+    model: TrainedModel, instances: Instances, strict: bool
+) -> tuple[np.ndarray, Warnings]:
+    graph, fitted = model.network.graph, model.preprocessing
+    x, warnings = model.encode(instances, strict)
+    if graph.vectorizers and not fitted:
+        return as_arrays(graph, instances), warnings
+    arrays = {name: x[name] if x.dtype.names else x for name in graph.inputs}
+    for position, name in enumerate(graph.inputs):
+        if (
+            name in graph.vectorizers
+            and fitted
+            and isinstance(words := fitted.features[position], Words)
+        ):
+            # The export vectorizes them by itself.
+            arrays[name] = np.array(words.texts(fitted.cells(instances, position)), object)[:, None]
+    if x.dtype.names:
+        return as_records(arrays), warnings
+    x = arrays[graph.inputs[0]]
+    x = x if graph.vectorizers else np.ascontiguousarray(x, model.network.input_dtypes[0])
+    return x + np.array(model.input_origins) if model.input_origins else x, warnings
+
+
+def input_names(model: TrainedModel) -> list[str] | None:
+    fitted = model.preprocessing
+    if not fitted or fitted.photo:
+        return None
+    return fitted.names if model.network.graph.vectorizers else fitted.encoder.names
+
+
+def as_lists(x: np.ndarray) -> list[Any]:
+    """For rows with texts, which orjson does not take as arrays."""
+    fields = {name: field.tolist() for name, field in fields_of(x).items()}
+    return fields.get("") or [
+        dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True)
+    ]

@@ -1,0 +1,177 @@
+"""A zip of photos in a folder per class, as a table of `image`, `file` and `label`."""
+
+import re
+import zipfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from statistics import median_low
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from chainrule import limits
+from chainrule.errors import InvalidInput, quoted
+from chainrule.formats.images import checked_size
+from chainrule.tabular.cells import clean_text
+from chainrule.tabular.reading.profiles import Profile
+from chainrule.tabular.reading.source import warning
+from chainrule.tabular.table import ARROW_TYPES, PARTS, Column, Table, finish_table
+
+IMAGE, FILE, LABEL = (
+    Column("image", "image"),
+    Column("file", "identifier", ("",)),
+    Column("label", "category", ("",)),
+)
+
+_SCHEMA = pa.schema([(each.name, ARROW_TYPES[each.type]) for each in (IMAGE, FILE, LABEL)])
+_PICTURE = re.compile(r"(?i)\.(jpe?g|jfif|png|webp|gif|bmp|tiff?|hei[cf]|avif)$")
+# What macOS, Windows and notebooks leave in folders.
+_CLUTTER = re.compile(r"(?i)(^|/)(\.[^./]|__MACOSX/|(thumbs\.db|desktop\.ini)$)")
+_PART_OF_FOLDER = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
+_UTF8_FLAG = 0x800
+_BATCH_PHOTOS, _BATCH_BYTES, _THREADS = 256, 32 * limits.MB, 2
+_MOST_NAMED = 90
+
+
+class _Entry(NamedTuple):
+    part: int
+    file: str
+    label: str | None
+    member: zipfile.ZipInfo
+
+
+def holds_photos(archive: zipfile.ZipFile) -> bool:
+    """A workbook may hold pictures too."""
+    names = archive.namelist()
+    is_document = "[Content_Types].xml" in names or "content.xml" in names
+    return not is_document and any(map(_PICTURE.search, names))
+
+
+def photo_table(contents: Sequence[Any]) -> Table:
+    """For photos that come by themselves."""
+    return Table((IMAGE,), pa.table({IMAGE.name: pa.array(contents, pa.large_binary())}), {}, [])
+
+
+def write_photos(archive: zipfile.ZipFile, destination: Path, is_for_model: bool) -> None:
+    """For a model every photo counts. A dataset goes without the unreadable ones."""
+    entries, others = _entries(archive, is_for_model)
+    sizes: list[tuple[int, int]] = []
+    labels, counts, unreadable = Profile(LABEL), Counter[str](), list[InvalidInput]()
+
+    def size_of(entry: _Entry, content: bytes) -> tuple[int, int] | InvalidInput | None:
+        try:
+            # A model's photos are decoded next in any case.
+            return None if is_for_model else checked_size(content, quoted(entry.file))
+        except InvalidInput as refusal:
+            return refusal
+
+    with pa.ipc.new_file(str(destination), _SCHEMA) as writer, ThreadPoolExecutor(_THREADS) as pool:
+        for some in _batches(entries):
+            contents, rows = [archive.read(entry.member) for entry in some], []
+            for entry, content, size in zip(
+                some, contents, pool.map(size_of, some, contents), strict=True
+            ):
+                if isinstance(size, InvalidInput):
+                    unreadable.append(size)
+                    continue
+                rows.append({IMAGE.name: content, FILE.name: entry.file, LABEL.name: entry.label})
+                sizes.append(size or (0, 0))
+                counts[PARTS[entry.part]] += 1
+            writer.write_batch(batch := pa.RecordBatch.from_pylist(rows, _SCHEMA))
+            labels.add(batch[LABEL.name], batch[LABEL.name])
+        if not sizes:
+            raise (
+                unreadable[0]
+                if unreadable
+                else InvalidInput("The zip holds no photos.", code="empty_table")
+            )
+        height, width = map(median_low, zip(*sizes, strict=True))
+        present = {"missing": 0, "distinct": None}
+        image = Column(IMAGE.name, IMAGE.type, profile=present | {"height": height, "width": width})
+        label = labels.finished(fixed=True)
+        columns = image, Column(FILE.name, FILE.type, FILE.markers, profile=present), label
+        reading = {"format": "photos"} | ({"parts": dict(counts)} if len(counts) > 1 else {})
+        warnings = _warnings(unreadable, others, labels.missing * bool(labels.present))
+        warnings += labels.warnings(label, fixed=True)
+        finish_table(writer, Table(columns, _SCHEMA.empty_table(), reading, warnings))
+
+
+def _entries(archive: zipfile.ZipFile, is_for_model: bool) -> tuple[list[_Entry], list[str]]:
+    """The photos in the order of their parts and names, and the names of the other files."""
+    named = ((_name_of(member), member) for member in archive.infolist())
+    files = [
+        (name, member)
+        for name, member in named
+        if not (name.endswith("/") or _CLUTTER.search(name))
+    ]
+    photos = [(name, member) for name, member in files if _PICTURE.search(name)]
+    most = limits.PREDICTION_PHOTOS if is_for_model else limits.PHOTOS
+    fix = "Upload them as a dataset, and predict that." if is_for_model else "Send fewer."
+    limits.check_limit(len(photos), most, "The number of photos", fix)
+    for name, member in photos:
+        what = f"The size in bytes of {quoted(name)}"
+        limits.check_limit(member.file_size, limits.IMAGE_BYTES, what, "Make it smaller.")
+    paths = [name.split("/")[:-1] for name, _ in photos]
+    # People zip the folder that holds the classes' folders.
+    while len({tuple(path[:1]) for path in paths}) == 1 and any(path[1:] for path in paths):
+        paths = [path[1:] for path in paths]
+    tops = {path[0]: _PART_OF_FOLDER.get(top := path[0].lower(), top) for path in paths if path}
+    has_parts = set(tops.values()) <= set(PARTS)
+    if (
+        not has_parts
+        and any(tops[path[0]] in PARTS for path in paths if path[1:])
+        and not is_for_model
+    ):
+        raise InvalidInput(
+            f"The top folders {quoted(sorted(tops))} could be parts or classes. Keep only train, "
+            "val and test there, or only a folder for each class.",
+            code="ambiguous_folders",
+        )
+    entries = []
+    for (name, member), path in zip(photos, paths, strict=True):
+        part = PARTS.index(tops[path[0]]) if has_parts and path and not is_for_model else 0
+        entries.append(
+            _Entry(part, name, clean_text("".join(path[has_parts:][:1])) or None, member)
+        )
+    others = [name for name, _ in files if not _PICTURE.search(name)]
+    return sorted(entries, key=lambda entry: entry[:2]), others
+
+
+def _name_of(member: zipfile.ZipInfo) -> str:
+    name = member.filename
+    if not member.flag_bits & _UTF8_FLAG:
+        # macOS and Linux write UTF-8 without saying so.
+        with suppress(UnicodeError):
+            name = name.encode("cp437").decode()
+    return clean_text(name.replace("\\", "/"))
+
+
+def _batches(entries: list[_Entry]) -> Iterator[list[_Entry]]:
+    batch, size = list[_Entry](), 0
+    for entry in entries:
+        batch.append(entry)
+        size += entry.member.file_size
+        if len(batch) == _BATCH_PHOTOS or size >= _BATCH_BYTES or entry is entries[-1]:
+            yield batch
+            batch, size = [], 0
+
+
+def _warnings(
+    unreadable: list[InvalidInput], others: list[str], unlabelled: int
+) -> list[dict[str, Any]]:
+    found = [
+        warning(each.code, f"{each.message} It was left out.", IMAGE.name)
+        for each in unreadable[:_MOST_NAMED]
+    ]
+    if more := len(unreadable) - len(found):
+        found.append(warning("unreadable_image", f"{more:,} more were left out.", IMAGE.name))
+    if others:
+        message = f"{len(others):,} other file(s) were left out: {quoted(others[:10])}."
+        found.append(warning("other_files", message))
+    if unlabelled:
+        message = f"{unlabelled:,} photo(s) lie in no class's folder, and so have no label."
+        found.append(warning("unlabelled_photos", message, LABEL.name))
+    return found

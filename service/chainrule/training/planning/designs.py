@@ -1,0 +1,115 @@
+"""How each kind of designed network is trained, where a job does not say."""
+
+import math
+from typing import Any
+
+from chainrule.engine.graph import Graph
+from chainrule.inputs import Preprocessing
+from chainrule.model.graph_edits import frozen_start
+from chainrule.training.planning import default_network, photos, text_network
+
+
+class Design:
+    """For a table or arrays. The others say where they differ."""
+
+    def folds(self, rows: int, values_per_row: int) -> tuple[int, int]:
+        """How many folds, and how many of them get a network."""
+        return default_network.folds_for(rows, values_per_row)
+
+    def refits(self, networks: int) -> bool:
+        return False
+
+    def batch_size(self, rows: int, shape: tuple[int, ...]) -> int:
+        return default_network.batch_size_for(rows, shape)
+
+    def epochs(self, rows: int, batch_size: int, has_validation: bool, are_quantities: bool) -> int:
+        return default_network.epochs_for(rows, batch_size, has_validation, are_quantities)
+
+    def optimizer(self, shape: tuple[int, ...], rows: int, steps: int | None) -> dict[str, Any]:
+        return default_network.optimizer_for(shape, rows, steps)
+
+    def sparse_updates(self, steps: int) -> dict[str, Any] | None:
+        return None
+
+
+K = dict(
+    rate=0.3, epochs=8, peak=0.003, batch=32, mrate=0.1, mwarm=1.0, ppeak=0.002, pdecay=1.0, pep=20
+)
+
+
+class TextBesideColumns(Design):
+    def folds(self, rows: int, values_per_row: int) -> tuple[int, int]:
+        return super().folds(rows, values_per_row + 300)
+
+    def sparse_updates(self, steps: int) -> dict[str, Any] | None:
+        # Terms can memorise the rows in a few epochs, so the columns get a head start.
+        return {"learning_rate": K["mrate"], "warmup_steps": int(steps * K["mwarm"])}
+
+
+class TextAlone(Design):
+    def folds(self, rows: int, values_per_row: int) -> tuple[int, int]:
+        return (5, 5) if rows <= 2_500 else (5, 1) if rows <= 50_000 else (20, 1)
+
+    def refits(self, networks: int) -> bool:
+        # Each further row brings words of its own.
+        return networks == 1
+
+    def batch_size(self, rows: int, shape: tuple[int, ...]) -> int:
+        return 16 if rows < 1_000 else K["batch"] if rows < 100_000 else 256
+
+    def epochs(self, rows: int, batch_size: int, has_validation: bool, are_quantities: bool) -> int:
+        return max(K["epochs"] if rows < 200_000 else 3, min(100, 600 * batch_size // rows))
+
+    def optimizer(self, shape: tuple[int, ...], rows: int, steps: int | None) -> dict[str, Any]:
+        return default_network.scheduled(K["peak"], 0.0, steps)
+
+    def sparse_updates(self, steps: int) -> dict[str, Any] | None:
+        return {"learning_rate": K["rate"]}
+
+
+class OnFrozenBase(Design):
+    def batch_size(self, rows: int, shape: tuple[int, ...]) -> int:
+        return 32 if rows < 5_000 else 128
+
+    def epochs(self, rows: int, batch_size: int, has_validation: bool, are_quantities: bool) -> int:
+        return max(6, min(60, 300 * batch_size // rows))
+
+    def optimizer(self, shape: tuple[int, ...], rows: int, steps: int | None) -> dict[str, Any]:
+        return default_network.scheduled(K["ppeak"], K["pdecay"], steps)
+
+
+class FineTuning(Design):
+    """Each epoch goes through the whole base, and large steps would undo what that knows."""
+
+    def folds(self, rows: int, values_per_row: int) -> tuple[int, int]:
+        return 5, 1
+
+    def batch_size(self, rows: int, shape: tuple[int, ...]) -> int:
+        return 16
+
+    def epochs(self, rows: int, batch_size: int, has_validation: bool, are_quantities: bool) -> int:
+        return max(2, min(10, math.ceil(150 * batch_size / rows)))
+
+    def optimizer(self, shape: tuple[int, ...], rows: int, steps: int | None) -> dict[str, Any]:
+        return default_network.scheduled(1e-4, 0.0, steps)
+
+
+def continuing(graph: Graph, preprocessing: Preprocessing | None, is_free: bool) -> Design | None:
+    """For a job from a version with texts or a base, which Keras's defaults would ruin.
+
+    `is_free` says that the job names no optimizer.
+    """
+    if not (preprocessing and is_free):
+        return None
+    if graph.name == text_network.NAME:
+        return TextBesideColumns() if preprocessing.encoder.plain_width else TextAlone()
+    if graph.name == photos.NAME:
+        return OnFrozenBase() if frozen_start(graph, graph.layers) else FineTuning()
+    return None
+
+
+def learning_shape(graph: Graph) -> tuple[int, ...]:
+    """Of the rows that the optimizer's layers take, which decides how large its steps may be."""
+    joined = (shape for name, shape in graph.shapes.items() if name.endswith(text_network.JOINED))
+    shape = next(joined, None) if graph.name == text_network.NAME else None
+    return tuple(size or 1 for size in shape or graph.input_shapes[0])

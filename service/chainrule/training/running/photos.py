@@ -1,0 +1,89 @@
+"""Doing only once what every epoch would do to a photo: decoding it, and a frozen base's work."""
+
+import hashlib
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from io import BytesIO
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from chainrule.computed import computed
+from chainrule.engine.graph.network import Network
+from chainrule.formats.keras import write_architecture
+from chainrule.holdout.fingerprints import digests
+from chainrule.inputs import Image
+from chainrule.model.examples import Examples, joined
+from chainrule.steps import Pauses
+from chainrule.tabular.table import Table
+
+# Features are kept for this many photos at a time, and a pause comes after every few.
+_KEPT_PHOTOS, _FEW_PHOTOS = 512, 8
+
+
+class Cache(Protocol):
+    """Files that outlast an attempt, so that a restart or another job need not compute them."""
+
+    def read(self, name: str) -> bytes | None: ...
+
+    def write(self, name: str, content: bytes) -> None: ...
+
+
+class Photos:
+    def __init__(self, trunk: Network | None, cache: Cache | None, scratch: Path | None) -> None:
+        """`trunk` is the frozen start of the network, if it has one."""
+        self._trunk, self._cache, self._scratch = trunk, cache, scratch
+        self.done = 0
+
+    def prepared(self, examples: Examples) -> Pauses[Examples]:
+        """With the trunk's features as inputs, or else with pixels that are decoded already."""
+        table, photo = examples.data, examples.preprocessing and examples.preprocessing.photo
+        if not (photo and isinstance(table, Table)):
+            return examples
+        if self._trunk:
+            shape = table.rows, *self._trunk.graph.output_shape
+            x = yield from joined(self._features(self._trunk, photo, table), shape, self._scratch)
+            return replace(examples, x=x)
+        chunks = self._decoded(photo.as_bytes(), table, 0, table.rows)
+        pixels = yield from joined(chunks, examples.x.shape, self._scratch, np.uint8)
+        # Floats would take four times the room.
+        scaled = computed(table.rows, lambda rows: photo.scaled(pixels[rows]))
+        return replace(examples, x=pixels if photo.pixels == "0..255" else scaled)
+
+    def _decoded(self, photo: Image, table: Table, start: int, stop: int) -> Iterator[np.ndarray]:
+        """The next few are decoded while the caller works on these."""
+
+        def some(first: int) -> np.ndarray:
+            arrow = table.arrow.slice(first, min(_FEW_PHOTOS, stop - first))
+            return photo.of_table(replace(table, arrow=arrow), first)
+
+        with ThreadPoolExecutor(1) as pool:
+            coming = pool.submit(some, start)
+            for first in range(start + _FEW_PHOTOS, stop + _FEW_PHOTOS, _FEW_PHOTOS):
+                x = coming.result()
+                coming = pool.submit(some, first) if first < stop else coming
+                self.done += len(x)
+                yield x
+
+    def _features(self, trunk: Network, photo: Image, table: Table) -> Iterator[np.ndarray]:
+        maker = hashlib.sha256(
+            f"{photo.shape}{photo.pixels}{write_architecture(trunk.graph)}".encode()
+        )
+        maker.update(trunk.values.data)
+        for start in range(0, table.rows, _KEPT_PHOTOS):
+            key, cells = maker.copy(), photo.cells_in(table).slice(start, _KEPT_PHOTOS)
+            key.update(digests(cells).data)
+            name = f"features-{key.hexdigest()[:32]}.npy"
+            if content := self._cache and self._cache.read(name):
+                self.done += len(cells)
+                yield np.load(BytesIO(content))
+                continue
+            parts = []
+            for x in self._decoded(photo, table, start, start + len(cells)):
+                parts.append(trunk.predict(x))
+                yield parts[-1]
+            if self._cache:
+                np.save(file := BytesIO(), np.concatenate(parts))
+                self._cache.write(name, file.getvalue())
