@@ -10,6 +10,7 @@ from chainrule.api import (
     charts,
     datasets,
     evaluation,
+    forecasts,
     health,
     jobs,
     models,
@@ -26,7 +27,7 @@ from chainrule.web.gateway import Gateway
 
 _ROUTE_MODULES = (
     *(datasets, models, versions, aliases, jobs, sweeps),
-    *(predictions, evaluation, trace, charts, tf_serving, open_inference),
+    *(predictions, forecasts, evaluation, trace, charts, tf_serving, open_inference),
     *(health, dashboard),
 )
 

@@ -27,6 +27,8 @@ VALUES_PER_ROW = 500_000_000
 NAMED_ARRAYS = 256
 EPOCHS = 1_000_000
 PREDICTION_ROWS = 100_000
+FORECAST_ROWS = 1_000_000
+FORECAST_STEPS = 10_000
 # The weights of a traced network and the values that its rows make, together.
 TRACE_VALUES = 30_000_000
 SWEEP_TRIALS = 1_000

@@ -11,6 +11,8 @@ from chainrule.formats.pretrained import load_base
 from chainrule.model.evaluation import evaluation, examples_for
 from chainrule.steps import completed
 from chainrule.tabular.reading import ReadOptions, read_table
+from chainrule.training.forecasting.planner import plan_forecast
+from chainrule.training.forecasting.run import ForecastRun
 from chainrule.training.plan import Plan
 from chainrule.training.planning.planner import make_plan
 from chainrule.training.request import JobRequest
@@ -63,7 +65,11 @@ def planned(data, graph=None, start=None, validation=None, **fields):
     given = {"model": "m", "dataset": "d", "seed": 1, **fields}
     if validation is not None:
         given["validation_dataset"] = "v"
-    plan = make_plan(JobRequest.parse(given), data, graph=graph, start=start, validation=validation)
+    request = JobRequest.parse(given)
+    if request.forecast:
+        plan = plan_forecast(request, data, graph)
+    else:
+        plan = make_plan(request, data, graph=graph, start=start, validation=validation)
     return Plan.model_validate(json.loads(json.dumps(plan.model_dump(mode="json"))))
 
 
@@ -73,13 +79,14 @@ def finished(run):
     return run
 
 
-def base_for(plan):
-    return plan.base and load_base(plan.base, None, None)
+def run_of(plan, data, **given):
+    base = plan.base and load_base(plan.base, None, None)
+    return (ForecastRun if plan.forecast else Run)(plan, data, base=base, **given)
 
 
 def trained(data, graph=None, start=None, validation=None, **fields):
     plan = planned(data, graph, start, validation, **fields)
-    return finished(Run(plan, data, start=start, validation=validation, base=base_for(plan)))
+    return finished(run_of(plan, data, start=start, validation=validation))
 
 
 def evaluated(model, data, **options):

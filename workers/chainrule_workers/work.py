@@ -22,6 +22,7 @@ from chainrule.serving.bulk import BulkRun
 from chainrule.serving.promotion import Challenge, Verdict
 from chainrule.store import NOW
 from chainrule.store.tables import jobs, versions
+from chainrule.training.forecasting.run import ForecastRun
 from chainrule.training.plan import Plan
 from chainrule.training.request import Promotion
 from chainrule.training.run import Run
@@ -53,7 +54,7 @@ class Training:
             validation = job.validation_dataset_id and find_dataset(tx, job.validation_dataset_id)
             source = tx.execute(select(versions).filter_by(id=job.source_version_id)).first()
         settings, downloads = store.settings, store.settings.data_dir / "pretrained"
-        return Run(
+        return (ForecastRun if plan.forecast else Run)(
             plan,
             open_dataset(store, dataset),
             start=load_version(store, source) if source else None,

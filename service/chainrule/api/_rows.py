@@ -6,11 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import orjson
 from pydantic import Field, StrictBool
 
 from chainrule import limits
 from chainrule.api._inference import answered, parse_rows, served, with_body
-from chainrule.errors import BadRequest, InvalidInput, Schema, quoted
+from chainrule.errors import BadRequest, InvalidInput, Schema, quoted, within
 from chainrule.formats.arrays import NPY_SIGNATURE, read_npy
 from chainrule.formats.images import is_image
 from chainrule.inputs import Instances
@@ -49,6 +50,12 @@ class RowsQuery(ReadOptions):
 class RowsRequest(Schema):
     instances: Any = Field(description="Rows: arrays, or objects keyed by column.")
     strict: StrictBool = False
+
+
+class History(Schema):
+    instances: list[dict[str, Any]] | None = Field(
+        None, description="Newer rows, and the known columns' future. Default: the training series."
+    )
 
 
 def with_rows(name: str, query: RowsQuery, answer: Callable[[Served, Any], Reply]) -> Reply:
@@ -113,13 +120,13 @@ def _is_record(model: TrainedModel, request: dict[str, Any]) -> bool:
 def _read_table(model: TrainedModel, body: bytes, query: RowsQuery, folder: Path) -> Table:
     """The table is memory-mapped, so it outlives its folder."""
     (folder / "body").write_bytes(body)
-    return read_table(
-        folder / "body", folder / "table", query, model.columns, is_for_model=True
-    ).with_empty_rows()
+    table = read_table(folder / "body", folder / "table", query, model.columns, is_for_model=True)
+    return table if model.forecaster else table.with_empty_rows()
 
 
 def checked_rows(model: TrainedModel, given: Any, query: RowsQuery) -> tuple[Instances, bool]:
     """The rows, and whether warnings are errors."""
+    model.refuse_forecaster()
     if isinstance(given, Table):
         if given.photo_column and model.preprocessing and not model.preprocessing.photo:
             raise InvalidInput(
@@ -140,6 +147,19 @@ def _checked_pixels(rows: Instances, query: RowsQuery) -> Instances:
     if query.pixels and not (isinstance(rows, Table) and rows.photo_column):
         raise InvalidInput("pixels is for photos, and arrays go in as they are.", field="pixels")
     return rows
+
+
+def history_in(model: TrainedModel, given: Any, query: RowsQuery) -> Table | None:
+    """For a forecast. None stands for the training series."""
+    if query.pixels or query.strict or not isinstance(given, Table | dict):
+        raise InvalidInput("A forecast takes rows keyed by column, and neither pixels nor strict.")
+    if isinstance(given, Table):
+        return given
+    refuse_read_options(query)
+    if (rows := History.parse(given).instances) is None:
+        return None
+    with within("instances"), current_store().files.scratch() as folder:
+        return _read_table(model, orjson.dumps(rows), query, folder)
 
 
 def refuse_read_options(query: RowsQuery) -> None:

@@ -11,14 +11,21 @@ from werkzeug.datastructures import MIMEAccept
 from werkzeug.http import parse_accept_header
 
 from chainrule import jobs
-from chainrule.api._rows import RowsQuery, RowsRequest, checked_rows, refuse_read_options, with_rows
+from chainrule.api._rows import (
+    RowsQuery,
+    RowsRequest,
+    checked_rows,
+    history_in,
+    refuse_read_options,
+    with_rows,
+)
 from chainrule.api.evaluation import find_data, queue
 from chainrule.api.jobs import IDEMPOTENCY_HEADER, WaitQuery, accepted
 from chainrule.errors import Conflict, InvalidInput
 from chainrule.inputs import Instances, Label
 from chainrule.inputs.pipeline import MOST_WARNINGS
 from chainrule.records import as_objects
-from chainrule.serving import bulk, predicting
+from chainrule.serving import bulk, load, predicting
 from chainrule.serving.cache import Served
 from chainrule.serving.encoding import as_exported_takes, as_lists, input_names
 from chainrule.serving.results import MEDIA_TYPES, write_chunks
@@ -64,9 +71,13 @@ _PREDICTION = shape(
     **_ABOUT,
 )
 _ENCODED = shape(
-    "Encoded", {"warnings_truncated": bool}, columns=list[str] | None, encoded=list[Any], **_ABOUT
+    "Encoded",
+    {"warnings_truncated": bool, "series": list[Label | None]},
+    columns=list[str] | None,
+    encoded=list[Any],
+    **_ABOUT,
 )
-_FILES = {
+FILES = {
     "application/octet-stream": BINARY,
     "multipart/form-data": {"type": "object", "properties": {"file": BINARY}},
 }
@@ -78,7 +89,7 @@ _RESULT_FILES = {media.partition(";")[0]: BINARY for media in MEDIA_TYPES.values
     "POST /models/<name>/predict",
     scope="predict",
     query=PredictQuery,
-    body={"application/json": RowsRequest | bulk.PredictDatasetRequest, **_FILES},
+    body={"application/json": RowsRequest | bulk.PredictDatasetRequest, **FILES},
     reply={"application/json": _PREDICTION, **_RESULT_FILES},
     headers=IDEMPOTENCY_HEADER,
     direct=True,
@@ -103,7 +114,7 @@ def predict(name: str, query: PredictQuery) -> Reply:
     "POST /models/<name>/encode",
     scope="predict",
     query=RowsQuery,
-    body={"application/json": RowsRequest, **_FILES},
+    body={"application/json": RowsRequest, **FILES},
     reply={"application/json": _ENCODED, MEDIA_TYPES["npy"]: BINARY},
     direct=True,
 )
@@ -112,20 +123,22 @@ def encode(name: str, query: RowsQuery) -> Reply:
 
     def answer(version: Served, given: Any) -> Reply:
         model = version.model
+        if model.forecaster:
+            with load.turn():
+                windows = model.forecaster.windows(history_in(model, given, query))
+                predicting.check_reply_size(
+                    len(windows.series.names) * model.network.graph.input_shape[0]
+                )
+                x = model.forecaster.encode(windows, windows.series.ends)[0]
+                return _encoded_reply(
+                    version, x, {"columns": None, "series": windows.series.names}, []
+                )
         instances, strict = checked_rows(model, given, query)
         values = sum(map(math.prod, predicting.sized_graph(model, instances).input_shapes))
         predicting.check_reply_size(predicting.row_count(instances) * values)
         with predicting.room_for(model, instances):
             x, warnings = as_exported_takes(model, instances, strict)
-            if _wanted_form() == "npy":
-                if x.dtype.hasobject:
-                    raise InvalidInput("This network takes its texts as they are. Ask for JSON.")
-                np.save(file := io.BytesIO(), x)
-                return _file_reply(version, file, "npy", len(warnings))
-            encoded = as_lists(x) if x.dtype.hasobject else as_objects(x)
-            return _json_reply(
-                version, {"columns": input_names(model), "encoded": encoded}, warnings
-            )
+            return _encoded_reply(version, x, {"columns": input_names(model)}, warnings)
 
     return with_rows(name, query, answer)
 
@@ -143,7 +156,7 @@ def download_result(job_id: str) -> Response | dict[str, Any]:
         raise Conflict(message, code="no_result")
     if job.kind == "evaluate":
         return job.result
-    form, wanted = job.request["format"], _wanted_form()
+    form, wanted = job.request["format"], wanted_form()
     # Download tools ask for an octet stream, whatever the file.
     if wanted not in ("json", form) and "octet-stream" not in current_call().environ["HTTP_ACCEPT"]:
         raise Conflict(
@@ -156,10 +169,21 @@ def download_result(job_id: str) -> Response | dict[str, Any]:
     return send_file(path, media, as_attachment=True, download_name=f"predictions.{form}")
 
 
+def _encoded_reply(version: Served, x: np.ndarray, fields: dict[str, Any], warnings: list) -> Reply:
+    if wanted_form() != "npy":
+        encoded = as_lists(x) if x.dtype.hasobject else as_objects(x)
+        return _json_reply(version, fields | {"encoded": encoded}, warnings)
+    if x.dtype.hasobject:
+        raise InvalidInput("This network takes its texts as they are. Ask for JSON.")
+    np.save(file := io.BytesIO(), x)
+    return file_reply(version, file, "npy", len(warnings))
+
+
 def _predict_dataset(
     version: Served, request: bulk.PredictDatasetRequest, query: PredictQuery
 ) -> Reply:
     refuse_read_options(query)
+    version.model.refuse_forecaster()
     dataset, data = find_data(request.dataset)
     instances, _ = predicting.stored_instances(data, request.split)
     strict = request.strict or query.strict
@@ -167,7 +191,7 @@ def _predict_dataset(
         return _prediction_reply(version, instances, strict)
     # Rows that do not fit the version are refused now, not by a job that fails.
     version.model.encode(predicting.some_rows(instances, 0, 1))
-    form = _wanted_form()
+    form = wanted_form()
     settings = {
         "strict": strict,
         **({"pixels": query.pixels} if query.pixels else {}),
@@ -177,7 +201,7 @@ def _predict_dataset(
 
 
 def _prediction_reply(version: Served, instances: Instances, strict: bool) -> Reply:
-    model, form = version.model, _wanted_form()
+    model, form = version.model, wanted_form()
     with predicting.room_for(model, instances):
         if form != "json":
             return _prediction_file(version, instances, strict, form)
@@ -196,7 +220,7 @@ def _prediction_file(version: Served, instances: Instances, strict: bool, form: 
     chunks = predicting.predict_in_chunks(version.model, instances, strict)
     file, rows = io.BytesIO(), predicting.row_count(instances)
     warnings = sum(len(chunk.warnings) for _, chunk in write_chunks(form, chunks, rows, file))
-    return _file_reply(version, file, form, warnings)
+    return file_reply(version, file, form, warnings)
 
 
 def _json_reply(version: Served, fields: dict[str, Any], warnings: list) -> Reply:
@@ -206,7 +230,7 @@ def _json_reply(version: Served, fields: dict[str, Any], warnings: list) -> Repl
     return json_reply(reply)
 
 
-def _file_reply(version: Served, file: io.BytesIO, form: str, warnings: int) -> Reply:
+def file_reply(version: Served, file: io.BytesIO, form: str, warnings: int) -> Reply:
     headers = [
         ("Content-Type", MEDIA_TYPES[form]),
         ("X-Model-Version", str(version.number)),
@@ -215,7 +239,7 @@ def _file_reply(version: Served, file: io.BytesIO, form: str, warnings: int) -> 
     return file.getvalue(), 200, headers
 
 
-def _wanted_form() -> str:
+def wanted_form() -> str:
     return _best_form(current_call().environ.get("HTTP_ACCEPT"))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from chainrule.holdout.sample import Sample, words_of
-from chainrule.tabular.table import Table
+from chainrule.tabular.table import Column, Table
 
 _CLOCK_NAMES = frozenset(("date", "datetime", "time", "timestamp", "ts", "ds"))
 # Each with the highest value of its cycle, past which it counts on like a clock.
@@ -36,7 +36,7 @@ def find_time(sample: Sample) -> tuple[str, ...]:
     """A column in whose order the file is kept, or else one that the target follows."""
     assert isinstance(sample.data, Table)
     unsorted: tuple[str, ...] = ()
-    for names, is_date in _candidates(sample):
+    for names, is_date in time_candidates(sample.columns):
         times = times_of(sample.data, names)
         known = times[np.isfinite(times)]
         if len(known) < 0.8 * sample.rows or len(np.unique(known)) < _FEWEST_TIMES:
@@ -48,12 +48,12 @@ def find_time(sample: Sample) -> tuple[str, ...]:
     return unsorted
 
 
-def _candidates(sample: Sample) -> Iterator[tuple[tuple[str, ...], bool]]:
+def time_candidates(columns: Sequence[Column]) -> Iterator[tuple[tuple[str, ...], bool]]:
     """Each with whether it is surely a date. A number called `time` may be a duration."""
-    for column in sample.columns:
+    for column in columns:
         if column.type == "date" and not _mentions(column.name, _NEVER_TIME):
             yield (column.name,), True
-    numbers = {" ".join(words_of(c.name)): c for c in sample.columns if c.type == "number"}
+    numbers = {" ".join(words_of(c.name)): c for c in columns if c.type == "number"}
     if "year" in numbers and "month" in numbers:
         yield tuple(numbers[part].name for part in _CALENDAR if part in numbers), True
     for name, column in numbers.items():

@@ -306,7 +306,7 @@ class Preprocessing:
     @classmethod
     def from_json(cls, given: dict[str, Any]) -> Self:
         check_format(given["format"], FORMAT, "version's preprocessing")
-        features = [_kind_of(feature).from_json(feature) for feature in given["features"]]
+        features = [feature_from_json(feature) for feature in given["features"]]
         target = Target.from_json(given["target"])
         return cls(
             features,
@@ -328,5 +328,6 @@ def row_warning(row: int, column: str, code: str, message: str) -> dict[str, Any
     return {"row": row, "column": column, "code": code, "message": message}
 
 
-def _kind_of(feature: dict[str, Any]) -> type[Feature]:
-    return _KINDS[feature.get("kind") or _KIND_OF_TYPE.get(feature["column"]["type"], "category")]
+def feature_from_json(given: dict[str, Any]) -> Feature:
+    kind = given.get("kind") or _KIND_OF_TYPE.get(given["column"]["type"], "category")
+    return _KINDS[kind].from_json(given)

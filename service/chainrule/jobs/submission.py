@@ -34,6 +34,7 @@ from chainrule.registry import (
 )
 from chainrule.store import Store, insert_row
 from chainrule.store.tables import jobs
+from chainrule.training.forecasting.planner import plan_forecast
 from chainrule.training.plan import Plan
 from chainrule.training.planning.planner import Trial, make_plan
 from chainrule.training.request import JobRequest
@@ -117,14 +118,18 @@ def prepare_job(store: Store, request: JobRequest, trial: Trial | None = None) -
     with within("architecture"):
         graph = None if request.architecture is None else read_architecture(request.architecture)
     assert dataset
-    plan = make_plan(
-        request,
-        open_dataset(store, dataset),
-        graph=graph or (model_graph(model) if model else None),
-        start=load_version(store, source) if source else None,
-        validation=open_dataset(store, validation) if validation else None,
-        trial=trial,
-    )
+    data, own = open_dataset(store, dataset), graph or (model_graph(model) if model else None)
+    if request.forecast:
+        plan = plan_forecast(request, data, own, trial)
+    else:
+        plan = make_plan(
+            request,
+            data,
+            graph=own,
+            start=load_version(store, source) if source else None,
+            validation=open_dataset(store, validation) if validation else None,
+            trial=trial,
+        )
     if has_weights:
         _refuse_frozen_random_weights(plan)
     if promote and holder:

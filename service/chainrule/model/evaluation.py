@@ -18,6 +18,7 @@ from chainrule.engine.fitting.targets import check_targets, infer_loss
 from chainrule.engine.graph import Graph
 from chainrule.errors import InvalidInput, within
 from chainrule.model import origins
+from chainrule.model.backtest import backtest_on
 from chainrule.model.examples import Examples, read_examples, suited_to
 from chainrule.model.outputs import Metrics, compile_outputs, for_one_output
 from chainrule.model.scores import (
@@ -73,6 +74,7 @@ def check_examples(graph: Graph, loss: Loss, x: np.ndarray, y: np.ndarray, label
 
 
 def examples_for(model: TrainedModel, data: Data) -> Pauses[Examples]:
+    model.refuse_forecaster()
     data = suited_to(model.network.graph, data)
     with within("dataset"):
         examples = yield from read_examples(data, model.preprocessing, model.target_origin)
@@ -165,6 +167,13 @@ def evaluation(
     metrics: Metrics | None = None,
 ) -> Steps[dict[str, Any]]:
     data, split = part_of(data, split)
+    if forecaster := model.forecaster:
+        if loss or metrics:
+            raise InvalidInput(
+                "A forecast is scored by mase, mae and rmse. Leave out loss and metrics."
+            )
+        found = yield from as_share(backtest_on(forecaster, model.network, data), 0, 1)
+        return found.describe() | {"split": split}
     examples = yield from as_share(examples_for(model, data), 0, 1)
     rows, recipe = examples.rows, recipe_for(model, examples, loss, metrics)
     scores = new_scores(model, examples.y, len(rows))

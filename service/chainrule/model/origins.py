@@ -23,7 +23,7 @@ from chainrule.model.graph_edits import (
 
 # One number, or one for each value of a row.
 Origin = float | list[Any] | None
-_OF_ERRORS = (
+OF_ERRORS = (
     "MeanSquaredError",
     "RootMeanSquaredError",
     "MeanAbsoluteError",
@@ -42,7 +42,7 @@ def target_origin(y: np.ndarray) -> Origin:
 def check_scores(recipe: Recipe, origin: Origin) -> None:
     """Only scores of the errors themselves are the same wherever the targets' zero lies."""
     for score in (recipe.loss, *recipe.metrics) if origin is not None else ():
-        if (kind := type(score).__name__) not in _OF_ERRORS:
+        if (kind := type(score).__name__) not in OF_ERRORS:
             what = "a percentage error" if kind == "MeanAbsolutePercentageError" else kind
             raise InvalidInput(
                 f"These targets differ by less than 0.01% of their size, so {what} says "

@@ -18,7 +18,7 @@ from chainrule.engine.graph import Graph
 from chainrule.records import fields_of
 
 OutputTask = Literal["classification", "multilabel", "tagging", "regression"]
-Task = Literal[OutputTask, "multioutput"]
+Task = Literal[OutputTask, "multioutput", "forecast"]
 # A name, or {"class_name": ..., "config": {...}}.
 KerasObject = str | dict[str, Any]
 

@@ -22,6 +22,7 @@ from chainrule.formats.keras import (
 from chainrule.inputs import Instances, Label, Preprocessing
 from chainrule.inputs.image import Pixels
 from chainrule.model.classifier import Classifier, Decision
+from chainrule.model.forecaster import Forecaster
 from chainrule.model.graph_edits import rebuilt
 from chainrule.model.input_range import InputRange
 from chainrule.model.origins import Origin, with_origins, without_origins
@@ -77,6 +78,7 @@ class TrainedModel:
     tasks: dict[str, Task] = field(default_factory=dict)
     # For a network that takes arrays: what it expects of a photo, if a user has said.
     stated_pixels: Pixels | None = None
+    forecaster: Forecaster | None = None
 
     @classmethod
     def of(cls, network: Network, compile_config: dict[str, Any] | None = None) -> Self:
@@ -124,6 +126,8 @@ class TrainedModel:
 
     @property
     def target(self) -> str | None:
+        if self.forecaster:
+            return self.forecaster.window.target.name
         return self.preprocessing.target.column.name if self.preprocessing else None
 
     @cached_property
@@ -133,6 +137,8 @@ class TrainedModel:
     @cached_property
     def columns(self) -> list[Column]:
         """The types with which a table file must be read for this model."""
+        if self.forecaster:
+            return self.forecaster.window.columns
         return self.preprocessing.columns if self.preprocessing else []
 
     @cached_property
@@ -164,6 +170,8 @@ class TrainedModel:
             "parameters": graph.parameter_count,
             "pixels": self.pixels,
         }
+        if self.forecaster:
+            return facts | {"target": self.target, "forecast": self.forecaster.describe()}
         if not preprocessing:
             return facts
         dtypes = {"number": "float32", "boolean": "bool"}
@@ -176,10 +184,21 @@ class TrainedModel:
             "left_out": preprocessing.left_out,
         }
 
+    def refuse_forecaster(self, field: str | None = None) -> None:
+        """Where rows are wanted one by one."""
+        if self.forecaster:
+            raise InvalidInput(
+                "This version continues series. Use POST /models/{name}/forecast, or evaluate it. "
+                "For newer data, train it anew.",
+                code="is_a_forecast",
+                field=field,
+            )
+
     def encode(
         self, instances: Instances, strict: bool = False, first_row: int = 0
     ) -> tuple[np.ndarray, Warnings]:
         """What the network takes for these rows. Warnings count rows from `first_row`."""
+        self.refuse_forecaster()
         if self.preprocessing:
             x, warnings = self.preprocessing.encode(instances, first_row)
             x = self.preprocessing.for_network(x)
@@ -241,7 +260,7 @@ class TrainedModel:
         if self.preprocessing:
             inputs = {"inputs": self.preprocessing.encoder.names}
             files["preprocessing.json"] = orjson.dumps(self.preprocessing.as_json() | inputs)
-        return files
+        return files | (self.forecaster.to_files() if self.forecaster else {})
 
     @classmethod
     def from_files(cls, read: Callable[[str], bytes]) -> Self:
@@ -275,6 +294,7 @@ class TrainedModel:
             read_used_rows,
             facts.get("tasks", {}),
             facts.get("pixels"),
+            Forecaster.from_files(read) if facts["task"] == "forecast" else None,
         )
 
 

@@ -17,11 +17,13 @@ from chainrule.formats.arrays import ArrayData
 from chainrule.holdout.split import NEW, TRAINED
 from chainrule.inputs import Instances
 from chainrule.model import comparison as comparing
+from chainrule.model.backtest import as_history
 from chainrule.model.evaluation import evaluation as evaluate
 from chainrule.model.evaluation import examples_for
 from chainrule.model.outputs import Metrics
 from chainrule.model.task import KerasObject
 from chainrule.model.trained import TrainedModel
+from chainrule.serving.forecasts import write_forecast
 from chainrule.serving.predicting import (
     predict_in_chunks,
     row_count,
@@ -88,6 +90,8 @@ def evaluation(
 
 def check_evaluation(model: TrainedModel, data: Data, request: EvaluateRequest) -> None:
     """Score the first rows, so that a job that could only fail is refused instead."""
+    if model.forecaster:
+        return
     part = part_of(data, request.split)[0]
     if isinstance(part, Table):
         sample: Data = replace(part, arrow=part.arrow.slice(0, _SAMPLE_ROWS))
@@ -190,11 +194,19 @@ class BulkRun:
         job, request = self._job, self._job.request
         model = replace(model, stated_pixels=request.get("pixels", model.stated_pixels))
         instances, split = stored_instances(data, request.get("split"))
-        rows, chunks = row_count(instances), predict_in_chunks(model, instances, request["strict"])
         with self._store.files.scratch() as folder:
             with (folder / "result").open("wb") as file:
-                for first, _ in write_chunks(request["format"], chunks, rows, file):
-                    yield first / rows
+                if model.forecaster:
+                    windows = model.forecaster.windows(as_history(data))
+                    rows = len(windows.series.names) * windows.window.horizon
+                    yield from write_forecast(model, windows, request["format"], file)
+                else:
+                    rows, chunks = (
+                        row_count(instances),
+                        predict_in_chunks(model, instances, request["strict"]),
+                    )
+                    for first, _ in write_chunks(request["format"], chunks, rows, file):
+                        yield first / rows
             self._store.files.move_in(result_key(job), folder / "result")
         return {
             "model": job.model,

@@ -72,7 +72,9 @@ def _typed_values(name: str, dtype: np.dtype, data: Any, cells: bool) -> np.ndar
         raise InvalidInput(f"{name}: {error}. Use a wider datatype.") from None
 
 
-def from_bytes(name: str, dtype: np.dtype, shape: list[int], data: memoryview, are_files: bool = False) -> np.ndarray:
+def from_bytes(
+    name: str, dtype: np.dtype, shape: list[int], data: memoryview, are_files: bool = False
+) -> np.ndarray:
     count = math.prod(shape)
     if dtype.kind == "O":
         return np.array(_elements(name, data, count, are_files), object).reshape(shape)

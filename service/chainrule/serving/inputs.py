@@ -56,6 +56,7 @@ def _batch_of(row_shape: tuple[int | None, ...]) -> list[int]:
 
 def from_rows(model: TrainedModel, rows: Any, field: str) -> Instances:
     """Check rows given as JSON or as an array. A table model checks its own cells."""
+    model.refuse_forecaster()
     is_array = isinstance(rows, np.ndarray)
     if not (rows.ndim and len(rows) if is_array else type(rows) is list and rows):
         example = "[[0.5, 1.5]]" if model.features is None else '[{"column": "value"}]'

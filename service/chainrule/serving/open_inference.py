@@ -77,7 +77,9 @@ def read_inputs(model: TrainedModel, request: InferRequest, binary: memoryview) 
                 f"{name} needs either data or a binary_data_size within the {len(binary):,} bytes "
                 "that follow the JSON. Check Inference-Header-Content-Length."
             )
-        named[given.name] = tensors.from_bytes(name, dtype, given.shape, binary[:size], bool(model.pixels))
+        named[given.name] = tensors.from_bytes(
+            name, dtype, given.shape, binary[:size], bool(model.pixels)
+        )
         binary = binary[size:]
     if binary:
         raise InvalidInput(

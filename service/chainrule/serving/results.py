@@ -85,9 +85,9 @@ def _write_csv(first: int, prediction: Prediction, file: IO[bytes]) -> None:
 def _output_columns(prediction: Prediction) -> Iterator[tuple[str, Any]]:
     names, classes = prediction.class_names, prediction.classes
     if prediction.files:
-        yield "file", pa.array(map(_as_cell, prediction.files))
+        yield "file", pa.array(map(as_cell, prediction.files))
     if names is not None and classes is not None:
-        cells = {name: _as_cell(name) for name in names}
+        cells = {name: as_cell(name) for name in names}
         yield "class", pa.array([cells[label] for label in classes])
         for name, scores in zip(names, prediction.probabilities.T, strict=True):
             yield f"probability_{label_text(name)}", scores
@@ -100,7 +100,7 @@ def _output_columns(prediction: Prediction) -> Iterator[tuple[str, Any]]:
             yield from ((f"{name}_{index}", values) for index, values in enumerate(outputs.T))
 
 
-def _as_cell(label: Label) -> Label:
+def as_cell(label: Label) -> Label:
     if (
         isinstance(label, str)
         and _FORMULA_START.match(label)

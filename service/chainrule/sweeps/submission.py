@@ -161,7 +161,7 @@ def _with_metric(store: Store, request: SweepRequest, settings: Settings) -> Swe
     unranked = request.model_copy(update={"metric": None})
     plan = prepare_trial(store, unranked, settings).plan
     reported = plan.metric_names
-    name = (request.metric or "loss").removeprefix("val_")
+    name = (request.metric or ("mase" if plan.forecast else "loss")).removeprefix("val_")
     if name == "loss" and {path.partition(".")[0] for path in request.paths} & _PARTS_OF_LOSS:
         raise InvalidInput(
             "Different losses cannot be ranked against each other. Name a metric that all "

@@ -14,6 +14,15 @@ from chainrule.model.task import Task
 FORMAT = 2
 
 
+class ForecastPlan(Schema):
+    window: dict[str, Any]
+    quantiles: list[float]
+    networks: int
+    most_windows: int
+    # How much of the forecast comes from the networks.
+    share: float
+
+
 class Plan(Schema):
     """The fields with defaults came with format 2, and the defaults are what format 1 did."""
 
@@ -46,6 +55,7 @@ class Plan(Schema):
     # The pretrained network that it starts with, and what it expects of a photo if it takes arrays.
     base: str | None = None
     pixels: Pixels | None = None
+    forecast: ForecastPlan | None = None
     # By name, where there are several outputs.
     tasks: dict[str, Task] = Field(default_factory=dict)
     # For a sweep's trial: the score that ranks it, and whether it has others to beat.

@@ -25,6 +25,7 @@ MOST_FOLDS = 20
 
 Seed = Annotated[StrictInt, Field(ge=0, lt=2**63)]
 Share = Annotated[StrictFloat, Field(gt=0, le=1)]
+Steps = Annotated[StrictInt, Field(ge=1, le=limits.FORECAST_STEPS)]
 Weight = Annotated[StrictFloat, Field(ge=0)]
 
 # What people bring from Keras, where the nearest field name is no help.
@@ -76,6 +77,21 @@ class LayerRange(Schema):
 Layers = list[str] | LayerRange
 
 
+class ForecastRequest(Schema):
+    horizon: Steps = Field(description="How many steps to forecast.")
+    time: str | Annotated[list[str], Field(min_length=1, max_length=5)] | None = Field(
+        None, description="A column, or those with the year, month, day, hour and minute."
+    )
+    series: str | None = Field(None, description="The column that tells series apart.")
+    known: list[str] = Field([], description="Columns that have values for the future.")
+    window: Steps | None = Field(None, description="How many steps of the past the network sees.")
+    season: Steps | None = Field(None, description="The steps in a cycle, such as 12 for months.")
+    quantiles: Annotated[list[Annotated[StrictFloat, Field(gt=0, lt=1)]], Field(max_length=99)] = [
+        0.1,
+        0.9,
+    ]
+
+
 class JobRequest(Schema):
     model: str
     dataset: str
@@ -91,6 +107,7 @@ class JobRequest(Schema):
         "auto", description="For photos: a pretrained network, or null to train from scratch."
     )
     pixels: Pixels | None = Field(None, description="What your own network expects of a photo.")
+    forecast: ForecastRequest | None = None
 
     target: str | None = None
     features: Annotated[list[str], Field(min_length=1)] | None = None

@@ -15,7 +15,7 @@ from chainrule.engine.fitting.losses import Tweedie
 from chainrule.engine.fitting.recipe import Recipe
 from chainrule.engine.graph.network import Network
 from chainrule.engine.inspection.findings import findings
-from chainrule.engine.training import Diverged
+from chainrule.engine.training import Diverged, Trainer
 from chainrule.formats.keras import read_architecture
 from chainrule.model.examples import suited_to
 from chainrule.model.graph_edits import after, chained, frozen_start, rebuilt
@@ -59,14 +59,11 @@ class Run:
         if plan.fits_ratios:
             self._recipe = self._recipe.model_copy(update={"loss": Tweedie()})
         self._units = Units.of(self._graph, self._recipe)
+        self._data, self._validation, self._scratch = data, validation, scratch
         self._first = base or (start.network if start else None)
         self._transferred = list(base.graph.layers) if base else plan.transferred
         self._trunk = self._take_trunk(data)
-        validation = validation_for(bool(plan.split.folds or plan.split.fraction), data, validation)
         self._photos = Photos(self._trunk, cache, scratch)
-        self._photo_count = data.rows if self._trunk else 0
-        data, validation = suited_to(self._graph, data), suited_to(self._graph, validation)
-        self._reading = read_job_rows(plan, data, validation, start, scratch, self._photos)
         self._ensemble: Ensemble | None = None
         self._refit: Ensemble | None = None
         self._outcome: Outcome | None = None
@@ -88,7 +85,7 @@ class Run:
     def steps(self) -> Iterator[None]:
         last = paused = monotonic()
         try:
-            for _ in self._work():
+            for _ in self._to_the_end():
                 now = monotonic()
                 self._seconds, last = self._seconds + now - last, now
                 if now - paused >= _PAUSE_SECONDS:
@@ -98,25 +95,40 @@ class Run:
             self._diverged = True
             raise
 
-    def _work(self) -> Pauses[None]:
-        rows = yield from self._reading
+    def _to_the_end(self) -> Pauses[None]:
+        self._outcome = yield from self._work()
+        self.warnings += self._outcome.report["flags"]
+
+    def _work(self) -> Pauses[Outcome]:
+        plan, start = self.plan, self._start
+        validation = validation_for(
+            bool(plan.split.folds or plan.split.fraction), self._data, self._validation
+        )
+        data, validation = suited_to(self._graph, self._data), suited_to(self._graph, validation)
+        rows = yield from read_job_rows(plan, data, validation, start, self._scratch, self._photos)
         trainers = Trainers(
             rows, self._graph, self._recipe, self._units, self._first, self._transferred
         )
-        ensemble = Ensemble((yield from trainers.for_parts()), self._units, self.history)
-        self._ensemble = ensemble
-        kept = yield from self._train(ensemble, "", 0.5 if self.plan.refits else 1)
-        if self.plan.refits:
-            self._refit = Ensemble((yield from trainers.for_refits(ensemble.trainers)), Units(), {})
-            yield from self._train(self._refit, _REFIT, 1)
-        self._outcome = yield from conclude(
-            rows, ensemble, kept, self._refit, self._units, self._start
-        )
-        if trunk := self._trunk:
-            model = self._outcome.model
-            whole = rebuilt(chained(trunk.graph, model.network.graph), trunk, model.network)
-            self._outcome = self._outcome._replace(model=replace(model, network=whole))
-        self.warnings += self._outcome.report["flags"]
+        ensemble, kept = yield from self._train_first((yield from trainers.for_parts()))
+        if plan.refits:
+            yield from self._train_again((yield from trainers.for_refits(ensemble.trainers)))
+        outcome = yield from conclude(rows, ensemble, kept, self._refit, self._units, start)
+        if not (trunk := self._trunk):
+            return outcome
+        head = outcome.model.network
+        whole = rebuilt(chained(trunk.graph, head.graph), trunk, head)
+        return outcome._replace(model=replace(outcome.model, network=whole))
+
+    def _train_first(
+        self, trainers: list[Trainer]
+    ) -> Pauses[tuple[Ensemble, list[dict[str, float]]]]:
+        self._ensemble = ensemble = Ensemble(trainers, self._units, self.history)
+        return ensemble, (yield from self._train(ensemble, "", 0.5 if self.plan.refits else 1))
+
+    def _train_again(self, trainers: list[Trainer]) -> Pauses[Ensemble]:
+        self._refit = refit = Ensemble(trainers, Units(), {})
+        yield from self._train(refit, _REFIT, 1)
+        return refit
 
     def _train(
         self, ensemble: Ensemble, prefix: str, time_share: float
@@ -145,8 +157,8 @@ class Run:
         fraction = done / self.plan.epochs
         if self.plan.refits:
             fraction = (1 + self._refit.fraction_done if self._refit else fraction) / 2
-        if self._photo_count:
-            share = min(1.0, self._photos.done / self._photo_count)
+        if self._trunk:
+            share = min(1.0, self._photos.done / self._data.rows)
             fraction = _FEATURES_SHARE * share + (1 - _FEATURES_SHARE) * fraction
         by_time = self._seconds / self.plan.max_seconds if self.plan.max_seconds else 0.0
         return {

@@ -3,7 +3,7 @@
 from chainrule.model.scores.base import Scores
 from chainrule.model.scores.classes import ClassScores, MultilabelScores
 from chainrule.model.scores.outputs import OutputScores
-from chainrule.model.scores.quantities import QuantityScores
+from chainrule.model.scores.quantities import ForecastScores, QuantityScores
 from chainrule.model.scores.tags import TagScores
 from chainrule.model.task import Task
 
@@ -22,5 +22,6 @@ KINDS: dict[Task, type[Scores]] = {
     "multilabel": MultilabelScores,
     "tagging": TagScores,
     "regression": QuantityScores,
+    "forecast": ForecastScores,
     "multioutput": OutputScores,
 }

@@ -79,3 +79,9 @@ class QuantityScores(Scores):
         """Ranks, so that a few huge targets do not drown the evidence of all the others."""
         columns = values[:, :: math.ceil(values.shape[1] / _MOST_RANKED_OUTPUTS)].T
         return np.array([np.sort(column).searchsorted(column) for column in columns], float).T
+
+
+class ForecastScores(Scores):
+    """A backtest gives them, since its rows are windows and not those of a table."""
+
+    rises: ClassVar = {"mase": False, "mae": False, "rmse": False}

@@ -8,6 +8,8 @@ from chainrule.inputs import Preprocessing
 from chainrule.model.graph_edits import frozen_start
 from chainrule.training.planning import default_network, photos, text_network
 
+_TERMS_PER_ROW = 300
+
 
 class Design:
     """For a table or arrays. The others say where they differ."""
@@ -32,18 +34,17 @@ class Design:
         return None
 
 
-K = dict(
-    rate=0.3, epochs=8, peak=0.003, batch=32, mrate=0.1, mwarm=1.0, ppeak=0.002, pdecay=1.0, pep=20
-)
-
-
 class TextBesideColumns(Design):
     def folds(self, rows: int, values_per_row: int) -> tuple[int, int]:
-        return super().folds(rows, values_per_row + 300)
+        return super().folds(rows, values_per_row + _TERMS_PER_ROW)
+
+    def epochs(self, rows: int, batch_size: int, has_validation: bool, are_quantities: bool) -> int:
+        usual = super().epochs(rows, batch_size, has_validation, are_quantities)
+        return min(usual, max(10, (150_000 if are_quantities else 60_000) // rows))
 
     def sparse_updates(self, steps: int) -> dict[str, Any] | None:
         # Terms can memorise the rows in a few epochs, so the columns get a head start.
-        return {"learning_rate": K["mrate"], "warmup_steps": int(steps * K["mwarm"])}
+        return {"learning_rate": 0.03, "warmup_steps": steps}
 
 
 class TextAlone(Design):
@@ -55,16 +56,16 @@ class TextAlone(Design):
         return networks == 1
 
     def batch_size(self, rows: int, shape: tuple[int, ...]) -> int:
-        return 16 if rows < 1_000 else K["batch"] if rows < 100_000 else 256
+        return 16 if rows < 1_000 else 32 if rows < 100_000 else 256
 
     def epochs(self, rows: int, batch_size: int, has_validation: bool, are_quantities: bool) -> int:
-        return max(K["epochs"] if rows < 200_000 else 3, min(100, 600 * batch_size // rows))
+        return max(8 if rows < 200_000 else 3, min(100, 600 * batch_size // rows))
 
     def optimizer(self, shape: tuple[int, ...], rows: int, steps: int | None) -> dict[str, Any]:
-        return default_network.scheduled(K["peak"], 0.0, steps)
+        return default_network.scheduled(0.01, 0.0, steps)
 
     def sparse_updates(self, steps: int) -> dict[str, Any] | None:
-        return {"learning_rate": K["rate"]}
+        return {"learning_rate": 0.05}
 
 
 class OnFrozenBase(Design):
@@ -75,7 +76,7 @@ class OnFrozenBase(Design):
         return max(6, min(60, 300 * batch_size // rows))
 
     def optimizer(self, shape: tuple[int, ...], rows: int, steps: int | None) -> dict[str, Any]:
-        return default_network.scheduled(K["ppeak"], K["pdecay"], steps)
+        return default_network.scheduled(0.001, 10.0, steps)
 
 
 class FineTuning(Design):

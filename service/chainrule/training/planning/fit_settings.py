@@ -80,13 +80,10 @@ def fit_settings(request: JobRequest, loss: Loss, given: Context) -> dict[str, A
     else:
         epochs = request.epochs or min(2_000, max(100, 20_000 // steps))
         optimizer = given.inherited.get("optimizer", "adam")
-    if request.optimizer is not None:
-        with within("optimizer", "optimizer"):
-            optimizer = read_optimizer(request.optimizer)
     sparse = design.sparse_updates(epochs * steps) if design and not request.optimizer else None
     return {
         **_scores(request, loss, given),
-        "optimizer": optimizer,
+        "optimizer": asked_optimizer(request) or optimizer,
         "epochs": epochs,
         "batch_size": batch_size,
         "shuffle": request.shuffle,
@@ -96,6 +93,11 @@ def fit_settings(request: JobRequest, loss: Loss, given: Context) -> dict[str, A
         "early_stopping": _early_stopping(request, given, patience),
         "reduce_lr_on_plateau": _callback(request, request.reduce_lr_on_plateau, given, {}),
     }
+
+
+def asked_optimizer(request: JobRequest) -> Any:
+    with within("optimizer", "optimizer"):
+        return None if request.optimizer is None else read_optimizer(request.optimizer)
 
 
 def _scores(request: JobRequest, loss: Loss, given: Context) -> dict[str, Any]:

@@ -17,7 +17,7 @@ SCALING = Rescaling(name="pixel_scaling", scale=1 / 64, offset=-2.0)
 
 # Without a pretrained network, larger photos mostly give more to memorise.
 _SMALLEST_SIDE, _LARGEST_SIDE = 16, 64
-_DROPOUT = 0.2
+_DROPOUT = 0.3
 
 
 def base_of(request: JobRequest, table: Table, graph: Graph | None) -> str | None:

@@ -69,6 +69,8 @@ def make_plan(
     trial: Trial | None = None,
 ) -> Plan:
     """`start` is the version named by from_version. Its graph serves unless the job has one."""
+    if start:
+        start.refuse_forecaster("from_version")
     if start and start.preprocessing and isinstance(data, Table):
         data = start.preprocessing.aligned(data)
     graph = start.network.graph if start and request.architecture is None else graph

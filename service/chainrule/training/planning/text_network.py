@@ -15,7 +15,7 @@ NAME = "designed_for_text"
 JOINED = "columns_and_texts"
 
 _MOST_TERMS, _MOST_WEIGHTS = 1 << 18, 8_000_000
-_TERM_DROPOUT = 0.3
+_TERM_DROPOUT = 0.5
 _WIDTH = 16
 
 

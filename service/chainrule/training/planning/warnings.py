@@ -8,13 +8,27 @@ from chainrule.formats.keras.dialects import MASK_RULES_KEY, loses_masks
 from chainrule.inputs import Preprocessing
 from chainrule.training.planning.problem import Problem
 
+_NAME_IT = "To use it, name it in features."
 _LEFT_OUT = {
-    "constant": "it has one value in every training row",
-    "identifier": "it looks like an identifier",
-    "group": "it names the groups that are held out, and tells nothing about a new one",
-    "text": "it holds free text, for which the network has no room",
-    "no_input": "the network reads one text and nothing else",
+    "constant": f"it has one value in every training row. {_NAME_IT}",
+    "identifier": f"it looks like an identifier. {_NAME_IT}",
+    "group": f"it names the groups that are held out, and tells nothing about a new one. {_NAME_IT}",
+    "text": "it holds free text, for which the network has no room.",
+    "no_input": "the network has no input for it.",
+    "unsuited": "a forecast learns from numbers and categories alone.",
 }
+
+
+def left_out_warnings(left_out: dict[str, str]) -> list[dict[str, Any]]:
+    reasons = [(name, _LEFT_OUT[why]) for name, why in left_out.items() if why in _LEFT_OUT]
+    return [
+        {
+            "code": "column_left_out",
+            "column": name,
+            "message": f"{quoted(name)} was left out, because {why}",
+        }
+        for name, why in reasons[:100]
+    ]
 
 
 def plan_warnings(
@@ -25,13 +39,7 @@ def plan_warnings(
     is_too_small: bool,
 ) -> list[dict[str, Any]]:
     """`fitted` is preprocessing that this job chose, and `frozen` layers keep random weights."""
-    warnings: list[dict[str, Any]] = []
-    left_out = fitted.left_out if fitted else {}
-    for name, reason in [pair for pair in left_out.items() if pair[1] in _LEFT_OUT][:100]:
-        message = f"{quoted(name)} was left out, because {_LEFT_OUT[reason]}. To use it, " + (
-            "give it an input." if reason == "no_input" else "name it in features."
-        )
-        warnings.append({"code": "column_left_out", "column": name, "message": message})
+    warnings = left_out_warnings(fitted.left_out if fitted else {})
     if dropped := len(problem.y) - len(problem.rows):
         message = f"{dropped:,} row(s) have no target, and were dropped."
         warnings.append({"code": "rows_dropped", "rows": dropped, "message": message})

@@ -12,7 +12,7 @@ def summary(report: dict[str, Any], learned: bool) -> str:
         return f"No rows were held out, so nothing shows how it will do on new data.{verdict}"
     metrics, baseline = report["metrics"], report["baseline"]
     guess, own = _GUESSES[report["task"]], _result(report["task"], metrics)
-    plain = _amount(baseline["mae"]) if "mae" in baseline else _share(baseline["accuracy"])
+    plain = amount(baseline["mae"]) if "mae" in baseline else _share(baseline["accuracy"])
     sentences = [f"On {_rows(held_out)}, the model {own}, against {plain} for {guess}."]
     if not learned:
         sentences.append("It is no better than guessing.")
@@ -51,7 +51,7 @@ def _rows(held_out: dict[str, Any]) -> str:
 
 def _result(task: str, metrics: dict[str, float]) -> str:
     if "mae" in metrics:
-        return f"is off by {_amount(metrics['mae'])} on average"
+        return f"is off by {amount(metrics['mae'])} on average"
     if task in ("multilabel", "tagging"):
         return f"gets {_share(metrics['accuracy'])} of the labels right"
     return f"is right {_share(metrics['accuracy'])} of the time"
@@ -63,5 +63,5 @@ def _share(value: float) -> str:
     return f"{value:.{max(digits, int(0.95 < value < 1))}%}"
 
 
-def _amount(value: float) -> str:
+def amount(value: float) -> str:
     return f"{value:,.0f}" if 100 <= value < 1e15 else f"{value:.3g}"

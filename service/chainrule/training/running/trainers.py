@@ -57,20 +57,8 @@ class Trainers:
         """Each network again, on all the rows, for as many epochs as it kept."""
         trainers, examples, rows = [], self._rows.examples, self._rows.final_training
         for first in finished:
-            recipe, epochs = first.recipe, first.kept_epoch
-            changes: dict[str, object] = {"epochs": epochs, "early_stopping": None}
-            if plateau := recipe.reduce_lr_on_plateau:
-                monitor = plateau.monitor.removeprefix("val_")
-                changes["reduce_lr_on_plateau"] = plateau.model_copy(update={"monitor": monitor})
-            if self._rows.plan.has_default_schedule:
-                # No held-out rows pick a good moment to stop, so the rate has to come to rest.
-                steps = epochs * math.ceil(len(rows) / recipe.batch_size)
-                own = recipe.optimizer.config()
-                peak = own["learning_rate"]["config"]["warmup_target"]
-                changes["optimizer"] = Optimizer.from_keras(
-                    default_network.scheduled(peak, own["weight_decay"], steps)
-                )
-            trainers.append(self._trainer(recipe.model_copy(update=changes), examples, rows, None))
+            recipe = refit_recipe(first, len(rows), self._rows.plan.has_default_schedule)
+            trainers.append(self._trainer(recipe, examples, rows, None))
             yield
         return trainers
 
@@ -89,3 +77,20 @@ class Trainers:
                     network.weights[layer][name][...] = values
             adapt(network, training, transferred or ())
         return Trainer(network, recipe, training, validation)
+
+
+def refit_recipe(first: Trainer, rows: int, has_default_schedule: bool) -> Recipe:
+    """For the same network again on more rows, with none to validate on."""
+    recipe, epochs = first.recipe, first.kept_epoch
+    changes: dict[str, object] = {"epochs": epochs, "early_stopping": None}
+    if plateau := recipe.reduce_lr_on_plateau:
+        monitor = plateau.monitor.removeprefix("val_")
+        changes["reduce_lr_on_plateau"] = plateau.model_copy(update={"monitor": monitor})
+    if has_default_schedule:
+        # No held-out rows pick a good moment to stop, so the rate has to come to rest.
+        own, steps = recipe.optimizer.config(), epochs * math.ceil(rows / recipe.batch_size)
+        peak = own["learning_rate"]["config"]["warmup_target"]
+        changes["optimizer"] = Optimizer.from_keras(
+            default_network.scheduled(peak, own["weight_decay"], steps)
+        )
+    return recipe.model_copy(update=changes)

@@ -1,0 +1,94 @@
+"""The route that continues series."""
+
+import io
+from typing import Any
+
+from flask import Blueprint
+
+from chainrule import limits
+from chainrule.api._rows import History, history_in, refuse_read_options, with_rows
+from chainrule.api.evaluation import find_data, queue
+from chainrule.api.jobs import IDEMPOTENCY_HEADER, accepted
+from chainrule.api.predictions import FILES, PredictQuery, file_reply, wanted_form
+from chainrule.data import part_of
+from chainrule.errors import InvalidInput
+from chainrule.model.backtest import as_history
+from chainrule.serving import bulk, load
+from chainrule.serving.cache import Served
+from chainrule.serving.forecasts import forecast_rows, forecaster_of, write_forecast
+from chainrule.serving.results import MEDIA_TYPES
+from chainrule.tabular.table import Table
+from chainrule.web import BINARY, Reply, json_reply, route, shape
+
+blueprint = Blueprint("forecasts", __name__, url_prefix="/api/v1")
+
+# A dataset with more rows goes to a worker.
+_MOST_ROWS = 1_000_000
+_STEP: Any = shape(
+    "ForecastStep",
+    series=str | float | None,
+    time=str | float,
+    prediction=float,
+    quantiles=dict[str, float],
+)
+_FORECAST = shape("Forecast", model=str, version=int, forecast=list[_STEP])
+
+
+@route(
+    blueprint,
+    "POST /models/<name>/forecast",
+    scope="predict",
+    query=PredictQuery,
+    body={"application/json": History | bulk.DatasetRequest, **FILES},
+    reply={"application/json": _FORECAST, "text/csv": BINARY, MEDIA_TYPES["jsonl"]: BINARY},
+    headers=IDEMPOTENCY_HEADER,
+    direct=True,
+)
+def forecast(name: str, query: PredictQuery) -> Reply:
+    """Continue the training series, or newer history given as JSON, a file or a stored dataset.
+
+    `Accept` chooses JSON, CSV or JSON Lines. A large dataset answers 202 with a job.
+    """
+
+    def answer(version: Served, given: Any) -> Reply:
+        model, form = version.model, wanted_form()
+        forecaster = forecaster_of(model)
+        if form == "npy":
+            raise InvalidInput("A forecast comes as JSON, CSV or JSON Lines. Change Accept.")
+        if type(given) is dict and "dataset" in given:
+            refuse_read_options(query)
+            request = bulk.DatasetRequest.parse(given)
+            dataset, data = find_data(request.dataset)
+            table: Table | None = as_history(part_of(data, request.split)[0])
+            if request.background or data.rows > _MOST_ROWS:
+                job = queue(
+                    "predict",
+                    version.row,
+                    dataset,
+                    request,
+                    format="jsonl" if form == "json" else form,
+                )
+                return accepted(job, query.wait)
+        else:
+            table = history_in(model, given, query)
+        with load.turn():
+            windows = forecaster.windows(table)
+            fix = "Send fewer series, or a dataset with background."
+            limits.check_limit(
+                len(windows.series.names) * windows.window.horizon,
+                limits.FORECAST_ROWS,
+                "The number of rows to return",
+                fix,
+            )
+            if form == "json":
+                return json_reply(
+                    {
+                        "model": version.name,
+                        "version": version.number,
+                        "forecast": forecast_rows(model, windows),
+                    }
+                )
+            list(write_forecast(model, windows, form, file := io.BytesIO()))
+            return file_reply(version, file, form, 0)
+
+    return with_rows(name, query, answer)

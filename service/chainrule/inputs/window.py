@@ -1,0 +1,243 @@
+"""The input of a forecast: the latest steps of a series, scaled by themselves alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow.compute as pc
+
+from chainrule.engine.runtime.compiler import compiled
+from chainrule.errors import InvalidInput, quoted
+from chainrule.inputs.base import Feature, column_json
+from chainrule.inputs.category import Category
+from chainrule.inputs.date import MILLISECONDS_A_DAY
+from chainrule.inputs.frequency import Frequency, Spelling, read_times
+from chainrule.inputs.number import Number
+from chainrule.inputs.pipeline import feature_from_json
+from chainrule.inputs.series import Observations, Series
+from chainrule.tabular.cells import Misfit
+from chainrule.tabular.rereading import read_as
+from chainrule.tabular.table import Column, Table, as_numbers, json_value
+
+# A designed network gets this many values of the other columns' past, the latest first.
+_MOST_PAST_VALUES = 256
+# In deviations, so that one wild value cannot swamp the rest.
+_FARTHEST = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    target: Column
+    time: list[Column]
+    spelling: Spelling
+    series: Column | None
+    frequency: Frequency
+    horizon: int
+    length: int = 1
+    season: int = 1
+    # The other columns. The last `known` of them have values for the future.
+    others: Sequence[Feature] = ()
+    known: int = 0
+    # In days: longer cycles, whose phase is known for the future too.
+    cycles: Sequence[float] = ()
+    # Whether a gap takes the value of a season before, rather than that of the step before.
+    fills_by_season: bool = False
+    # A designed network takes one flat row, and the user's own a row of channels for each step.
+    is_flat: bool = False
+
+    @property
+    def columns(self) -> list[Column]:
+        """With the target last."""
+        return [
+            *self.time,
+            *filter(None, [self.series]),
+            *(each.column for each in self.others),
+            self.target,
+        ]
+
+    @property
+    def known_columns(self) -> Sequence[Feature]:
+        return self.others[len(self.others) - self.known :]
+
+    @cached_property
+    def channels(self) -> tuple[list[str], list[str]]:
+        """Those of the past, the target first, and those that are known ahead."""
+
+        def names(features: Sequence[Feature]) -> list[str]:
+            return [
+                f"{each.name}{suffix}"
+                for each in features
+                for suffix in (
+                    [f"={label}" for label in each.categories]
+                    if isinstance(each, Category)
+                    else [""]
+                )
+            ]
+
+        waves = [f"{name} {days:g}" for days in self.cycles for name in ("sin", "cos")]
+        return [self.target.name, *names(self.others)], [*names(self.known_columns), *waves]
+
+    @property
+    def recent_steps(self) -> int:
+        """Of the other columns' past, in a flat row."""
+        return min(self.length, max(1, _MOST_PAST_VALUES // max(1, len(self.channels[0]) - 1)))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        past, ahead = map(len, self.channels)
+        if self.is_flat:
+            return (2 * self.length + self.recent_steps * (past - 1) + self.horizon * ahead,)
+        return self.length, past + ahead
+
+    def observations(self, table: Table) -> Observations:
+        """A table of future rows alone may lack the target, and the columns that are not known."""
+        table = table.spelt_as({column.name for column in self.columns})
+        is_history = self.target.name in table.names
+        values = np.full((table.rows, 1 + len(self.others)), np.nan)
+        for position, feature in enumerate([Number(self.target), *self.others]):
+            if is_history or feature in self.known_columns:
+                values[:, position] = feature.read_all(_cells(table, feature.column))
+        times = read_times([as_numbers(_cells(table, each)) for each in self.time], self.spelling)
+        names, series = series_in(table, self.series)
+        if (is_lost := np.isnan(times) | (series < 0)).any():
+            row = int(is_lost.argmax())
+            column = self.series if self.series and series[row] < 0 else self.time[0]
+            message = (
+                f"Row {row} has no valid {quoted(column.name)}. Give it one, or remove the row."
+            )
+            raise InvalidInput(message, code="invalid_value")
+        if (np.abs(values) > np.finfo(np.float32).max).any():
+            raise InvalidInput(
+                "A value is too large for float32. Rescale it.", code="invalid_value"
+            )
+        rows = Observations(names, series, times, values).in_order()
+        rows.check_times(self.frequency, self.time[0].zone)
+        return rows
+
+    def as_json(self) -> dict[str, Any]:
+        return {member.name: getattr(self, member.name) for member in fields(self)} | {
+            "target": column_json(self.target),
+            "time": list(map(column_json, self.time)),
+            "series": self.series and column_json(self.series),
+            "frequency": self.frequency.model_dump(),
+            "others": [each.as_json() for each in self.others],
+        }
+
+    @classmethod
+    def from_json(cls, given: dict[str, Any]) -> Self:
+        return replace(
+            cls(**given),
+            target=Column.from_json(given["target"]),
+            time=list(map(Column.from_json, given["time"])),
+            series=given["series"] and Column.from_json(given["series"]),
+            frequency=Frequency.parse(given["frequency"]),
+            others=list(map(feature_from_json, given["others"])),
+        )
+
+
+def _cells(table: Table, column: Column) -> Any:
+    try:
+        return read_as(table, column)
+    except Misfit as misfit:
+        message = f"Row {misfit.index} has {quoted(misfit.value)} in the column {quoted(column.name)}, which holds {column.type}s."
+        raise InvalidInput(message, code="invalid_value") from None
+
+
+def series_in(table: Table, column: Column | None) -> tuple[list[Any], np.ndarray]:
+    """Their names in order, and each row's position among those, or -1 if it has none."""
+    if column is None:
+        return [None], np.zeros(table.rows, np.int64)
+    cells = _cells(table, column)
+    names = pc.unique(cells).drop_null().sort()
+    return list(map(json_value, names.to_pylist())), pc.index_in(cells, names).fill_null(
+        -1
+    ).to_numpy().astype(np.int64)
+
+
+class Scaled(NamedTuple):
+    """The target's latest steps at some origins, and what they are scaled by."""
+
+    values: np.ndarray
+    is_seen: np.ndarray
+    center: np.ndarray
+    scale: np.ndarray
+
+
+@compiled
+def _fill_gaps(values: np.ndarray, starts: np.ndarray, lag: int) -> None:
+    """From earlier steps alone. `starts` has the start of each place's series."""
+    for place in range(len(values)):
+        for column in range(values.shape[1]):
+            back = lag if column == 0 and place - lag >= starts[place] else 1
+            if np.isnan(values[place, column]) and place > starts[place]:
+                values[place, column] = values[place - back, column]
+
+
+class Windows:
+    """Cuts windows out of series. An origin is the place of a window's last step."""
+
+    def __init__(self, window: Window, series: Series) -> None:
+        self.window, self.series = window, series
+        self._filled = series.values.copy()
+        _fill_gaps(
+            self._filled,
+            series.starts[series.owners],
+            window.season if window.fills_by_season else 1,
+        )
+
+    def _places(self, origins: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
+        """The latest, and which lie in their series. Before that, its first season is repeated."""
+        starts = self.series.starts[self.series.owners[origins]][:, None]
+        places = origins[:, None] + np.arange(1 - steps, 1)
+        if (is_inside := places >= starts).all():
+            return places, is_inside
+        repeated = np.minimum(starts + (places - starts) % self.window.season, origins[:, None])
+        return np.where(is_inside, places, repeated), is_inside
+
+    def scaled(self, origins: np.ndarray) -> Scaled:
+        places, is_inside = self._places(origins, self.window.length)
+        values = self._filled[places, 0]
+        center = values[:, -max(3, self.window.season) :].mean(axis=1, keepdims=True)
+        scale = np.abs(values - center).mean(axis=1, keepdims=True)
+        scale = np.where(scale > 1e-9 * np.abs(center), scale, 1e-6 * np.abs(center) + 1e-9)
+        return Scaled(values, is_inside & ~np.isnan(self.series.values[places, 0]), center, scale)
+
+    def ahead(self, origins: np.ndarray) -> np.ndarray:
+        """The places that are forecast."""
+        return origins[:, None] + np.arange(1, self.window.horizon + 1)
+
+    def inputs(self, origins: np.ndarray, scaled: Scaled) -> np.ndarray:
+        window, count = self.window, len(origins)
+        target = ((scaled.values - scaled.center) / scaled.scale).clip(-_FARTHEST, _FARTHEST)
+        steps = window.recent_steps if window.is_flat else window.length
+        past = self._places(origins, steps)[0] if window.others else origins[:, None]
+        others = self._channels(past, window.others)
+        if window.is_flat:
+            ahead = self._channels(self.ahead(origins), window.known_columns, window.cycles)
+            parts = [
+                target,
+                ~scaled.is_seen,
+                *(np.stack(each, axis=2).reshape(count, -1) for each in (others, ahead) if each),
+            ]
+            return np.concatenate(parts, axis=1, dtype=np.float32)
+        # Each step also has what is known of the step that lies a horizon later.
+        ahead = self._channels(past + window.horizon, window.known_columns)
+        return np.stack([target, *others, *ahead], axis=2, dtype=np.float32)
+
+    def _channels(
+        self, places: np.ndarray, features: Sequence[Feature], cycles: Sequence[float] = ()
+    ) -> list[np.ndarray]:
+        channels = []
+        for column, feature in enumerate(features, self._filled.shape[1] - len(features)):
+            values = self._filled[places, column]
+            if isinstance(feature, Number):
+                deviations = np.nan_to_num((values - feature.center) / feature.scale)
+                channels.append(deviations.clip(-_FARTHEST, _FARTHEST))
+            elif isinstance(feature, Category):
+                channels += [values == position for position in range(len(feature.categories))]
+        days = self.series.times_at(places) / MILLISECONDS_A_DAY if cycles else places
+        return channels + [
+            wave(2 * np.pi * days / each) for each in cycles for wave in (np.sin, np.cos)
+        ]

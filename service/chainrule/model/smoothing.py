@@ -1,0 +1,70 @@
+"""Forecasts that need no training, from a window alone."""
+
+import numpy as np
+
+from chainrule.inputs.window import Scaled
+
+_SHARES = np.array([0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 1.0])
+
+
+def seasonal_naive(window: Scaled, season: int, horizon: int) -> np.ndarray:
+    """The last season again. Where a series is shorter than that, its last value."""
+    season = min(season, window.values.shape[1])
+    is_whole = window.is_seen[:, : 1 - season or None].any(axis=1, keepdims=True)
+    return np.where(
+        is_whole, window.values[:, np.arange(horizon) % season - season], window.values[:, -1:]
+    )
+
+
+def theta(window: Scaled, season: int, horizon: int) -> np.ndarray:
+    """Exponential smoothing with half the trend, between seasonal adjustments.
+
+    That is the Theta method of Assimakopoulos and Nikolopoulos (2000).
+    """
+    is_seen, length = window.is_seen, window.values.shape[1]
+    # Seasons of positive values grow with their level.
+    in_ratios = window.values.min(axis=1, keepdims=True) > 0.1 * window.center.clip(0)
+    values = np.where(in_ratios, np.log(np.where(in_ratios, window.values, 1)), window.values)
+    seasons = _seasons(values, is_seen, season)[:, np.arange(length + horizon) % season]
+    values = values - seasons[:, :length]
+    times = np.where(is_seen, np.arange(length), 0.0)
+    counts = is_seen.sum(axis=1, keepdims=True).clip(1)
+    times = (times - times.sum(axis=1, keepdims=True) / counts) * is_seen
+    drift = (
+        0.5
+        * (times * values).sum(axis=1, keepdims=True)
+        / np.square(times).sum(axis=1, keepdims=True).clip(1)
+    )
+    levels = np.repeat(values[:, -1:], len(_SHARES), axis=1)
+    errors, count = np.zeros_like(levels), np.zeros((len(values), 1))
+    for step in range(length):
+        seen = is_seen[:, step, None]
+        surprise = (values[:, step, None] - levels - drift) * seen
+        errors += np.square(surprise) * (count > 0)
+        count += seen
+        levels += drift + surprise * np.maximum(_SHARES, 1 / count.clip(1))
+    level = np.take_along_axis(levels, errors.argmin(axis=1)[:, None], axis=1)
+    forecast = level + drift * np.arange(1, horizon + 1) + seasons[:, length:]
+    return np.where(in_ratios, np.exp(np.where(in_ratios, forecast, 0).clip(None, 88)), forecast)
+
+
+def _seasons(values: np.ndarray, is_seen: np.ndarray, season: int) -> np.ndarray:
+    """What each step of the season adds to a moving average, shrunk as far as it may be noise."""
+    length = values.shape[1]
+    if season == 1 or length <= season:
+        return np.zeros((len(values), season))
+    sums = np.pad(values, ((0, 0), (1, 0))).cumsum(axis=1)
+    starts = (np.arange(length) - season // 2).clip(0, length - season)
+    excess = (values - (sums[:, starts + season] - sums[:, starts]) / season) * is_seen
+    by_step = [
+        np.pad(each, ((0, 0), (0, -length % season))).reshape(len(values), -1, season)
+        for each in (excess, is_seen)
+    ]
+    counts = by_step[1].sum(axis=1)
+    means = by_step[0].sum(axis=1) / counts.clip(1)
+    freedom = (counts - 1).clip(0).sum(axis=1, keepdims=True)
+    noise = (np.square(by_step[0] - means[:, None]) * by_step[1]).sum(axis=(1, 2))[
+        :, None
+    ] / freedom.clip(1)
+    spread = (counts * np.square(means)).mean(axis=1, keepdims=True)
+    return (means - means.mean(axis=1, keepdims=True)) * (1 - noise / (spread + 1e-300)).clip(0)

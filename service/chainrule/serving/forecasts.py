@@ -1,0 +1,77 @@
+"""Continuing series, and writing the forecast as JSON, CSV or JSON Lines."""
+
+from collections.abc import Iterator
+from typing import IO, Any
+
+import numpy as np
+import orjson
+import pyarrow as pa
+
+from chainrule.errors import InvalidInput
+from chainrule.inputs.window import Windows
+from chainrule.model.forecaster import Forecaster
+from chainrule.model.trained import TrainedModel
+from chainrule.serving.results import as_cell
+from chainrule.steps import completed
+
+_CHUNK_ROWS = 20_000
+
+
+def forecaster_of(model: TrainedModel) -> Forecaster:
+    if not model.forecaster:
+        message = 'This version makes no forecasts. Use predict, or train with "forecast": {"horizon": …}.'
+        raise InvalidInput(message, code="not_a_forecast")
+    return model.forecaster
+
+
+def forecast_rows(
+    model: TrainedModel, windows: Windows, some: slice = slice(None)
+) -> list[dict[str, Any]]:
+    """One for each of those series and each step."""
+    forecaster, series = forecaster_of(model), windows.series
+    origins, window = series.ends[some], forecaster.window
+    values, _, noise = completed(forecaster.forecast(model.network, windows, origins))
+    bounds = (
+        forecaster.bounded(values + noise * np.array(each), windows, origins)
+        for each in forecaster.distances
+    )
+    keys, places = list(map(str, forecaster.quantiles)), windows.ahead(origins).ravel()
+    times = series.times_at(places).tolist()
+    written = {time: window.frequency.written(time, window.time[0].zone) for time in set(times)}
+    numbers = np.stack([values, *bounds], axis=2).reshape(len(places), -1).tolist()
+    return [
+        {
+            "series": series.names[owner],
+            "time": written[time],
+            "prediction": value,
+            "quantiles": dict(zip(keys, others, strict=True)),
+        }
+        for owner, time, (value, *others) in zip(
+            series.owners[places].tolist(), times, numbers, strict=True
+        )
+    ]
+
+
+def write_forecast(
+    model: TrainedModel, windows: Windows, form: str, file: IO[bytes]
+) -> Iterator[float]:
+    """Yields the fraction done."""
+    from pyarrow import csv
+
+    count, step = len(windows.series.names), max(1, _CHUNK_ROWS // windows.window.horizon)
+    for first in range(0, count, step):
+        rows = forecast_rows(model, windows, slice(first, first + step))
+        if form == "csv":
+            flat = [
+                {
+                    **row,
+                    "series": as_cell(row["series"]),
+                    **{f"quantile_{key}": value for key, value in row.pop("quantiles").items()},
+                }
+                for row in rows
+            ]
+            table = pa.Table.from_pylist(flat).drop_columns("quantiles")
+            csv.write_csv(table, file, csv.WriteOptions(include_header=not first))
+        else:
+            file.writelines(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE) for row in rows)
+        yield first / count

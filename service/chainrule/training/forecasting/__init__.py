@@ -1,0 +1,1 @@
+"""Jobs that continue series: their plan, their windows, and their backtest."""

@@ -1,0 +1,70 @@
+"""The network and settings that a forecast gets when its job brings no architecture.
+
+One network serves all series, as in N-BEATS (Oreshkin and others, 2020): dense layers beside a
+linear path. Few windows cannot train one well, so its forecast is then mixed with the Theta method's.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from chainrule.engine.graph import Graph
+from chainrule.engine.graph.builder import Builder
+from chainrule.inputs.window import Window
+from chainrule.training.planning.default_network import scheduled
+
+K = dict(
+    members=3,
+    most=60_000,
+    units=256,
+    steps=2500,
+    peak=0.003,
+    decay=0.1,
+    top=0.9,
+    half=1000,
+    passes=30,
+)
+
+
+def designed_graph(window: Window, windows: int) -> Graph:
+    net, (width,), horizon = Builder(), window.shape, window.horizon
+    units = K["units"] if windows >= 5_000 else 64
+    x = row = net.add("InputLayer", "input", shape=(width,))
+    for number in (1, 2):
+        x = net.add("Dense", f"hidden_{number}", x, units=units, activation="relu")
+    from_zero = {"kernel_initializer": "zeros"}
+    paths = [
+        net.add("Dense", name, each, units=horizon, **from_zero)
+        for name, each in (("deep", x), ("linear", row))
+    ]
+    if known := len(window.channels[1]):
+        # What is known of a step acts alike on each.
+        x = net.add("Reshape", "values", row, target_shape=(width, 1))
+        x = net.part("known", x, width, width - horizon * known, width)
+        x = net.add("Reshape", "known_by_step", x, target_shape=(horizon, known))
+        x = net.add("Dense", "known_hidden", x, units=32, activation="relu")
+        paths.append(
+            net.add(
+                "Flatten", "known_effect", net.add("Dense", "known_output", x, units=1, **from_zero)
+            )
+        )
+    net.add("Add", "output", *paths)
+    return net.graph("designed_for_forecasts")
+
+
+def batch_size_for(windows: int) -> int:
+    return 256 if windows >= 5_000 else 32
+
+
+def epochs_for(windows: int, batch_size: int) -> int:
+    return int(np.clip(round(K["steps"] * batch_size / windows), 2, K["passes"]))
+
+
+def optimizer_for(steps: int | None) -> dict[str, Any]:
+    return scheduled(K["peak"], K["decay"], steps)
+
+
+def network_share(windows: int, window: Window) -> float:
+    """Only the network sees the other columns, so with those it is trusted sooner."""
+    enough = K["half"] / (10 if window.others else 1)
+    return round((1 if window.others else K["top"]) * windows / (windows + enough), 2)

@@ -1,0 +1,165 @@
+"""From a forecast's trained networks to a version: its backtest, its intervals and its report."""
+
+from dataclasses import replace
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from chainrule.data import sample_of
+from chainrule.engine.graph.network import Network
+from chainrule.inputs.window import Windows
+from chainrule.model.backtest import Backtest, last_horizon
+from chainrule.model.forecaster import Forecaster, with_units
+from chainrule.model.graph_edits import averaged, rebuilt
+from chainrule.model.trained import TrainedModel
+from chainrule.steps import Pauses
+from chainrule.training.forecasting import intervals
+from chainrule.training.forecasting.origins import (
+    ENOUGH_HORIZONS,
+    held_out_origins,
+    training_origins,
+)
+from chainrule.training.plan import Plan
+from chainrule.training.reporting.outcome import Outcome
+from chainrule.training.reporting.summary import amount
+from chainrule.training.running.ensemble import Ensemble
+
+# With fewer held-out horizons, the last one counts by itself.
+_FEWEST_HORIZONS = 3
+_MOST_EARLIER_ORIGINS = 1_000
+
+_REFIT = "After the backtest, the networks were trained again with the held-out steps as well."
+_CHOSE = "The held-out steps also chose {}, so their scores are slightly optimistic."
+_FELL_BACK = (
+    "The trained model lost to the seasonal naive forecast on the held-out steps, with a mean error "
+    "of {} against {}. So this version gives the seasonal naive forecast."
+)
+
+
+def _joined(ensemble: Ensemble, horizon: int) -> Network:
+    head = averaged([trainer.network for trainer in ensemble.trainers])
+    return rebuilt(with_units(head.graph, horizon), head)
+
+
+def conclude(
+    plan: Plan,
+    windows: Windows,
+    limits: np.ndarray,
+    tested: Ensemble,
+    kept: list[dict[str, float]],
+    refit: Ensemble,
+) -> Pauses[Outcome]:
+    """`tested` has learned each series up to its limit, and `refit` all of it."""
+    asked, series, window = plan.forecast, windows.series, windows.window
+    assert asked
+    network, notes = _joined(tested, window.horizon), [_REFIT]
+    is_nonnegative = bool(np.nanmin(series.values[series.until(limits), 0]) >= 0)
+    forecaster = Forecaster(
+        window, series.latest(window.length), asked.share, is_nonnegative=is_nonnegative
+    )
+    last_limits = series.ends - last_horizon(series, window.horizon)
+    rolling = held_out_origins(series, limits, window.horizon)
+    horizons = float((series.ends - limits).sum() / window.horizon)
+
+    def backtests(of: Forecaster) -> Pauses[tuple[Backtest, Backtest]]:
+        last = yield from Backtest.of(
+            of, network, windows, last_limits[last_limits < series.ends], last_limits
+        )
+        return last, (yield from Backtest.of(of, network, windows, rolling, limits))
+
+    last, every = yield from backtests(forecaster)
+    decisive = last if horizons < _FEWEST_HORIZONS and not last.beats_naive else every
+    if is_naive := window.is_flat and not decisive.beats_naive:
+        notes = [
+            _FELL_BACK.format(*(amount(decisive.metrics(each)["mae"]) for each in (False, True)))
+        ]
+        forecaster = replace(forecaster, share=0.0, method="seasonal_naive")
+        last, every = yield from backtests(forecaster)
+    evidence = [every]
+    if horizons < ENOUGH_HORIZONS / 4:
+        # The method that needs no training can be tried all through the past.
+        earlier = sample_of(
+            training_origins(series, limits, 2 * window.season, asked.most_windows),
+            _MOST_EARLIER_ORIGINS,
+        )
+        evidence.append(
+            (
+                yield from Backtest.of(
+                    replace(forecaster, share=0.0), network, windows, earlier, limits
+                )
+            )
+        )
+        horizons += len(earlier) / window.horizon
+    distances = intervals.distances(evidence, asked.quantiles, horizons)
+    forecaster = replace(forecaster, quantiles=asked.quantiles, distances=distances)
+    model = TrainedModel(
+        _joined(refit, window.horizon),
+        "forecast",
+        compile_config=plan.compile_config,
+        forecaster=forecaster,
+    )
+    recipe = tested.trainers[0].recipe
+    callbacks = filter(None, (recipe.early_stopping, recipe.reduce_lr_on_plateau))
+    choices = {
+        "the epoch": any(each.monitor.startswith("val_") for each in callbacks),
+        "the sweep's winner": plan.competes,
+    }
+    chose = [what for what, is_chosen in choices.items() if is_chosen]
+    report = {
+        "summary": _summary(last, every, window.horizon, is_naive),
+        "task": plan.task,
+        "series": len(series.names),
+        "training_rows": int(np.count_nonzero(~np.isnan(series.values[:, 0]))),
+        "gaps": int(series.lengths.sum() - np.count_nonzero(~np.isnan(series.values[:, 0]))),
+        "kept_epochs": [trainer.kept_epoch for trainer in tested.trainers],
+        "network_share": forecaster.share,
+        "held_out": {
+            "source": "backtest",
+            "rows": last.rows,
+            "chose_epoch": "the epoch" in chose,
+            "split_by": {
+                "method": "time",
+                "time": plan.settings["forecast"]["time"],
+                "reason": "The last horizon of each series was forecast from the steps before it.",
+            },
+        },
+        "metrics": last.metrics(),
+        "baseline": last.metrics(of_naive=True),
+        **({"rolling": every.describe()} if every.rows > last.rows else {}),
+        "importance": [],
+        "flags": _flags(last, every, is_naive),
+        "notes": notes + [_CHOSE.format(" and ".join(chose))] * bool(chose),
+    }
+    metrics = {key: fmean(scores[key] for scores in kept) for key in kept[0]}
+    return Outcome(
+        model, metrics | {f"val_{key}": value for key, value in every.metrics().items()}, report
+    )
+
+
+def _summary(last: Backtest, every: Backtest, horizon: int, is_naive: bool) -> str:
+    own, naive = (amount(last.metrics(each)["mae"]) for each in (False, True))
+    series = f" of {len(last.truth):,} series" * (len(last.truth) > 1)
+    start = f"On the last {min(horizon, last.rows)} steps{series}, which it had not trained on,"
+    if is_naive:
+        return f"{start} the model is off by {own} on average. It repeats the last season, since nothing that it learned did better."
+    text = f"{start} the model is off by {own} on average, against {naive} for repeating the last season."
+    if every.rows > last.rows:
+        own, naive = (amount(every.metrics(each)["mae"]) for each in (False, True))
+        text += (
+            f" Over {len(every.truth):,} forecasts from earlier on, that is {own} against {naive}."
+        )
+    return text + " It is no better than that." * (not (last.beats_naive or every.beats_naive))
+
+
+def _flags(last: Backtest, every: Backtest, is_naive: bool) -> list[dict[str, Any]]:
+    if not every.beats_naive:
+        cause = (
+            "so this version repeats it"
+            if is_naive
+            else "so try the default network, or more training"
+        )
+        message = f"On the held-out steps, the model is no better than repeating the last season, {cause}."
+        return [{"code": "no_better_than_baseline", "message": message}]
+    message = "On the last horizon the model loses to repeating the last season, though it wins over all the held-out steps."
+    return [{"code": "behind_baseline_lately", "message": message}] * (not last.beats_naive)
