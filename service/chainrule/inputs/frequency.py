@@ -56,7 +56,8 @@ def read_times(columns: list[np.ndarray], spelling: Spelling) -> np.ndarray:
         columns = [first // 100, first % 100]
     elif spelling != "parts":
         return first * (_SECOND if spelling == "seconds" else 1)
-    year, month, day, hour, minute = [*columns, *(1, 0, 0)[len(columns) - 2 :]]
+    parts: list[Any] = [*columns, *(1, 0, 0)[len(columns) - 2 :]]
+    year, month, day, hour, minute = parts
     is_valid = (year >= 1) & (year <= 9999) & (month >= 1) & (month <= 12) & (day >= 1)
     months = np.where(is_valid, (year - 1970) * 12 + month - 1, 0)
     times = _month_start(months) + (day - 1) * DAY
@@ -164,7 +165,7 @@ class Frequency(Schema):
     def __str__(self) -> str:
         if self.unit == "business_day":
             return "1 business day"
-        count, name = self.step, "" if self.unit == "number" else self.unit
+        count, name = self.step, "" if self.unit == "number" else str(self.unit)
         if self.unit == "millisecond":
             name = next(name for name, size in _UNITS.items() if self.step % size == 0 or size == 1)
             count /= _UNITS[name]

@@ -88,7 +88,7 @@ class Window:
     def shape(self) -> tuple[int, ...]:
         past, ahead = map(len, self.channels)
         if self.is_flat:
-            return (2 * self.length + self.recent_steps * (past - 1) + self.horizon * ahead,)
+            return (2 * self.length + 1 + self.recent_steps * (past - 1) + self.horizon * ahead,)
         return self.length, past + ahead
 
     def observations(self, table: Table) -> Observations:
@@ -141,7 +141,10 @@ def _cells(table: Table, column: Column) -> Any:
     try:
         return read_as(table, column)
     except Misfit as misfit:
-        message = f"Row {misfit.index} has {quoted(misfit.value)} in the column {quoted(column.name)}, which holds {column.type}s."
+        message = (
+            f"Row {misfit.index} has {quoted(misfit.value)} in the column {quoted(column.name)}, "
+            f"which holds {column.type}s."
+        )
         raise InvalidInput(message, code="invalid_value") from None
 
 
@@ -219,6 +222,8 @@ class Windows:
             parts = [
                 target,
                 ~scaled.is_seen,
+                # How far the series lies from zero, which says whether its changes are ratios.
+                np.arcsinh(scaled.center / scaled.scale).clip(-6, 6) / 2 - 1,
                 *(np.stack(each, axis=2).reshape(count, -1) for each in (others, ahead) if each),
             ]
             return np.concatenate(parts, axis=1, dtype=np.float32)

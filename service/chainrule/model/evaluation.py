@@ -172,8 +172,8 @@ def evaluation(
             raise InvalidInput(
                 "A forecast is scored by mase, mae and rmse. Leave out loss and metrics."
             )
-        found = yield from as_share(backtest_on(forecaster, model.network, data), 0, 1)
-        return found.describe() | {"split": split}
+        backtest = yield from as_share(backtest_on(forecaster, model.network, data), 0, 1)
+        return backtest.describe() | {"split": split}
     examples = yield from as_share(examples_for(model, data), 0, 1)
     rows, recipe = examples.rows, recipe_for(model, examples, loss, metrics)
     scores = new_scores(model, examples.y, len(rows))

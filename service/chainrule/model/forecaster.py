@@ -82,7 +82,9 @@ class Forecaster:
             # Added in float64, since a level may be far larger than what moves around it.
             offsets, x[:, -window.horizon :] = x[:, -window.horizon :].copy(), 0
             naive = smoothing.seasonal_naive(scaled, window.season, window.horizon)
-            parts.append((network.predict(x) + offsets, naive, noise_in(scaled, window.season)))
+            parts.append(
+                (network.predict(x) + offsets, naive, smoothing.recent_noise(scaled, window.season))
+            )
             yield
         values, naive, noise = map(np.concatenate, zip(*parts, strict=True))
         if not np.isfinite(values).all():
@@ -147,7 +149,8 @@ class Forecaster:
                 )
                 raise InvalidInput(
                     f"The known column {quoted(feature.name)} has no value for {quoted(time)}"
-                    f"{'' if name is None else f' in the series {quoted(name)}'}. Send a row for each of the "
+                    f"{'' if name is None else f' in the series {quoted(name)}'}. Send a row for "
+                    "each of the "
                     f"next {window.horizon} times, with the known columns and no target.",
                     code="missing_future",
                 )
@@ -184,17 +187,3 @@ def describe_window(window: Window) -> dict[str, Any]:
         "season": window.season,
         "frequency": str(window.frequency),
     }
-
-
-def noise_in(window: Scaled, season: int) -> np.ndarray:
-    """The mean change over a season, or where a window is too short for that, over a step."""
-    noise = window.scale[:, 0]
-    for lag in sorted({1, season}):
-        if lag < window.values.shape[1]:
-            is_seen = window.is_seen[:, lag:] & window.is_seen[:, :-lag]
-            changes = (np.abs(window.values[:, lag:] - window.values[:, :-lag]) * is_seen).sum(
-                axis=1
-            )
-            counts = is_seen.sum(axis=1)
-            noise = np.where((counts >= 3) & (changes > 0), changes / counts.clip(1), noise)
-    return noise[:, None]

@@ -1,4 +1,4 @@
-"""Forecasts that need no training, from a window alone."""
+"""What a window says by itself: forecasts that need no training, and how far those miss."""
 
 import numpy as np
 
@@ -14,6 +14,32 @@ def seasonal_naive(window: Scaled, season: int, horizon: int) -> np.ndarray:
     return np.where(
         is_whole, window.values[:, np.arange(horizon) % season - season], window.values[:, -1:]
     )
+
+
+def _changes(window: Scaled, lag: int) -> tuple[np.ndarray, np.ndarray]:
+    """Over that many steps, and whether both ends of each were seen."""
+    is_seen = window.is_seen[:, lag:] & window.is_seen[:, :-lag]
+    return (window.values[:, lag:] - window.values[:, :-lag]) * is_seen, is_seen
+
+
+def naive_error(window: Scaled, season: int) -> np.ndarray:
+    """The mean change over a season, or where a window is too short for that, over a step."""
+    error = window.scale
+    for lag in sorted({1, season}):
+        changes, is_seen = _changes(window, lag)
+        total, count = (each.sum(axis=1, keepdims=True) for each in (np.abs(changes), is_seen))
+        error = np.where((count >= 3) & (total > 0), total / count.clip(1), error)
+    return error
+
+
+def recent_noise(window: Scaled, season: int) -> np.ndarray:
+    """Like `naive_error`, with later changes counting for more, and less most of their trend."""
+    usual, (changes, is_seen) = naive_error(window, season), _changes(window, season)
+    weights = is_seen * 0.5 ** (np.arange(changes.shape[1])[::-1] / max(3, 0.6 * season))
+    weights = weights / weights.sum(axis=1, keepdims=True).clip(1e-300)
+    trend = (changes * weights).sum(axis=1, keepdims=True)
+    recent = (np.abs(changes - 0.7 * trend) * weights).sum(axis=1, keepdims=True)
+    return np.where(is_seen.sum(axis=1, keepdims=True) >= 3, 0.9 * recent + 0.1 * usual, usual)
 
 
 def theta(window: Scaled, season: int, horizon: int) -> np.ndarray:

@@ -19,7 +19,10 @@ _CHUNK_ROWS = 20_000
 
 def forecaster_of(model: TrainedModel) -> Forecaster:
     if not model.forecaster:
-        message = 'This version makes no forecasts. Use predict, or train with "forecast": {"horizon": …}.'
+        message = (
+            'This version makes no forecasts. Use predict, or train with "forecast": {"horizon": '
+            "…}."
+        )
         raise InvalidInput(message, code="not_a_forecast")
     return model.forecaster
 

@@ -86,10 +86,9 @@ class ForecastRequest(Schema):
     known: list[str] = Field([], description="Columns that have values for the future.")
     window: Steps | None = Field(None, description="How many steps of the past the network sees.")
     season: Steps | None = Field(None, description="The steps in a cycle, such as 12 for months.")
-    quantiles: Annotated[list[Annotated[StrictFloat, Field(gt=0, lt=1)]], Field(max_length=99)] = [
-        0.1,
-        0.9,
-    ]
+    quantiles: Annotated[list[Annotated[StrictFloat, Field(gt=0, lt=1)]], Field(max_length=99)] = (
+        Field([0.1, 0.9])
+    )
 
 
 class JobRequest(Schema):

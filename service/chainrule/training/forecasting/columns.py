@@ -109,7 +109,8 @@ def _target(table: Table, name: str | None, taken: list[str | None]) -> Column:
     column = table.column(name or numbers[0])
     if column.name not in numbers:
         raise InvalidInput(
-            f"A forecast's target is a column of numbers with no other role, unlike {quoted(column.name)}."
+            "A forecast's target is a column of numbers with no other role, unlike "
+            f"{quoted(column.name)}."
         )
     return column
 
@@ -197,7 +198,7 @@ def _length(asked: ForecastRequest, season: int, graph: Graph | None) -> int:
             f"The network takes {fixed} steps, and window is {asked.window}. Give one of them."
         )
         raise InvalidInput(message, field="forecast.window")
-    steps = max(3 * asked.horizon, 4 * season) if graph is None else 2 * max(asked.horizon, season)
+    steps = max(4 * asked.horizon, 8 * season) if graph is None else 2 * max(asked.horizon, season)
     usual = int(np.clip(steps, _SHORTEST_WINDOW, max(_LONGEST_WINDOW, asked.horizon, 2 * season)))
     flat = (
         graph.input_shapes[0][0]
@@ -233,7 +234,8 @@ def _others(
                     )
                 ):
                     raise InvalidInput(
-                        f"{quoted(name)} has another role, or holds neither numbers nor categories. Remove it."
+                        f"{quoted(name)} has another role, or holds neither numbers nor "
+                        "categories. Remove it."
                     )
     taken |= {*asked.known, *(request.ignore or ())}
     sample = take_rows(table.arrow, sample_of(past, 100_000))
@@ -250,7 +252,7 @@ def _others(
     check_limit(
         len(columns), _MOST_COLUMNS, "The number of other columns", "Name fewer in features."
     )
-    features = [
+    features: list[Feature] = [
         Category.fit(each, sample[each.name], _MOST_CATEGORIES)
         if each.type == "category"
         else Number.fit(each, sample[each.name], None)

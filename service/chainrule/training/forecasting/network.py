@@ -1,7 +1,8 @@
 """The network and settings that a forecast gets when its job brings no architecture.
 
 One network serves all series, as in N-BEATS (Oreshkin and others, 2020): dense layers beside a
-linear path. Few windows cannot train one well, so its forecast is then mixed with the Theta method's.
+linear path. Its forecast is mixed with the Theta method's, which makes other mistakes and needs
+no training.
 """
 
 from typing import Any
@@ -13,22 +14,18 @@ from chainrule.engine.graph.builder import Builder
 from chainrule.inputs.window import Window
 from chainrule.training.planning.default_network import scheduled
 
-K = dict(
-    members=3,
-    most=60_000,
-    units=256,
-    steps=2500,
-    peak=0.003,
-    decay=0.1,
-    top=0.9,
-    half=1000,
-    passes=30,
-)
+NETWORKS = 3
+MOST_WINDOWS = 200_000
+
+_MANY_WINDOWS = 5_000
+_STEPS, _MOST_EPOCHS = 1_500, 30
+# With this many windows the network has half the share that it can reach.
+_HALF_TRUST, _MOST_SHARE = 1_000, 0.65
 
 
 def designed_graph(window: Window, windows: int) -> Graph:
     net, (width,), horizon = Builder(), window.shape, window.horizon
-    units = K["units"] if windows >= 5_000 else 64
+    units = 128 if windows >= _MANY_WINDOWS else 64
     x = row = net.add("InputLayer", "input", shape=(width,))
     for number in (1, 2):
         x = net.add("Dense", f"hidden_{number}", x, units=units, activation="relu")
@@ -53,18 +50,18 @@ def designed_graph(window: Window, windows: int) -> Graph:
 
 
 def batch_size_for(windows: int) -> int:
-    return 256 if windows >= 5_000 else 32
+    return 256 if windows >= _MANY_WINDOWS else 32
 
 
 def epochs_for(windows: int, batch_size: int) -> int:
-    return int(np.clip(round(K["steps"] * batch_size / windows), 2, K["passes"]))
+    return int(np.clip(round(_STEPS * batch_size / windows), 2, _MOST_EPOCHS))
 
 
 def optimizer_for(steps: int | None) -> dict[str, Any]:
-    return scheduled(K["peak"], K["decay"], steps)
+    return scheduled(0.003, 1.0, steps)
 
 
 def network_share(windows: int, window: Window) -> float:
     """Only the network sees the other columns, so with those it is trusted sooner."""
-    enough = K["half"] / (10 if window.others else 1)
-    return round((1 if window.others else K["top"]) * windows / (windows + enough), 2)
+    half, most = (_HALF_TRUST / 20, 1.0) if window.others else (_HALF_TRUST, _MOST_SHARE)
+    return round(most * windows / (windows + half), 2)

@@ -10,11 +10,10 @@ from chainrule.engine.fitting.rows import Rows
 from chainrule.inputs.series import Series
 from chainrule.inputs.window import Windows
 from chainrule.model.backtest import last_horizon
-from chainrule.model.forecaster import noise_in
+from chainrule.model.smoothing import naive_error
 
 # So many horizons, in all series together, are enough to judge a model and its intervals by.
 ENOUGH_HORIZONS = 40
-
 _MOST_HELD_OUT_SHARE = 0.2
 _MOST_HELD_OUT = 5_000
 # In units of a window's scale. A window that is nearly flat could ask for any size.
@@ -65,7 +64,7 @@ def window_rows(windows: Windows, origins: np.ndarray, limits: np.ndarray) -> Ro
             counts = (ahead <= limits[series.owners[ahead]]) & ~np.isnan(y)
             # A designed network's error is then in units of the seasonal naive one's, as MASE is.
             worth = (
-                (scaled.scale / noise_in(scaled, window.season)).clip(None, _HEAVIEST)
+                (scaled.scale / naive_error(scaled, window.season)).clip(None, _HEAVIEST)
                 if window.is_flat
                 else 1
             )

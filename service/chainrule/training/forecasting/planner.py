@@ -42,13 +42,16 @@ def plan_forecast(
     assert asked
     for field in request.model_dump(exclude_defaults=True).keys() - _HONOURED:
         if (field, request.task) != ("task", "regression"):
-            message = f"A forecast trains anew and is tested on its last horizon, so {field} does not apply. Leave it out."
+            message = (
+                f"A forecast trains anew and is tested on its last horizon, so {field} does not "
+                "apply. Leave it out."
+            )
             raise InvalidInput(message, field=field)
     if not isinstance(data, Table) or data.photo_column:
         message = "A forecast needs a table with a column of times."
         raise InvalidInput(message, code="wrong_dataset_kind", field="dataset")
     window, series, left_out = fit_window(request, asked, data, graph)
-    most = network.K["most"] if designed else _MOST_WINDOWS
+    most = network.MOST_WINDOWS if designed else _MOST_WINDOWS
     windows = len(
         training_origins(series, training_limits(series, asked.horizon), window.season, most)
     )
@@ -63,7 +66,7 @@ def plan_forecast(
     recipe = Recipe.parse(fit | {"seed": seed})
     _check_scores(recipe)
     recipe.check(graph, has_validation=True)
-    members = network.K["members"] if designed else 1
+    members = network.NETWORKS if designed else 1
     resolved = fit | recipe.model_dump(
         mode="json", include={"optimizer", "early_stopping", "reduce_lr_on_plateau"}
     )
@@ -116,7 +119,8 @@ def _fitted(graph: Graph, window: Window) -> Graph:
     if graph.inputs[1:] or graph.outputs[1:] or graph.vectorizers or not (is_flat or fits):
         past, ahead = window.channels
         raise InvalidInput(
-            f"A network for this forecast has one output, and one input shaped {list(window.shape)}: "
+            "A network for this forecast has one output, and one input shaped "
+            f"{list(window.shape)}: "
             f"each step has {quoted([*past, *(f'{each} ahead' for each in ahead)])}. Leave out the "
             "input shape, or change it or the features.",
             code="shape_mismatch",
@@ -137,7 +141,10 @@ def _fitted(graph: Graph, window: Window) -> Graph:
             code="shape_mismatch",
         )
     if graph.output_activation != "linear":
-        message = f"Windows are centred on zero, which {graph.output_activation} does not suit. Remove that last activation."
+        message = (
+            f"Windows are centred on zero, which {graph.output_activation} does not suit. Remove "
+            "that last activation."
+        )
         raise InvalidInput(message)
     return graph
 
@@ -180,5 +187,8 @@ def _check_scores(recipe: Recipe) -> None:
     """A window's values are scaled around zero, so only a score of the errors means anything."""
     for score in (recipe.loss, *recipe.metrics):
         if type(score).__name__ not in OF_ERRORS:
-            message = f"A forecast is trained on scaled windows, which {type(score).__name__} does not suit. Use mae, mse or huber."
+            message = (
+                f"A forecast is trained on scaled windows, which {type(score).__name__} does not "
+                "suit. Use mae, mse or huber."
+            )
             raise InvalidInput(message, field="loss" if score is recipe.loss else "metrics")

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from chainrule.data import sample_of
 from chainrule.engine.graph.network import Network
 from chainrule.inputs.window import Windows
 from chainrule.model.backtest import Backtest, last_horizon
@@ -16,9 +15,7 @@ from chainrule.model.trained import TrainedModel
 from chainrule.steps import Pauses
 from chainrule.training.forecasting import intervals
 from chainrule.training.forecasting.origins import (
-    ENOUGH_HORIZONS,
     held_out_origins,
-    training_origins,
 )
 from chainrule.training.plan import Plan
 from chainrule.training.reporting.outcome import Outcome
@@ -27,12 +24,12 @@ from chainrule.training.running.ensemble import Ensemble
 
 # With fewer held-out horizons, the last one counts by itself.
 _FEWEST_HORIZONS = 3
-_MOST_EARLIER_ORIGINS = 1_000
 
 _REFIT = "After the backtest, the networks were trained again with the held-out steps as well."
 _CHOSE = "The held-out steps also chose {}, so their scores are slightly optimistic."
 _FELL_BACK = (
-    "The trained model lost to the seasonal naive forecast on the held-out steps, with a mean error "
+    "The trained model lost to the seasonal naive forecast on the held-out steps, with a mean "
+    "error "
     "of {} against {}. So this version gives the seasonal naive forecast."
 )
 
@@ -76,22 +73,9 @@ def conclude(
         ]
         forecaster = replace(forecaster, share=0.0, method="seasonal_naive")
         last, every = yield from backtests(forecaster)
-    evidence = [every]
-    if horizons < ENOUGH_HORIZONS / 4:
-        # The method that needs no training can be tried all through the past.
-        earlier = sample_of(
-            training_origins(series, limits, 2 * window.season, asked.most_windows),
-            _MOST_EARLIER_ORIGINS,
-        )
-        evidence.append(
-            (
-                yield from Backtest.of(
-                    replace(forecaster, share=0.0), network, windows, earlier, limits
-                )
-            )
-        )
-        horizons += len(earlier) / window.horizon
-    distances = intervals.distances(evidence, asked.quantiles, horizons)
+    distances = yield from intervals.calibrate(
+        forecaster, network, windows, limits, every, asked.quantiles
+    )
     forecaster = replace(forecaster, quantiles=asked.quantiles, distances=distances)
     model = TrainedModel(
         _joined(refit, window.horizon),
@@ -142,8 +126,14 @@ def _summary(last: Backtest, every: Backtest, horizon: int, is_naive: bool) -> s
     series = f" of {len(last.truth):,} series" * (len(last.truth) > 1)
     start = f"On the last {min(horizon, last.rows)} steps{series}, which it had not trained on,"
     if is_naive:
-        return f"{start} the model is off by {own} on average. It repeats the last season, since nothing that it learned did better."
-    text = f"{start} the model is off by {own} on average, against {naive} for repeating the last season."
+        return (
+            f"{start} the model is off by {own} on average. It repeats the last season, since "
+            "nothing that it learned did better."
+        )
+    text = (
+        f"{start} the model is off by {own} on average, against {naive} for repeating the last "
+        "season."
+    )
     if every.rows > last.rows:
         own, naive = (amount(every.metrics(each)["mae"]) for each in (False, True))
         text += (
@@ -159,7 +149,13 @@ def _flags(last: Backtest, every: Backtest, is_naive: bool) -> list[dict[str, An
             if is_naive
             else "so try the default network, or more training"
         )
-        message = f"On the held-out steps, the model is no better than repeating the last season, {cause}."
+        message = (
+            "On the held-out steps, the model is no better than repeating the last season, "
+            f"{cause}."
+        )
         return [{"code": "no_better_than_baseline", "message": message}]
-    message = "On the last horizon the model loses to repeating the last season, though it wins over all the held-out steps."
+    message = (
+        "On the last horizon the model loses to repeating the last season, though it wins over "
+        "all the held-out steps."
+    )
     return [{"code": "behind_baseline_lately", "message": message}] * (not last.beats_naive)

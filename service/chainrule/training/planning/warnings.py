@@ -12,7 +12,9 @@ _NAME_IT = "To use it, name it in features."
 _LEFT_OUT = {
     "constant": f"it has one value in every training row. {_NAME_IT}",
     "identifier": f"it looks like an identifier. {_NAME_IT}",
-    "group": f"it names the groups that are held out, and tells nothing about a new one. {_NAME_IT}",
+    "group": (
+        f"it names the groups that are held out, and tells nothing about a new one. {_NAME_IT}"
+    ),
     "text": "it holds free text, for which the network has no room.",
     "no_input": "the network has no input for it.",
     "unsuited": "a forecast learns from numbers and categories alone.",
