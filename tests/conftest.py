@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from chainrule.formats.pretrained import BASES
 from tests.support.service import Service
 from tests.support.stores import open_store, servers, store  # noqa: F401
 
@@ -45,3 +46,18 @@ def pytest_runtest_makereport():
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report():
     return _refuse_skip((yield))
+
+
+@pytest.fixture(scope="session")
+def pretrained(tmp_path_factory):
+    """A folder with every base's weights, as an operator would fill it."""
+    from huggingface_hub import hf_hub_download
+
+    folder = tmp_path_factory.mktemp("pretrained")
+    for name, base in BASES.items():
+        try:
+            path = hf_hub_download(base.repository, "model.safetensors", revision=base.revision)
+        except OSError:
+            pytest.skip("huggingface.co cannot be reached")
+        (folder / f"{name}.safetensors").symlink_to(path)
+    return folder

@@ -10,13 +10,22 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.parametrize(
-    ("page", "model", "promises"), [("README.md", "imported", 2), ("docs/graphs.md", "shop", 1)]
+    ("page", "model", "promises"),
+    [
+        ("README.md", "imported", 2),
+        ("docs/graphs.md", "shop", 1),
+        ("docs/text.md", "topic", 1),
+        ("docs/photos.md", "shapes", 1),
+        ("docs/forecasts.md", "sales", 1),
+    ],
 )
-def test_a_pages_commands_give_the_replies_that_it_promises(tmp_path, page, model, promises):
+def test_a_pages_commands_give_the_replies_that_it_promises(
+    tmp_path, pretrained, page, model, promises
+):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     content = (ROOT / page).read_text()
     blocks = [block for block in re.findall(r"```sh\n(.*?)```", content, re.S) if "curl" in block]
-    with Service() as service:
+    with Service(env={"CHAINRULE_PRETRAINED_DIR": pretrained}) as service:
         script = "".join(blocks).replace("http://127.0.0.1:8000", service.url)
         strict = 'set -e; curl() { command curl -sS --fail-with-body "$@"; }\n'
         done = subprocess.run(

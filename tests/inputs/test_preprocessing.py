@@ -89,8 +89,8 @@ def test_useless_columns_and_rows_are_left_out_and_the_job_says_so(tmp_path):
         planet=["Earth"] * 240,
     )
     plan = planned(table, target="kind")
-    assert plan.settings["features"] == ["wing", "mass", "shore", "ringed"]
-    left_out = {("column_left_out", name) for name in ("row", "ring_id", "code", "note", "planet")}
+    assert plan.settings["features"] == ["wing", "mass", "shore", "ringed", "note"]
+    left_out = {("column_left_out", name) for name in ("row", "ring_id", "code", "planet")}
     assert codes(plan.warnings) == {*left_out, ("rows_dropped", None)}
     assert planned(table, target="kind", features=["row"]).settings["features"] == ["row"]
 

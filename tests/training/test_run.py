@@ -11,8 +11,10 @@ from chainrule.formats.arrays import ArrayData
 from chainrule.holdout.split import NEW
 from chainrule.model import examples
 from chainrule.model.trained import TrainedModel
+from chainrule.tabular.reading import read_table
 from chainrule.training import run as run_module
 from chainrule.training.run import Run
+from tests.support import samples
 from tests.training.runs import (
     birds,
     blobs,
@@ -22,6 +24,7 @@ from tests.training.runs import (
     finished,
     layers,
     planned,
+    run_of,
     table_of,
     trained,
     uses,
@@ -63,6 +66,26 @@ def test_a_run_resumed_from_any_pause_ends_bit_identically(tmp_path, monkeypatch
         finished(resumed)
         assert weights(resumed) == weights(whole)
         assert resumed.history == whole.history
+        assert resumed.result()[1:] == whole.result()[1:]
+
+
+@pytest.mark.parametrize("kind", ["text", "photos", "forecast"])
+def test_every_kind_of_input_resumes_bit_identically(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(engine_training, "_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(run_module, "_PAUSE_SECONDS", 0)
+    (tmp_path / "zip").write_bytes(samples.zipped(samples.drawings(12)))
+    table, job = {
+        "text": (table_of(tmp_path, **samples.messages(90)), {"target": "topic"}),
+        "photos": (read_table(tmp_path / "zip", tmp_path / "photos"), {"base": None}),
+        "forecast": (table_of(tmp_path, **samples.shops(2)), {"forecast": {"horizon": 6}}),
+    }[kind]
+    plan = planned(table, **job, epochs=3)
+    whole = run_of(plan, table)
+    states = [saved(whole.state()) for _ in whole.steps()]
+    for state in states[:: len(states) // 6]:
+        resumed = run_of(plan, table)
+        resumed.restore(state)
+        assert weights(finished(resumed)) == weights(whole)
         assert resumed.result()[1:] == whole.result()[1:]
 
 

@@ -104,7 +104,7 @@ class Frequency(Schema):
             raise InvalidInput("No series has two times, so nothing shows its frequency.")
         if are_dates and np.median(gaps) >= 27 * DAY and (gaps % (7 * DAY)).any():
             months = gaps_in(_months(times))
-            if months.all() or gaps.min() < 7 * DAY:
+            if np.mean(months > 0) > 0.8:
                 return cls(unit="month", step=np.gcd.reduce(months))
         values, counts = np.unique(gaps, return_counts=True)
         median = float(np.median(gaps))

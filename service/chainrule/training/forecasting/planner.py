@@ -2,6 +2,7 @@
 
 import math
 import secrets
+from contextlib import suppress
 from typing import Any
 
 from chainrule.data import Data
@@ -128,12 +129,11 @@ def _fitted(graph: Graph, window: Window) -> Graph:
     if not is_flat:
         graph = graph.with_input_shape(window.shape)
         # Dense layers alone were meant for a flat row.
-        is_flat = not any(
-            layer.input_ranks[0] > 1 or layer.kind == "Flatten" for layer in graph.layers.values()
-        ) and graph.output_shape != (window.horizon, 1)
+        is_flat = graph.output_shape == (window.length, window.horizon)
     if is_flat:
-        flat = graph.with_input_shape((math.prod(window.shape),))
-        graph = with_first_layers(flat, window.shape, [Flatten(name="window_flatten")])
+        with suppress(InvalidInput):
+            flat = graph.with_input_shape((math.prod(window.shape),))
+            graph = with_first_layers(flat, window.shape, [Flatten(name="window_flatten")])
     if graph.output_shape not in ((window.horizon,), (window.horizon, 1)):
         raise InvalidInput(
             f"The network gives rows shaped {list(graph.output_shape)}, and the horizon is "

@@ -68,7 +68,7 @@ def as_words(
 
 
 def as_flags(texts: list[Column], table: Table, rows: np.ndarray, room: int | None) -> list[Words]:
-    """Beside other columns. `room` is what those leave of the user's input, if its size is fixed."""
+    """Beside other columns. `room` is what those leave of an input whose size is fixed."""
     if room is None:
         return [_words(each, table, rows, _flagging(None), finds_words=True) for each in texts]
     if room < _FEWEST_FLAGGED_WORDS * len(texts):
