@@ -59,8 +59,8 @@ def predicted(service, name, body, **query):
     )
 
 
-def strings(texts):
-    return real("tensorflow").constant(texts)
+def tensor(values):
+    return real("tensorflow").constant(values)
 
 
 @pytest.mark.parametrize(
@@ -158,7 +158,7 @@ def test_a_photo_can_be_sent_in_every_way(service):
         ("text/predict", PHOTO, "no photos"),
         ("text/forecast", {}, "makes no forecasts"),
         ("forecast/predict", {"instances": [[1]]}, "/forecast"),
-        ("forecast/trace", {"instances": [[1]]}, "/forecast"),
+        ("forecast/trace", {"x": [[1]]}, "/forecast"),
         ("forecast/compare", {"dataset": "forecast"}, "/forecast"),
         ("forecast/forecast", {"horizon": 3}, "horizon"),
         ("forecast/forecast", {"instances": []}, "rows"),
@@ -215,7 +215,7 @@ def test_the_pixels_of_an_imported_network_are_never_guessed(service, name, tmp_
         {"split": "character", "standardize": "lower"},
         {"output_mode": "multi_hot", "ngrams": 2, "max_tokens": 900, "pad_to_max_tokens": True},
         {"output_mode": "count", "standardize": None},
-        {"output_mode": "tf_idf", "ngrams": (1, 3), "max_tokens": 60},
+        {"output_mode": "tf_idf", "ngrams": (1, 2, 3), "max_tokens": 60},
     ],
 )
 def test_text_vectorization_goes_in_and_out_as_keras_has_it(
@@ -232,9 +232,9 @@ def test_text_vectorization_goes_in_and_out_as_keras_has_it(
     checked(imported(service, name, model, tmp_path), 201)
     for found in (
         predicted(service, name, {"instances": texts}),
-        exported(service, name, tmp_path, package)(strings(texts)),
+        exported(service, name, tmp_path, package)(tensor(texts)),
     ):
-        assert_close(found, model(strings(texts)))
+        assert_close(found, model(tensor(texts)))
     service.train(model=name, dataset="text", target="topic", from_version=1, epochs=1)
 
     # Without its vocabulary, the service adapts it to the same one.
@@ -244,12 +244,12 @@ def test_text_vectorization_goes_in_and_out_as_keras_has_it(
     ours = exported(service, f"{name}-2", tmp_path, package)
     assert ours.layers[0].get_vocabulary() == vectorizer.get_vocabulary()
     encoded = checked(service.post(f"models/{name}-2/encode", {"instances": texts}))["encoded"]
-    assert_close(predicted(service, f"{name}-2", {"instances": texts}), ours(strings(encoded)))
+    assert_close(predicted(service, f"{name}-2", {"instances": texts}), ours(tensor(encoded)))
 
 
 def test_a_text_can_be_one_of_several_inputs(service, name, tmp_path):
     keras, columns = real("keras"), messages()
-    text, size = keras.Input((1,), dtype="string", name="message"), keras.Input((1,), name="size")
+    text, size = keras.Input((), dtype="string", name="message"), keras.Input((1,), name="size")
     words = keras.layers.TextVectorization(200, output_mode="multi_hot", pad_to_max_tokens=True)(
         text
     )
@@ -260,10 +260,10 @@ def test_a_text_can_be_one_of_several_inputs(service, name, tmp_path):
     service.train(model=name, dataset=name, target="topic", architecture=model.to_json(), epochs=3)
     body = {"instances": [{"message": TEXTS[0], "size": 2}]}
     assert checked(service.post(f"models/{name}/encode", body))["encoded"] == [
-        {"message": TEXTS[:1], "size": [2]}
+        {"message": TEXTS[0], "size": [2]}
     ]
     theirs = exported(service, name, tmp_path)
-    assert_close(predicted(service, name, body), theirs([strings([TEXTS[:1]]), np.float32([[2]])]))
+    assert_close(predicted(service, name, body), theirs([tensor(TEXTS[:1]), tensor([[2.0]])]))
     checked(imported(service, f"{name}-2", theirs, tmp_path), 201)
     assert_close(predicted(service, f"{name}-2", body), predicted(service, name, body))
 

@@ -250,6 +250,28 @@ def test_a_new_head_on_mobilenet_and_then_fine_tuning(
     )
 
 
+def test_text_classification_from_raw_strings(keras, service, name, tmp_path, test_data):
+    layers = keras.layers
+    vectorizer = layers.TextVectorization(max_tokens=10_000, output_sequence_length=100)
+    body = [layers.Embedding(10_000, 16), layers.Dropout(0.2), layers.GlobalAveragePooling1D()]
+    start = [keras.Input((1,), dtype="string"), vectorizer]
+    model = keras.Sequential([*start, *body, layers.Dropout(0.2), layers.Dense(1, "sigmoid")])
+    service.upload(name, (test_data / "text/amazon.csv").read_bytes())
+    settings = {"loss": "binary_crossentropy", "epochs": 10, "validation_split": 0.2, "seed": 1}
+    job = service.train(
+        model=name, dataset=name, target="Positive", architecture=model.to_json(), **settings
+    )
+    assert job["metrics"]["val_accuracy"] > 0.88
+
+    texts = [["The game was great!"], ["The game was okay."], ["The game was terrible..."]]
+    found = checked(service.post(f"models/{name}/predict", {"instances": texts}))["predictions"]
+    assert found[0] > found[1] > found[2]
+    (tmp_path / "m.keras").write_bytes(service.get(f"models/{name}/versions/1/model.keras").content)
+    assert_close(
+        found, keras.models.load_model(tmp_path / "m.keras")(real("tensorflow").constant(texts))
+    )
+
+
 @needs_images
 def test_augmentation(keras, fit):
     layers, (x, y) = keras.layers, clothes(4000)

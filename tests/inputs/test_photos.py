@@ -144,7 +144,7 @@ def test_a_frozen_base_sees_each_photo_once_and_not_at_all_in_a_second_job(
 
 def test_fine_tuning_changes_only_the_layers_that_are_unfrozen(table_of, pretrained):
     first = trained(table_of(drawings(10)), base=SMALL).result().model
-    thawed = {"unfreeze": {"from": "blocks_4_2_conv_pw"}, "epochs": 1}
+    thawed = {"unfreeze": {"from": "blocks_4_2_conv_pw"}, "epochs": 3, "early_stopping": False}
     for job in ({"start": first, "from_version": 1}, {"base": SMALL}):
         tuned = trained(table_of(drawings(10, first=20)), **job, **thawed).result().model
         same = {

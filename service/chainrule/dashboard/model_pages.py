@@ -94,7 +94,7 @@ def version_page(name: str, reference: str) -> str:
         network=network_chart(model.network),
         boundary=boundary,
         example=None
-        if model.features
+        if model.features or model.forecaster
         else _example_row(model.network.graph, version, has_dataset=bool(dataset)),
     )
 
@@ -104,6 +104,8 @@ def _example_row(graph: Graph, version: dict[str, Any], has_dataset: bool) -> st
     shapes = [[size or 1 for size in shape] for shape in graph.input_shapes]
     if sum(map(np.prod, shapes)) > _MOST_EXAMPLE_VALUES:
         return ""
+    if graph.vectorizers and not graph.inputs[1:]:
+        return '""'
     if not has_dataset:
         zeros = {
             n: np.zeros(shape, int).tolist() for n, shape in zip(graph.inputs, shapes, strict=True)

@@ -1,6 +1,6 @@
 """The input of a forecast: the latest steps of a series, scaled by themselves alone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -178,71 +178,99 @@ def _fill_gaps(values: np.ndarray, starts: np.ndarray, lag: int) -> None:
                 values[place, column] = values[place - back, column]
 
 
+@compiled
+def _cut_target(
+    filled: np.ndarray,
+    is_given: np.ndarray,
+    origins: np.ndarray,
+    starts: np.ndarray,
+    season: int,
+    window: tuple,
+) -> None:
+    """Fills in `window`. Before a series starts, its first season is repeated."""
+    values, is_seen, center, scale = window
+    length = values.shape[1]
+    for row, (origin, start) in enumerate(zip(origins, starts)):  # noqa: B905
+        first = origin + 1 - length
+        lacking = max(0, start - first)
+        for step in range(lacking):
+            values[row, step] = filled[min(start + (first + step - start) % season, origin)]
+        for step in range(lacking, length):
+            values[row, step], is_seen[row, step] = filled[first + step], is_given[first + step]
+        middle, distance = values[row, -max(3, season) :].mean(), 0.0
+        for value in values[row]:
+            distance += abs(value - middle) / length
+        center[row] = middle
+        scale[row] = distance if distance > 1e-9 * abs(middle) else 1e-6 * abs(middle) + 1e-9
+
+
 class Windows:
     """Cuts windows out of series. An origin is the place of a window's last step."""
 
     def __init__(self, window: Window, series: Series) -> None:
         self.window, self.series = window, series
-        self._filled = series.values.copy()
+        filled = series.values.copy()
         _fill_gaps(
-            self._filled,
-            series.starts[series.owners],
-            window.season if window.fills_by_season else 1,
+            filled, series.starts[series.owners], window.season if window.fills_by_season else 1
         )
+        self._target, self._is_given = filled[:, 0].copy(), ~np.isnan(series.values[:, 0])
+        # The other columns' channels at each place, and those that are known ahead.
+        self._past, self._ahead = (
+            np.empty((len(filled), len(names)), np.float32)
+            for names in (window.channels[0][1:], window.channels[1])
+        )
+        for place, channel in enumerate(self._channels(filled, window.others, ())):
+            self._past[:, place] = channel
+        for place, channel in enumerate(
+            self._channels(filled, window.known_columns, window.cycles)
+        ):
+            self._ahead[:, place] = channel
 
-    def _places(self, origins: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
-        """The latest, and which lie in their series. Before that, its first season is repeated."""
-        starts = self.series.starts[self.series.owners[origins]][:, None]
-        places = origins[:, None] + np.arange(1 - steps, 1)
-        if (is_inside := places >= starts).all():
-            return places, is_inside
-        repeated = np.minimum(starts + (places - starts) % self.window.season, origins[:, None])
-        return np.where(is_inside, places, repeated), is_inside
+    def _channels(
+        self, filled: np.ndarray, features: Sequence[Feature], cycles: Sequence[float]
+    ) -> Iterator[np.ndarray]:
+        for values, feature in zip(
+            filled.T[filled.shape[1] - len(features) :], features, strict=True
+        ):
+            if isinstance(feature, Number):
+                yield np.nan_to_num((values - feature.center) / feature.scale).clip(
+                    -_FARTHEST, _FARTHEST
+                )
+            elif isinstance(feature, Category):
+                yield from (values == position for position in range(len(feature.categories)))
+        for days in cycles:
+            turns = self.series.times_at(np.arange(len(filled))) / MILLISECONDS_A_DAY / days
+            yield from (np.sin(2 * np.pi * turns), np.cos(2 * np.pi * turns))
 
     def scaled(self, origins: np.ndarray) -> Scaled:
-        places, is_inside = self._places(origins, self.window.length)
-        values = self._filled[places, 0]
-        center = values[:, -max(3, self.window.season) :].mean(axis=1, keepdims=True)
-        scale = np.abs(values - center).mean(axis=1, keepdims=True)
-        scale = np.where(scale > 1e-9 * np.abs(center), scale, 1e-6 * np.abs(center) + 1e-9)
-        return Scaled(values, is_inside & ~np.isnan(self.series.values[places, 0]), center, scale)
+        steps, one = (len(origins), self.window.length), (len(origins), 1)
+        found = Scaled(np.empty(steps), np.zeros(steps, bool), np.empty(one), np.empty(one))
+        starts = self.series.starts[self.series.owners[origins]]
+        _cut_target(self._target, self._is_given, origins, starts, self.window.season, tuple(found))
+        return found
 
     def ahead(self, origins: np.ndarray) -> np.ndarray:
         """The places that are forecast."""
         return origins[:, None] + np.arange(1, self.window.horizon + 1)
 
     def inputs(self, origins: np.ndarray, scaled: Scaled) -> np.ndarray:
-        window, count = self.window, len(origins)
+        window, starts = self.window, self.series.starts[self.series.owners[origins]]
         target = ((scaled.values - scaled.center) / scaled.scale).clip(-_FARTHEST, _FARTHEST)
-        steps = window.recent_steps if window.is_flat else window.length
-        past = self._places(origins, steps)[0] if window.others else origins[:, None]
-        others = self._channels(past, window.others)
+        steps = (window.recent_steps if window.is_flat else window.length) if window.others else 0
+        past = np.maximum(origins[:, None] + np.arange(1 - steps, 1), starts[:, None])
         if window.is_flat:
-            ahead = self._channels(self.ahead(origins), window.known_columns, window.cycles)
+            # How far the series lies from zero says whether its changes are ratios.
+            level = np.arcsinh(scaled.center / scaled.scale).clip(-6, 6) / 2 - 1
+            others = self._past.take(past, axis=0), self._ahead.take(self.ahead(origins), axis=0)
             parts = [
                 target,
                 ~scaled.is_seen,
-                # How far the series lies from zero, which says whether its changes are ratios.
-                np.arcsinh(scaled.center / scaled.scale).clip(-6, 6) / 2 - 1,
-                *(np.stack(each, axis=2).reshape(count, -1) for each in (others, ahead) if each),
+                level,
+                *(each.reshape(len(origins), -1) for each in others),
             ]
             return np.concatenate(parts, axis=1, dtype=np.float32)
         # Each step also has what is known of the step that lies a horizon later.
-        ahead = self._channels(past + window.horizon, window.known_columns)
-        return np.stack([target, *others, *ahead], axis=2, dtype=np.float32)
-
-    def _channels(
-        self, places: np.ndarray, features: Sequence[Feature], cycles: Sequence[float] = ()
-    ) -> list[np.ndarray]:
-        channels = []
-        for column, feature in enumerate(features, self._filled.shape[1] - len(features)):
-            values = self._filled[places, column]
-            if isinstance(feature, Number):
-                deviations = np.nan_to_num((values - feature.center) / feature.scale)
-                channels.append(deviations.clip(-_FARTHEST, _FARTHEST))
-            elif isinstance(feature, Category):
-                channels += [values == position for position in range(len(feature.categories))]
-        days = self.series.times_at(places) / MILLISECONDS_A_DAY if cycles else places
-        return channels + [
-            wave(2 * np.pi * days / each) for each in cycles for wave in (np.sin, np.cos)
-        ]
+        channels = [self._past.take(past, axis=0), self._ahead.take(past + window.horizon, axis=0)]
+        return np.concatenate(
+            [target[..., None], *channels * bool(steps)], axis=2, dtype=np.float32
+        )

@@ -16,7 +16,7 @@ def as_exported_takes(
     graph, fitted = model.network.graph, model.preprocessing
     x, warnings = model.encode(instances, strict)
     if graph.vectorizers and not fitted:
-        return as_arrays(graph, instances), warnings
+        x = as_arrays(graph, instances)
     arrays = {name: x[name] if x.dtype.names else x for name in graph.inputs}
     for position, name in enumerate(graph.inputs):
         if (
@@ -26,6 +26,8 @@ def as_exported_takes(
         ):
             # The export vectorizes them by itself.
             arrays[name] = np.array(words.texts(fitted.cells(instances, position)), object)[:, None]
+        if name in graph.vectorizers:
+            arrays[name] = arrays[name].reshape(-1, *getattr(graph.layers[name], "text_shape", ()))
     if x.dtype.names:
         return as_records(arrays), warnings
     x = arrays[graph.inputs[0]]

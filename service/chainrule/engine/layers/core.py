@@ -31,6 +31,8 @@ class InputLayer(Layer):
     unsupported: ClassVar = {"sparse": (False, None), "ragged": (False, None), "optional": (False,)}
     shape: Annotated[tuple[Size | None, ...], Field(max_length=8)] | None = None
     dtype: Literal["float32", "int32", "int64", "bool", "string"] = "float32"
+    # Of a row of strings as Keras takes it. `shape` is that of the row once it is vectorized.
+    text_shape: tuple[()] | tuple[Literal[1]] = (1,)
 
     def forward(self, x: Tensor, weights: Weights) -> Tensor:
         """As in Keras, a whole-number input drops the fractions that it is given."""

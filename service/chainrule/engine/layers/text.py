@@ -5,7 +5,7 @@ therefore has the shape of this layer's output, and the layer hands its input on
 """
 
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import ConfigDict, Field, model_validator
@@ -32,16 +32,6 @@ class TextVectorization(Layer):
     vocabulary: list[str] | None = None
     idf_weights: list[float] | None = None
 
-    @classmethod
-    def standardize(cls, given: dict[str, Any]) -> dict[str, Any]:
-        for key in ("vocabulary", "idf_weights", "ngrams"):
-            # Keras wraps arrays and tuples.
-            if isinstance(wrapped := given.get(key), dict) and isinstance(
-                wrapped.get("config"), dict
-            ):
-                given[key] = wrapped["config"].get("value", wrapped)
-        return super().standardize(given)
-
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.output_sequence_length and self.output_mode != "int":
@@ -63,6 +53,11 @@ class TextVectorization(Layer):
         """How many words a token may have."""
         ngrams = self.ngrams or 1
         return tuple(range(1, ngrams + 1)) if isinstance(ngrams, int) else ngrams
+
+    @property
+    def has_all_widths(self) -> bool:
+        """From one word up, so that one number can say them."""
+        return self.widths == tuple(range(1, len(self.widths) + 1))
 
     @property
     def special_tokens(self) -> list[str]:

@@ -17,6 +17,8 @@ from chainrule.engine.runtime.vectors import PANEL_BYTES, add_run, copy_run
 
 # A position that stands for a zero.
 PADDING = -1
+# A pixel of a photo is moved sooner value by value than as a vector with a mask.
+_COLOURS = 3
 
 
 @kernel
@@ -29,6 +31,10 @@ def _take(x: Array, y: Out, positions: Array) -> None:
             continue
         for cell in range(positions.size):
             position = positions[cell]
+            if x.shape[2] == _COLOURS and position != PADDING:
+                for colour in range(_COLOURS):
+                    y[row, cell, colour] = x[row, np.uint32(position), colour]
+                continue
             copy_run(x[row, max(position, 0)], y[row, cell], position != PADDING)
 
 

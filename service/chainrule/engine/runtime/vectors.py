@@ -226,11 +226,17 @@ def _along_runs(emit_vector: Callable[..., None]) -> Any:
             ]
             emit, size = _Vectors(builder, kinds[0].dtype.bitwidth // 8), arrays[0].nitems
             starts = [builder.ptrtoint(array.data, WORD) for array in arrays]
-            with cgutils.for_range_slice(builder, WORD(0), size, WORD(emit.lanes)) as (done, _):
+
+            def emit_at(done: Any, mask: Any) -> None:
                 places = [emit.at(start, VECTOR_BYTES // emit.lanes, done) for start in starts]
-                emit_vector(
-                    emit, emit.first(builder.sub(size, done)), *places, *values[len(arrays) :]
-                )
+                emit_vector(emit, mask, *places, *values[len(arrays) :])
+
+            # Without AVX-512 a masked store is slow, so only the last vector has a mask.
+            whole = builder.and_(size, WORD(-emit.lanes))
+            with cgutils.for_range_slice(builder, WORD(0), whole, WORD(emit.lanes)) as (done, _):
+                emit_at(done, None)
+            with builder.if_then(builder.icmp_signed("<", whole, size)):
+                emit_at(whole, emit.first(builder.sub(size, whole)))
 
         plain = [numba.types.unliteral(kind) for kind in kinds]
         return numba.void(numba.types.StarArgTuple(plain)), lower

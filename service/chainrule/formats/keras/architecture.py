@@ -131,9 +131,13 @@ def _input_layer(flat: FlatModel, position: int, given: Input) -> Layer:
     dtype = given.dtype or "float32"
     # Keras casts float64 input for its float32 layers, and cuts off fractions for any integer type.
     dtype = "float32" if dtype == "float64" else "int32" if dtype in _SMALL_INTEGERS else dtype
-    if readers and isinstance(readers[0], TextVectorization):
-        shape, dtype = (readers[0].width,), "string"
     settings = {"name": given.name, "shape": shape, "dtype": dtype}
+    if readers and isinstance(readers[0], TextVectorization):
+        settings |= {
+            "shape": (readers[0].width,),
+            "dtype": "string",
+            "text_shape": (1,) * (shape != ()),
+        }
     with within(f"config.layers.{position}.config", "The input layer"):
         return InputLayer.parse(settings)
 

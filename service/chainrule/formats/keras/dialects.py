@@ -64,6 +64,8 @@ class Dialects:
             yield 3 if activation == KERAS_2_HARD_SIGMOID else 2, _why(activation)
         if isinstance(layer, layers.RandomContrast) and layer.value_range != (0, 255):
             yield 2, "has a value_range, which only Keras 3 takes"
+        if isinstance(layer, layers.TextVectorization) and not layer.has_all_widths:
+            yield 2, "has a list of ngrams, which only Keras 3 reads from a file"
         if isinstance(layer, layers.MultiHeadAttention) and layer.call.given_masks:
             yield 2, "is given the masks of its inputs, which only Keras 3 takes"
         own = "tf-keras" if self._release == "2" else f"Keras {self._release}"

@@ -129,7 +129,7 @@ class Writer:
             # tf-keras fails on Keras 3's name for the shape, and so never gives other numbers.
             key = "batch_shape" if self._keras == 3 else "batch_input_shape"
             shape = None if layer.shape is None else [None, *layer.shape]
-            shape = [None, 1] if layer.dtype == "string" else shape
+            shape = [None, *layer.text_shape] if layer.dtype == "string" else shape
             config = {"name": layer.name, key: shape, "dtype": layer.dtype}
         else:
             config = self._config(layer)
@@ -154,6 +154,8 @@ class Writer:
             ]  # Keras 3 does not take it there, and there is nothing to train.
         if isinstance(config.get("axis"), list) and len(config["axis"]) == 1:
             (config["axis"],) = config["axis"]
+        if isinstance(layer, layers.TextVectorization) and layer.has_all_widths:
+            config["ngrams"] = layer.ngrams and max(layer.widths)
         if isinstance(layer, layers.LeakyReLU):
             config["alpha"] = config.pop("negative_slope")
         if isinstance(layer, layers.RandomContrast) and not isinstance(layer.factor, tuple):

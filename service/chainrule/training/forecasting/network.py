@@ -12,6 +12,7 @@ import numpy as np
 from chainrule.engine.graph import Graph
 from chainrule.engine.graph.builder import Builder
 from chainrule.inputs.window import Window
+from chainrule.training.forecasting.origins import ENOUGH_HORIZONS
 from chainrule.training.planning.default_network import scheduled
 
 NETWORKS = 3
@@ -53,8 +54,10 @@ def batch_size_for(windows: int) -> int:
     return 256 if windows >= _MANY_WINDOWS else 32
 
 
-def epochs_for(windows: int, batch_size: int) -> int:
-    return int(np.clip(round(_STEPS * batch_size / windows), 2, _MOST_EPOCHS))
+def epochs_for(windows: int, batch_size: int, series: int) -> int:
+    """The windows of a few series overlap so much that fewer steps learn all there is."""
+    steps = _STEPS if series >= ENOUGH_HORIZONS else _STEPS // 2
+    return int(np.clip(round(steps * batch_size / windows), 2, _MOST_EPOCHS))
 
 
 def optimizer_for(steps: int | None) -> dict[str, Any]:

@@ -19,6 +19,7 @@ _MOST_HELD_OUT = 5_000
 # In units of a window's scale. A window that is nearly flat could ask for any size.
 _FARTHEST = 30
 _HEAVIEST = 10
+_CHUNK = 1_024
 
 
 def training_limits(series: Series, horizon: int) -> np.ndarray:
@@ -54,6 +55,12 @@ def held_out_origins(series: Series, limits: np.ndarray, horizon: int) -> np.nda
 def window_rows(windows: Windows, origins: np.ndarray, limits: np.ndarray) -> Rows:
     """Made as each batch needs them. A step past its series' limit, or in a gap, has no weight."""
     series, window = windows.series, windows.window
+    # A designed network's error is in units of the seasonal naive one's, as MASE is.
+    worth = np.ones((len(origins), 1))
+    for start in range(0, len(origins) * window.is_flat, _CHUNK):
+        scaled = windows.scaled(origins[start : start + _CHUNK])
+        worth[start : start + _CHUNK] = scaled.scale / naive_error(scaled, window.season)
+    worth = worth.clip(None, _HEAVIEST)
     made: dict[str, np.ndarray] = {"rows": origins[:0]}
 
     def part(key: str, rows: np.ndarray) -> np.ndarray:
@@ -62,17 +69,11 @@ def window_rows(windows: Windows, origins: np.ndarray, limits: np.ndarray) -> Ro
             scaled, ahead = windows.scaled(origins[rows]), windows.ahead(origins[rows])
             y = (series.values[ahead, 0] - scaled.center) / scaled.scale
             counts = (ahead <= limits[series.owners[ahead]]) & ~np.isnan(y)
-            # A designed network's error is then in units of the seasonal naive one's, as MASE is.
-            worth = (
-                (scaled.scale / naive_error(scaled, window.season)).clip(None, _HEAVIEST)
-                if window.is_flat
-                else 1
-            )
             made["rows"], made["x"] = rows.copy(), windows.inputs(origins[rows], scaled)
             made["y"] = (
                 np.where(counts, y, 0).clip(-_FARTHEST, _FARTHEST).astype(np.float32)[..., None]
             )
-            made["weights"] = (counts * worth).astype(np.float32)
+            made["weights"] = (counts * worth[rows]).astype(np.float32)
         return made[key]
 
     x, y, weights = (computed(len(origins), partial(part, key)) for key in ("x", "y", "weights"))

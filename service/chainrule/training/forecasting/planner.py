@@ -63,7 +63,7 @@ def plan_forecast(
         )
         with_units(graph, asked.horizon)
     seed = secrets.randbelow(2**31) if request.seed is None else request.seed
-    fit = _fit_settings(request, windows, designed)
+    fit = _fit_settings(request, windows, len(series.names), designed)
     recipe = Recipe.parse(fit | {"seed": seed})
     _check_scores(recipe)
     recipe.check(graph, has_validation=True)
@@ -71,6 +71,10 @@ def plan_forecast(
     resolved = fit | recipe.model_dump(
         mode="json", include={"optimizer", "early_stopping", "reduce_lr_on_plateau"}
     )
+    costs = checks.estimate_costs(graph, recipe, data, members, windows, 2)
+    # Each step of each series: its values as they are and filled in, and its channels.
+    per_step = 24 * (2 + len(window.others)) + 4 * sum(map(len, window.channels))
+    costs["memory_bytes"] += per_step * len(series.values)
     return Plan(
         architecture=write_architecture(graph),
         preprocessing=None,
@@ -108,7 +112,7 @@ def plan_forecast(
         epochs=recipe.epochs,
         metric_names=[prefix + name for prefix in ("", "val_") for name in recipe.score_names]
         + ["val_mase"],
-        **checks.estimate_costs(graph, recipe, data, members, windows, 2),
+        **costs,
     )
 
 
@@ -149,11 +153,13 @@ def _fitted(graph: Graph, window: Window) -> Graph:
     return graph
 
 
-def _fit_settings(request: JobRequest, windows: int, designed: bool) -> dict[str, Any]:
+def _fit_settings(request: JobRequest, windows: int, series: int, designed: bool) -> dict[str, Any]:
     batch_size = request.batch_size or (network.batch_size_for(windows) if designed else 32)
     steps = math.ceil(windows / batch_size)
     epochs = request.epochs or (
-        network.epochs_for(windows, batch_size) if designed else min(500, max(10, 20_000 // steps))
+        network.epochs_for(windows, batch_size, series)
+        if designed
+        else min(500, max(10, 20_000 // steps))
     )
     has_plateau = request.reduce_lr_on_plateau not in (None, False)
     optimizer = (

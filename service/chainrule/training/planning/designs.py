@@ -76,7 +76,7 @@ class OnFrozenBase(Design):
         return max(6, min(60, 300 * batch_size // rows))
 
     def optimizer(self, shape: tuple[int, ...], rows: int, steps: int | None) -> dict[str, Any]:
-        return default_network.scheduled(0.001, 10.0, steps)
+        return default_network.scheduled(0.003, 1.0, steps)
 
 
 class FineTuning(Design):

@@ -1,7 +1,8 @@
 """The size at which a job sees its photos, and the pretrained network that it starts from."""
 
 from chainrule.engine.graph import Graph
-from chainrule.engine.layers import Dropout, InputLayer, Layer, Normalization, Rescaling
+from chainrule.engine.layers import Activation, Dropout, InputLayer, Layer, Normalization, Rescaling
+from chainrule.engine.layers.initializers import Zeros
 from chainrule.errors import InvalidInput, within
 from chainrule.formats.pretrained import DEFAULT_BASE, base_graph
 from chainrule.inputs import Image, Preprocessing, Target
@@ -17,7 +18,7 @@ SCALING = Rescaling(name="pixel_scaling", scale=1 / 64, offset=-2.0)
 
 # Without a pretrained network, larger photos mostly give more to memorise.
 _SMALLEST_SIDE, _LARGEST_SIDE = 16, 64
-_DROPOUT = 0.3
+_DROPOUT, _MOST_DEVIATIONS = 0.3, 3
 
 
 def base_of(request: JobRequest, table: Table, graph: Graph | None) -> str | None:
@@ -87,7 +88,11 @@ def designed_on_base(base: str, output: Layer) -> Graph:
     layers = [
         source,
         Normalization(name="feature_scaling"),
+        # A feature that hardly varied in training must not decide a new photo by itself.
+        Rescaling(name="feature_shrinking", scale=1 / _MOST_DEVIATIONS),
+        Activation(name="feature_limit", activation="tanh"),
         Dropout(name="dropout", rate=_DROPOUT),
-        output,
+        # Random weights on thousands of features would be noise that few photos cannot undo.
+        output.model_copy(update={"kernel_initializer": Zeros()}),
     ]
     return on_base(base, Graph.sequential(layers, NAME))
