@@ -15,10 +15,11 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
 
-from benchmarks.memory import peak_memory
+from benchmarks.measuring import medians, peak_memory
+from tests.support.samples import messages
 from tests.support.service import Service, checked
+from tests.support.uploads import csv_of
 
 PEER = (".venv-peers/bin/python", str(Path(__file__).with_name("text_peer.py")))
 
@@ -65,12 +66,9 @@ def compare(service, name, parts, rounds):
             (run_ours(service, name, seed), json.loads(subprocess.check_output([*PEER, *paths])))
             for seed in range(rounds)
         ]
-    accuracy, seconds = (
-        [median(run[side][key] for run in runs) for side in range(2)]
-        for key in ("accuracy", "seconds")
-    )
-    cells = [f"{accuracy[side]:.4f} in {seconds[side]:.1f} s" for side in range(2)]
-    gain, ratio = accuracy[0] - accuracy[1], seconds[1] / seconds[0]
+    ours, theirs = medians(runs)
+    cells = [f"{side['accuracy']:.4f} in {side['seconds']:.1f} s" for side in (ours, theirs)]
+    gain, ratio = ours["accuracy"] - theirs["accuracy"], theirs["seconds"] / ours["seconds"]
     print(f"| {name} | {' | '.join(cells)} | {gain:+.4f} | {ratio:.1f} |", flush=True)
 
 
@@ -87,7 +85,7 @@ def million(service, rows):
     with peak_memory(service) as peak:
         service.train(model="million", dataset="million", target="label")
     seconds = time.perf_counter() - started
-    print(f"\n{rows:,} texts: {seconds:.0f} s, and {peak.bytes / 2**30:.2f} GB in one process")
+    print(f"\n{rows:,} texts: {seconds:.0f} s, and {peak}")
 
 
 def main():
@@ -96,6 +94,8 @@ def main():
     parser.add_argument("--many", type=int, default=1_000_000, help="texts, for the memory")
     options = parser.parse_args()
     with Service() as service:
+        service.upload("warm-up", csv_of(messages()))
+        service.train(model="warm-up", dataset="warm-up", target="topic")
         print(
             "| Texts | chainrule | TF-IDF | Accuracy gained | Its time ÷ ours |\n"
             + "|---" * 5

@@ -7,7 +7,7 @@ from chainrule.computed import computed
 from chainrule.engine.fitting.losses import Loss
 from chainrule.engine.graph.builder import Builder
 from chainrule.engine.graph.network import Network
-from chainrule.engine.inspection.gradient_check import check_gradients
+from chainrule.engine.inspection.trace import trace
 from chainrule.engine.layers import Dense
 from chainrule.errors import InvalidInput
 from chainrule.records import as_records
@@ -41,9 +41,9 @@ def test_the_sum_and_its_gradients(size):
     np.testing.assert_allclose(
         network.predict_all(network.graph.inputs_in(x), ("sum",))[0], expected, atol=1e-6
     )
-    assert (
-        check_gradients(network, x, np.ones((6, 1)), Loss.named("mse"))["max_relative_error"] < 1e-5
-    )
+    check = trace(network, x, np.ones((6, 1)), Loss.named("mse"), None)["gradient_check"]
+    assert check["checked"] > 0
+    assert check["max_relative_error"] < 1e-5
 
 
 def test_an_index_with_no_row_is_refused():

@@ -145,18 +145,18 @@ def test_a_frozen_base_sees_each_photo_once_and_not_at_all_in_a_second_job(
 def test_fine_tuning_changes_only_the_layers_that_are_unfrozen(table_of, pretrained):
     first = trained(table_of(drawings(10)), base=SMALL).result().model
     thawed = {"unfreeze": {"from": "blocks_4_2_conv_pw"}, "epochs": 3, "early_stopping": False}
-    for job in ({"start": first, "from_version": 1}, {"base": SMALL}):
-        tuned = trained(table_of(drawings(10, first=20)), **job, **thawed).result().model
-        same = {
-            (layer, name): np.array_equal(values, tuned.network.weights[layer][name])
-            for layer in ("conv_stem", "blocks_5_0_conv", "blocks_5_0_bn1")
-            for name, values in first.network.weights[layer].items()
-        }
-        assert {key for key in same if not same[key]} == {
-            ("blocks_5_0_conv", "kernel"),
-            ("blocks_5_0_bn1", "gamma"),
-            ("blocks_5_0_bn1", "beta"),
-        }
+    tuned = trained(table_of(drawings(10, first=20)), start=first, from_version=1, **thawed)
+    changed = {
+        (layer, name)
+        for layer in ("conv_stem", "blocks_5_0_conv", "blocks_5_0_bn1")
+        for name, values in first.network.weights[layer].items()
+        if (values != tuned.result().model.network.weights[layer][name]).any()
+    }
+    assert changed == {
+        ("blocks_5_0_conv", "kernel"),
+        ("blocks_5_0_bn1", "gamma"),
+        ("blocks_5_0_bn1", "beta"),
+    }
 
 
 def test_the_users_layers_can_follow_a_base(table_of, pretrained):

@@ -78,9 +78,11 @@ def check_request(request: JobRequest, data: Data, graph: Graph | None) -> None:
         message = "loss_weights needs a network with several outputs. Leave it out."
         raise InvalidInput(message, field="loss_weights")
     _check_photo_settings(request, data, graph)
-    has_base = isinstance(data, Table) and data.photo_column and request.base
-    if graph is None and (request.freeze or request.unfreeze) and not has_base:
-        message = "freeze and unfreeze name the layers of an architecture or a from_version."
+    if graph is None and (request.freeze or request.unfreeze):
+        message = (
+            "freeze and unfreeze name the layers of an architecture or a from_version. To "
+            "fine-tune a base, train a version first."
+        )
         raise InvalidInput(message, field="freeze" if request.freeze else "unfreeze")
     if graph is None and isinstance(request.metrics, dict):
         raise InvalidInput("A designed network has one output, so give a list.", field="metrics")

@@ -82,9 +82,6 @@ class OnFrozenBase(Design):
 class FineTuning(Design):
     """Each epoch goes through the whole base, and large steps would undo what that knows."""
 
-    def folds(self, rows: int, values_per_row: int) -> tuple[int, int]:
-        return 5, 1
-
     def batch_size(self, rows: int, shape: tuple[int, ...]) -> int:
         return 16
 

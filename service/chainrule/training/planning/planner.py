@@ -162,7 +162,7 @@ class _Planner:
 
     def _design(self) -> designs.Design:
         if self.base:
-            return designs.FineTuning() if self.request.unfreeze else designs.OnFrozenBase()
+            return designs.OnFrozenBase()
         if not (self.inputs and self.inputs.texts):
             return designs.Design()
         return designs.TextAlone() if self.inputs.has_text_alone else designs.TextBesideColumns()
