@@ -115,6 +115,12 @@ def test_bulk_jobs_evaluation_sweeps_and_pages(service, kind):
         assert service.get(path).ok, path
 
 
+def test_trials_cannot_differ_in_their_horizon(service):
+    job = {"model": "swept", "dataset": "forecast", **JOBS["forecast"][1]}
+    reply = service.post("sweeps", {"job": job, "grid": {"forecast.horizon": [1, 12]}})
+    assert "same in every trial" in checked(reply, 422)["error"]["message"]
+
+
 def test_a_photo_can_be_sent_in_every_way(service):
     expected = predicted(service, "photos", PHOTO)
     for body in ({"instances": [B64]}, {"instances": [{"image": B64}]}, zipped({"a.jpg": PHOTO})):
@@ -161,9 +167,13 @@ def test_a_photo_can_be_sent_in_every_way(service):
         ("forecast/trace", {"x": [[1]]}, "/forecast"),
         ("forecast/compare", {"dataset": "forecast"}, "/forecast"),
         ("forecast/forecast", {"horizon": 3}, "horizon"),
-        ("forecast/forecast", {"instances": []}, "rows"),
+        ("forecast/forecast", {"instances": []}, "at least 1"),
         ("forecast/forecast", {"instances": [{"month": "2023-01-01", "sales": 1}]}, "'shop'"),
-        ("forecast/forecast", {"instances": [{"shop": "new", "month": "2023-01-01"}]}, "'new'"),
+        (
+            "forecast/forecast",
+            {"instances": [{"shop": "new", "month": "2023-01-01", "sales": None}]},
+            "'new'",
+        ),
     ],
 )
 def test_input_of_the_wrong_kind_gets_a_clear_refusal(service, route, body, words):

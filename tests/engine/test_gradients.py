@@ -131,6 +131,7 @@ def test_the_tables_cover_every_layer_type():
         *MERGES,
         L.InputLayer,
         L.Embedding,
+        L.TextVectorization,  # Its output is the first tensor, and has no gradient.
         *map(type, READERS),
     }
     assert covered == set(L.Layer.members.values())

@@ -103,6 +103,24 @@ def test_an_unreadable_photo_is_named_and_an_oversized_one_is_refused(table_of):
             table_of(files | {"circle/huge.png": png_claiming(side, side)})
 
 
+def test_folders_are_read_as_people_mean_them(table_of):
+    table = table_of(
+        drawings(2, "pets/")
+        | {"cover.jpg": (photo := saved(drawing("circle"))), "pets/circle/bare": photo}
+    )
+    assert table.arrow["label"].to_pylist() == [None, *["circle"] * 3, *["triangle"] * 2]
+    assert table_of(drawings(3, "seg_train/") | drawings(1, "seg_test/")).parts["test"].rows == 2
+    assert table_of({"train/1.jpg": photo, "bus/1.jpg": photo}).arrow["label"].to_pylist() == [
+        "bus",
+        "train",
+    ]
+    assert codes(table_of(drawings(1, "mine/") | drawings(1, "yours/")).warnings) == {
+        ("inner_folders", "label")
+    }
+    with pytest.raises(InvalidInput, match="a folder for each class"):
+        planned(table_of({"1.jpg": photo, "2.jpg": photo}))
+
+
 def test_train_val_and_test_folders_are_honoured(table_of):
     table = table_of(
         drawings(10, "set/Train/") | drawings(3, "set/valid/", 20) | drawings(4, "set/test/", 30)

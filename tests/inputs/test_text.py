@@ -127,6 +127,35 @@ def test_text_and_other_columns_are_learned_together(tmp_path):
     }
 
 
+def test_the_end_of_a_long_document_counts(tmp_path):
+    draw = random.Random(0)
+    words = ["".join(draw.choices("abcdefgh", k=6)) for _ in range(3000)]
+    texts = [
+        " ".join([*draw.choices(words, k=4000), *[["good", "poor"][row % 2]] * 5])
+        for row in range(60)
+    ]
+    feature = learned(table_of(tmp_path, text=texts, n=range(60)), "text")
+    (last,) = feature.encode(pa.array(["good"]))[:, 0]
+    assert [last in row[: feature.slots] for row in feature.encode(pa.array(texts[:2]))] == [
+        True,
+        False,
+    ]
+
+
+def test_a_vocabulary_has_to_fit_its_embedding(tables):
+    def graph(**settings):
+        return layers(
+            ("TextVectorization", settings),
+            ("Embedding", {"input_dim": 10, "output_dim": 2}),
+            MEAN,
+            SOFTMAX,
+        )
+
+    assert trained(tables[0], graph(), target="topic", epochs=1).history["loss"]
+    with pytest.raises(InvalidInput, match="Lower max_tokens"):
+        planned(tables[0], graph(max_tokens=20), target="topic")
+
+
 def test_texts_that_say_nothing_are_flagged(tmp_path):
     columns = messages(600)
     random.Random(0).shuffle(columns["topic"])
@@ -196,6 +225,14 @@ def test_a_network_for_one_text_names_what_it_leaves_out(tmp_path):
                 for a in ("red", "old", "big", "new")
                 for b in ("oak", "tin", "wool")
                 for c in ("hat", "box", "mat")
+            ],
+            "text",
+        ),
+        (
+            [
+                f"{shop} {row}"
+                for row in range(40)
+                for shop in ("ALDI", "BP", "IKEA", "LIDL", "UBER")
             ],
             "text",
         ),

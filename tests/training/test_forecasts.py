@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from chainrule.errors import InvalidInput
 from chainrule.inputs.series import Series
 from chainrule.inputs.window import Window, Windows
+from chainrule.model.forecast_warnings import forecast_warnings
 from chainrule.model.forecaster import Forecaster
 from chainrule.model.trained import TrainedModel
 from chainrule.serving.forecasts import forecast_rows
@@ -59,6 +60,19 @@ def run(tmp_path_factory):
         ([each.replace("-", "") for each in stamps("2024-01-01", 1)], "1 day", 7, "2024-03-01"),
         (range(1_700_000_000, 1_700_216_000, 3600), "1 hour", 24, "2023-11-17T10:13:20"),
         (range(60), "1", 12, 60),
+        ([*range(202440, 202453), *range(202501, 202548)], "1 week", 52, "2025-11-24"),
+        (
+            [f"{day} {hour:02}:00" for day in stamps("2024-01-01", 1, 28) for hour in range(9, 17)],
+            "1 hour, 56 times a week",
+            8,
+            "2024-01-29T09:00:00",
+        ),
+        (
+            [day for n, day in enumerate(stamps("2024-01-01", 1, 70)) if n % 7 < 6],
+            "1 day, 6 times a week",
+            6,
+            "2024-03-11",
+        ),
     ],
 )
 def test_the_frequency_is_found_despite_gaps_and_disorder(
@@ -90,6 +104,73 @@ def test_a_time_that_is_repeated_or_lacking_is_refused_by_name(tmp_path, change,
     with pytest.raises(InvalidInput, match=named) as refusal:
         window_of(table_of(tmp_path, **columns))
     assert refusal.value.code == code
+
+
+@pytest.mark.parametrize(
+    ("columns", "time", "series", "frequency"),
+    [
+        ({"Year": np.repeat(range(2010, 2022), 4), "Quarter": [1, 2, 3, 4] * 12}, 2, 0, "3 months"),
+        (
+            {
+                "day": np.repeat(stamps("2024-01-01", 1, 12), 4),
+                "at": ["00:00", "06:00", "12:00", "18:00"] * 12,
+            },
+            2,
+            0,
+            "6 hours",
+        ),
+        (
+            {
+                "month": months(12) * 4,
+                "shop": ["a"] * 24 + ["b"] * 24,
+                "item": ([7] * 12 + [8] * 12) * 2,
+            },
+            1,
+            2,
+            "1 month",
+        ),
+    ],
+)
+def test_a_time_or_a_series_may_take_two_columns(tmp_path, columns, time, series, frequency):
+    window = window_of(table_of(tmp_path, **columns, y=sales(48)), target="y")
+    assert (len(window.time), len(window.series), str(window.frequency)) == (
+        time,
+        series,
+        frequency,
+    )
+
+
+def test_times_that_drift_off_their_step_are_refused(tmp_path):
+    days = [f"{month[:8]}{day}" for month in months(24) for day in ("01", "15")]
+    with pytest.raises(InvalidInput, match="evenly spaced"):
+        window_of(table_of(tmp_path, day=days, y=sales(48)))
+
+
+def test_a_thin_or_mistaken_history_does_not_pass_in_silence(run, tmp_path):
+    model = run.result().model
+
+    def warned(table):
+        return [
+            each["code"]
+            for each in forecast_warnings(model.forecaster, model.forecaster.windows(table), table)
+        ]
+
+    row = {"month": ["2023-01-01"], "sales": [190]}
+    assert warned(table_of(tmp_path, shop=["Shop 0"], **row)) == []
+    assert warned(table := table_of(tmp_path, shop=["new"], **row)) == [
+        "unseen_series",
+        "short_history",
+    ]
+    assert all(
+        each["quantiles"]["0.9"] > 1.1 * each["prediction"] for each in forecast(model, table)
+    )
+    with pytest.raises(InvalidInput, match="no column 'sales'"):
+        forecast(model, table_of(tmp_path, shop=["shop 0"], month=row["month"], sale=[500]))
+
+
+def test_a_short_window_leaves_the_baseline_as_it_is(run, tmp_path):
+    short = trained(table_of(tmp_path, **shops()), forecast=YEAR | {"window": 2}, epochs=1)
+    assert short.result().report["baseline"] == run.result().report["baseline"]
 
 
 def test_it_continues_each_series_better_than_the_last_season_does(run):

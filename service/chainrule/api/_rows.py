@@ -54,7 +54,9 @@ class RowsRequest(Schema):
 
 class History(Schema):
     instances: list[dict[str, Any]] | None = Field(
-        None, description="Newer rows, and the known columns' future. Default: the training series."
+        None,
+        min_length=1,
+        description="Newer rows, and the known columns' future. Default: the training series.",
     )
 
 
@@ -151,8 +153,8 @@ def _checked_pixels(rows: Instances, query: RowsQuery) -> Instances:
 
 def history_in(model: TrainedModel, given: Any, query: RowsQuery) -> Table | None:
     """For a forecast. None stands for the training series."""
-    if query.pixels or query.strict or not isinstance(given, Table | dict):
-        raise InvalidInput("A forecast takes rows keyed by column, and neither pixels nor strict.")
+    if query.pixels or not isinstance(given, Table | dict):
+        raise InvalidInput("A forecast takes rows keyed by column, and no pixels.")
     if isinstance(given, Table):
         return given
     refuse_read_options(query)

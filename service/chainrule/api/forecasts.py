@@ -13,6 +13,7 @@ from chainrule.api.predictions import FILES, PredictQuery, file_reply, wanted_fo
 from chainrule.data import part_of
 from chainrule.errors import InvalidInput
 from chainrule.model.backtest import as_history
+from chainrule.model.forecast_warnings import forecast_warnings
 from chainrule.serving import bulk, load
 from chainrule.serving.cache import Served
 from chainrule.serving.forecasts import forecast_rows, forecaster_of, write_forecast
@@ -31,7 +32,8 @@ _STEP: Any = shape(
     prediction=float,
     quantiles=dict[str, float],
 )
-_FORECAST = shape("Forecast", model=str, version=int, forecast=list[_STEP])
+_WARNING: Any = shape("ForecastWarning", code=str, series=str | float | None, message=str)
+_FORECAST = shape("Forecast", model=str, version=int, forecast=list[_STEP], warnings=list[_WARNING])
 
 
 @route(
@@ -60,6 +62,8 @@ def forecast(name: str, query: PredictQuery) -> Reply:
             request = bulk.DatasetRequest.parse(given)
             dataset, data = find_data(request.dataset)
             table: Table | None = as_history(part_of(data, request.split)[0])
+            if query.strict and (request.background or data.rows > _MOST_ROWS):
+                raise InvalidInput("A forecast that runs as a job has no strict. Leave it out.")
             if request.background or data.rows > _MOST_ROWS:
                 job = queue(
                     "predict",
@@ -80,15 +84,20 @@ def forecast(name: str, query: PredictQuery) -> Reply:
                 "The number of rows to return",
                 fix,
             )
+            warnings = forecast_warnings(forecaster, windows, table)
+            if warnings and query.strict:
+                message = f"{warnings[0]['message']} With strict, every warning is an error."
+                raise InvalidInput(message, code=warnings[0]["code"])
             if form == "json":
                 return json_reply(
                     {
                         "model": version.name,
                         "version": version.number,
                         "forecast": forecast_rows(model, windows),
+                        "warnings": warnings,
                     }
                 )
             list(write_forecast(model, windows, form, file := io.BytesIO()))
-            return file_reply(version, file, form, 0)
+            return file_reply(version, file, form, len(warnings))
 
     return with_rows(name, query, answer)

@@ -171,7 +171,8 @@ def _reasons_to_leave_out(
     if len(reasons) == len(columns):
         listed = ", ".join(f"{quoted(name)} ({why})" for name, why in list(reasons.items())[:20])
         message = (
-            f"No column is left to learn from: {listed}. Name columns in features to use them."
+            f"No column is left to learn from: {listed}. Name columns in features to use them, or "
+            "if they hold words, upload with types=COLUMN:text."
         )
         raise InvalidInput(message, code="no_features", field="features")
     # A network built for exactly these columns, such as an image's pixels, gets the blank ones too.

@@ -8,7 +8,10 @@ import numpy as np
 
 from chainrule.errors import InvalidInput, quoted
 from chainrule.inputs.frequency import Frequency, is_off_step
+from chainrule.inputs.times import HOUR
 
+# In steps.
+_MOST_DRIFT = 0.4
 # A grid of more values than this, nearly all of them gaps, comes from a mistaken time.
 _SMALL_GRID, _MOST_STEPS_PER_ROW = 5_000_000, 20
 
@@ -49,13 +52,22 @@ class Observations(NamedTuple):
 
     def check_times(self, frequency: Frequency, zone: str | None) -> None:
         """They must be in order."""
-        gaps = np.where(self.is_next, np.diff(frequency.steps(self.times), prepend=0), 1)
-        if (is_off := is_off_step(gaps)).any():
+        steps, is_next = frequency.steps(self.times), self.is_next
+        gaps = np.where(is_next, np.diff(steps, prepend=0), 1)
+        # Small errors in each gap can add up too.
+        drift = steps - steps[np.maximum.accumulate(np.where(is_next, 0, np.arange(len(steps))))]
+        if (is_off := is_off_step(gaps) | (np.abs(drift - np.rint(drift)) > _MOST_DRIFT)).any():
             row = int(is_off.argmax())
             raise frequency.misfit(frequency.written(self.times[row], zone), self.of(row))
         if (is_repeated := gaps < 0.5).any():
             row = int(is_repeated.argmax())
-            fix = "" if self.of(row) else ", or name the column that tells series apart as series"
+            fix = "" if self.of(row) else ", or name the columns that tell series apart as series"
+            if (
+                frequency.unit == "millisecond"
+                and frequency.step <= HOUR
+                and is_repeated.mean() < 0.01
+            ):
+                fix = ". If the clocks went back then, give each time its offset from UTC"
             raise InvalidInput(
                 f"The time {quoted(frequency.written(self.times[row], zone))}{self.of(row)} comes "
                 f"more than once. Keep one row for each time{fix}.",

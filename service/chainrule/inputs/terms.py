@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from chainrule.engine.runtime.compiler import compiled, inlined
 
 # A text's first characters, of which there are at most this many, give its terms.
-LONGEST_TEXT = 20_000
+LONGEST_TEXT = 200_000
 
 _SHORTEST_RUN, _LONGEST_RUN = 2, 5
 _SPACE, _MARK, _LETTER, _SIGN = 0, 1, 2, 3
@@ -79,17 +79,19 @@ def _decode(text: np.ndarray, codes: np.ndarray) -> int:
 
 @inlined
 def _list_words(codes: np.ndarray, terms: np.ndarray) -> int:
-    count, word, previous, before = 0, _START, _START, _SPACE
+    """All the words, and then each with the one before it."""
+    count, word, before = 0, _START, _SPACE
     for code in codes:
         kind = _kind(code)
         if before == _SIGN or (before == _LETTER and kind != _LETTER):
             terms[count] = _term(word, True)
-            terms[count + 1] = _term(_mixed(previous * _PRIME, np.int64(word)), True)
-            count, word, previous = count + 2, _START, word
+            count, word = count + 1, _START
         if kind >= _LETTER:
             word = _mixed(word, code)
         before = kind
-    return count
+    for i in range(count):
+        terms[count + i] = _term(_mixed(_mixed(_PRIME, terms[i - 1] if i else 0), terms[i]), True)
+    return 2 * count
 
 
 @inlined

@@ -14,7 +14,7 @@ from chainrule.inputs import terms
 from chainrule.inputs.base import Cells, RichFeature
 from chainrule.tabular.table import Column, Table, take_rows
 
-_FEWEST_SLOTS, _MOST_SLOTS = 128, 2_048
+_FEWEST_SLOTS, _MOST_SLOTS = 128, 4_096
 # For all rows together, which bounds the scratch file that they are encoded into.
 _SLOTS_IN_ALL = 200_000_000
 # A plan looks at this many bytes of text, and the worker counts terms in that many.

@@ -13,10 +13,11 @@ from chainrule.errors import InvalidInput, quoted
 from chainrule.inputs.base import Feature, column_json
 from chainrule.inputs.category import Category
 from chainrule.inputs.date import MILLISECONDS_A_DAY
-from chainrule.inputs.frequency import Frequency, Spelling, read_times
+from chainrule.inputs.frequency import Frequency
 from chainrule.inputs.number import Number
 from chainrule.inputs.pipeline import feature_from_json
 from chainrule.inputs.series import Observations, Series
+from chainrule.inputs.times import Spelling, read_times
 from chainrule.tabular.cells import Misfit
 from chainrule.tabular.rereading import read_as
 from chainrule.tabular.table import Column, Table, as_numbers, json_value
@@ -25,6 +26,7 @@ from chainrule.tabular.table import Column, Table, as_numbers, json_value
 _MOST_PAST_VALUES = 256
 # In deviations, so that one wild value cannot swamp the rest.
 _FARTHEST = 8
+_SHORTEST_MEMORY = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +34,7 @@ class Window:
     target: Column
     time: list[Column]
     spelling: Spelling
-    series: Column | None
+    series: list[Column]
     frequency: Frequency
     horizon: int
     length: int = 1
@@ -46,13 +48,20 @@ class Window:
     fills_by_season: bool = False
     # A designed network takes one flat row, and the user's own a row of channels for each step.
     is_flat: bool = False
+    # The training table's other columns.
+    unused: Sequence[str] = ()
+
+    @property
+    def memory(self) -> int:
+        """The steps that the methods which need no training look at, however short the window."""
+        return max(self.length, 2 * self.season, _SHORTEST_MEMORY)
 
     @property
     def columns(self) -> list[Column]:
         """With the target last."""
         return [
             *self.time,
-            *filter(None, [self.series]),
+            *self.series,
             *(each.column for each in self.others),
             self.target,
         ]
@@ -94,7 +103,11 @@ class Window:
     def observations(self, table: Table) -> Observations:
         """A table of future rows alone may lack the target, and the columns that are not known."""
         table = table.spelt_as({column.name for column in self.columns})
-        is_history = self.target.name in table.names
+        strangers = set(table.names) - {*self.unused, *(column.name for column in self.columns)}
+        if self.target.name not in table.names and strangers:
+            # One of them is likely the target, misspelt.
+            table.column(self.target.name)
+        is_history = self.target.name in table.names or not self.known
         values = np.full((table.rows, 1 + len(self.others)), np.nan)
         for position, feature in enumerate([Number(self.target), *self.others]):
             if is_history or feature in self.known_columns:
@@ -103,9 +116,10 @@ class Window:
         names, series = series_in(table, self.series)
         if (is_lost := np.isnan(times) | (series < 0)).any():
             row = int(is_lost.argmax())
-            column = self.series if self.series and series[row] < 0 else self.time[0]
+            column = self.series if series[row] < 0 else self.time
             message = (
-                f"Row {row} has no valid {quoted(column.name)}. Give it one, or remove the row."
+                f"Row {row} has no valid {' or '.join(quoted(each.name) for each in column)}. Give "
+                "it one, or remove the row."
             )
             raise InvalidInput(message, code="invalid_value")
         if (np.abs(values) > np.finfo(np.float32).max).any():
@@ -120,7 +134,7 @@ class Window:
         return {member.name: getattr(self, member.name) for member in fields(self)} | {
             "target": column_json(self.target),
             "time": list(map(column_json, self.time)),
-            "series": self.series and column_json(self.series),
+            "series": list(map(column_json, self.series)),
             "frequency": self.frequency.model_dump(),
             "others": [each.as_json() for each in self.others],
         }
@@ -131,7 +145,7 @@ class Window:
             cls(**given),
             target=Column.from_json(given["target"]),
             time=list(map(Column.from_json, given["time"])),
-            series=given["series"] and Column.from_json(given["series"]),
+            series=list(map(Column.from_json, given["series"])),
             frequency=Frequency.parse(given["frequency"]),
             others=list(map(feature_from_json, given["others"])),
         )
@@ -148,15 +162,18 @@ def _cells(table: Table, column: Column) -> Any:
         raise InvalidInput(message, code="invalid_value") from None
 
 
-def series_in(table: Table, column: Column | None) -> tuple[list[Any], np.ndarray]:
+def series_in(table: Table, columns: list[Column]) -> tuple[list[Any], np.ndarray]:
     """Their names in order, and each row's position among those, or -1 if it has none."""
-    if column is None:
+    if not columns:
         return [None], np.zeros(table.rows, np.int64)
-    cells = _cells(table, column)
+    cells, *others = (_cells(table, column) for column in columns)
+    if others:
+        cells = pc.binary_join_element_wise(
+            *(each.cast("string") for each in (cells, *others)), " / "
+        )
     names = pc.unique(cells).drop_null().sort()
-    return list(map(json_value, names.to_pylist())), pc.index_in(cells, names).fill_null(
-        -1
-    ).to_numpy().astype(np.int64)
+    positions = pc.index_in(cells, names).fill_null(-1).to_numpy().astype(np.int64)
+    return list(map(json_value, names.to_pylist())), positions
 
 
 class Scaled(NamedTuple):
@@ -242,8 +259,13 @@ class Windows:
             turns = self.series.times_at(np.arange(len(filled))) / MILLISECONDS_A_DAY / days
             yield from (np.sin(2 * np.pi * turns), np.cos(2 * np.pi * turns))
 
-    def scaled(self, origins: np.ndarray) -> Scaled:
-        steps, one = (len(origins), self.window.length), (len(origins), 1)
+    def known_values(self, places: np.ndarray) -> np.ndarray:
+        """Of each known column, as they were given."""
+        values = self.series.values
+        return np.moveaxis(values[:, values.shape[1] - self.window.known :][places], -1, 0)
+
+    def scaled(self, origins: np.ndarray, length: int = 0) -> Scaled:
+        steps, one = (len(origins), length or self.window.length), (len(origins), 1)
         found = Scaled(np.empty(steps), np.zeros(steps, bool), np.empty(one), np.empty(one))
         starts = self.series.starts[self.series.owners[origins]]
         _cut_target(self._target, self._is_given, origins, starts, self.window.season, tuple(found))

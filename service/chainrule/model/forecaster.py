@@ -18,9 +18,10 @@ from chainrule.inputs.window import Scaled, Window, Windows
 from chainrule.model import smoothing
 from chainrule.model.graph_edits import chained
 from chainrule.steps import Pauses
-from chainrule.tabular.table import Table
+from chainrule.tabular.table import Table, respelt
 
 _CHUNK_VALUES = 1 << 19
+_FEWEST_STEPS, _ROUGHNESS = 5, 3
 
 
 class Forecasts(NamedTuple):
@@ -61,16 +62,19 @@ class Forecaster:
     distances: Sequence[Sequence[float]] = ()
     # Whether no training value was below zero, so that no forecast is.
     is_nonnegative: bool = False
+    # For a series too short to show its own: the usual noise, as it is and as a share of the level.
+    usual_noise: Sequence[float] = (0.0, 0.0)
 
     def encode(self, windows: Windows, origins: np.ndarray) -> tuple[np.ndarray, Scaled]:
-        """In float64, as `with_units` takes them."""
+        """In float64, as `with_units` takes them. Also gives each series' longer past."""
         window, scaled = self.window, windows.scaled(origins)
         offsets = np.repeat(self.share * scaled.center, window.horizon, axis=1)
+        past = scaled if window.memory == window.length else windows.scaled(origins, window.memory)
         if self.share < 1:
             method = smoothing.theta if self.method == "theta" else smoothing.seasonal_naive
-            offsets += (1 - self.share) * method(scaled, window.season, window.horizon)
+            offsets += (1 - self.share) * method(past, window.season, window.horizon)
         inputs = windows.inputs(origins, scaled).reshape(len(origins), -1)
-        return np.hstack([inputs, self.share * scaled.scale, offsets]), scaled
+        return np.hstack([inputs, self.share * scaled.scale, offsets]), past
 
     def forecast(
         self, network: Network, windows: Windows, origins: np.ndarray
@@ -82,9 +86,7 @@ class Forecaster:
             # Added in float64, since a level may be far larger than what moves around it.
             offsets, x[:, -window.horizon :] = x[:, -window.horizon :].copy(), 0
             naive = smoothing.seasonal_naive(scaled, window.season, window.horizon)
-            parts.append(
-                (network.predict(x) + offsets, naive, smoothing.recent_noise(scaled, window.season))
-            )
+            parts.append((network.predict(x) + offsets, naive, self._noise(scaled)))
             yield
         values, naive, noise = map(np.concatenate, zip(*parts, strict=True))
         if not np.isfinite(values).all():
@@ -92,6 +94,13 @@ class Forecaster:
                 "The forecast overflows. Check the size of the values.", code="not_finite"
             )
         return Forecasts(self.bounded(values, windows, origins), naive, noise)
+
+    def _noise(self, past: Scaled) -> np.ndarray:
+        noise, (size, share) = smoothing.recent_noise(past, self.window.season), self.usual_noise
+        # So little history also hides the trend and the season.
+        usual = _ROUGHNESS * (share * np.abs(past.center) if self.is_nonnegative else size)
+        is_short = past.is_seen.sum(axis=1, keepdims=True) < _FEWEST_STEPS
+        return np.where(is_short, np.maximum(noise, np.where(usual, usual, size)), noise)
 
     def bounded(self, values: np.ndarray, windows: Windows, origins: np.ndarray) -> np.ndarray:
         if not self.is_nonnegative:
@@ -106,6 +115,8 @@ class Forecaster:
         if table is None:
             return Series.of(stored, window.frequency, window.horizon)
         given = window.observations(table)
+        if all(isinstance(name, str) for name in given.names):
+            given = given._replace(names=respelt(given.names, set(stored.names)))
         places = {name: place for place, name in enumerate(given.names)}
         owners = np.array([places.get(name, -1) for name in stored.names])[stored.series]
         stored = stored._replace(series=owners).some(owners >= 0)
@@ -139,10 +150,8 @@ class Forecaster:
         window = self.window
         windows = self.stored_windows if table is None else Windows(window, self.history(table))
         series, ahead = windows.series, windows.ahead(windows.series.ends)
-        for column, feature in enumerate(
-            window.known_columns, 1 + len(window.others) - window.known
-        ):
-            if len(missing := ahead[np.isnan(series.values[ahead, column])]):
+        for feature, values in zip(window.known_columns, windows.known_values(ahead), strict=True):
+            if len(missing := ahead[np.isnan(values)]):
                 name = series.names[series.owners[missing[0]]]
                 time = window.frequency.written(
                     series.times_at(missing[:1])[0], window.time[0].zone
@@ -150,8 +159,8 @@ class Forecaster:
                 raise InvalidInput(
                     f"The known column {quoted(feature.name)} has no value for {quoted(time)}"
                     f"{'' if name is None else f' in the series {quoted(name)}'}. Send a row for "
-                    "each of the "
-                    f"next {window.horizon} times, with the known columns and no target.",
+                    f"each of the next {window.horizon} times, with the known columns and no "
+                    "target.",
                     code="missing_future",
                 )
         return windows
@@ -162,7 +171,14 @@ class Forecaster:
     def to_files(self) -> dict[str, bytes]:
         facts = {
             key: getattr(self, key)
-            for key in ("share", "method", "quantiles", "distances", "is_nonnegative")
+            for key in (
+                "share",
+                "method",
+                "quantiles",
+                "distances",
+                "is_nonnegative",
+                "usual_noise",
+            )
         }
         facts |= {"window": self.window.as_json(), "series": self.latest.names}
         np.savez(file := io.BytesIO(), *self.latest[1:])
@@ -177,11 +193,11 @@ class Forecaster:
 
 
 def describe_window(window: Window) -> dict[str, Any]:
-    times = [column.name for column in window.time]
+    times, series = ([column.name for column in each] for each in (window.time, window.series))
     return {
         "horizon": window.horizon,
         "time": times if times[1:] else times[0],
-        "series": window.series and window.series.name,
+        "series": series if series[1:] else next(iter(series), None),
         "known": [each.name for each in window.known_columns],
         "window": window.length,
         "season": window.season,

@@ -13,7 +13,7 @@ from chainrule.training.request import Seed
 _SHARED_BY_TRIALS = (
     "model", "dataset", "target", "task", "shuffle",
     "validation_split", "validation_dataset", "split_seed", "split_by", "folds", "fold",
-    "positive_class",
+    "positive_class", "forecast.horizon", "forecast.time", "forecast.series", "forecast.season",
 )  # fmt: skip
 
 # A round is queued in one transaction, for which all other writers wait.
@@ -103,7 +103,9 @@ class SweepRequest(Schema):
         if (self.metric or "").startswith("test_"):
             raise ValueError("The test part must not choose the winner. Rank by a val_ metric.")
         for path in self.paths:
-            if path.partition(".")[0] in _SHARED_BY_TRIALS:
+            if path == "forecast" or f"{path}.".startswith(
+                tuple(f"{each}." for each in _SHARED_BY_TRIALS)
+            ):
                 raise ValueError(
                     f"{quoted(path)} must be the same in every trial, so that their scores can "
                     "be compared. Set it in job."

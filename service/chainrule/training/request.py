@@ -82,7 +82,9 @@ class ForecastRequest(Schema):
     time: str | Annotated[list[str], Field(min_length=1, max_length=5)] | None = Field(
         None, description="A column, or those with the year, month, day, hour and minute."
     )
-    series: str | None = Field(None, description="The column that tells series apart.")
+    series: str | Annotated[list[str], Field(min_length=1, max_length=5)] | None = Field(
+        None, description="The column, or the columns, that tell series apart."
+    )
     known: list[str] = Field([], description="Columns that have values for the future.")
     window: Steps | None = Field(None, description="How many steps of the past the network sees.")
     season: Steps | None = Field(None, description="The steps in a cycle, such as 12 for months.")

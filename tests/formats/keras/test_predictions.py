@@ -53,6 +53,7 @@ def test_the_table_of_cases_has_every_layer():
     assert {class_name for _, class_name, _ in LAYERS} == Layer.members.keys() - {
         "InputLayer",
         "MultiHeadAttention",
+        "TextVectorization",  # Compared with Keras in tests/acceptance/test_kinds.py.
     }
 
 

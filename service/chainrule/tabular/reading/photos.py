@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from chainrule import limits
 from chainrule.errors import InvalidInput, quoted
-from chainrule.formats.images import checked_size
+from chainrule.formats.images import checked_size, is_image
 from chainrule.tabular.cells import clean_text
 from chainrule.tabular.reading.profiles import Profile
 from chainrule.tabular.reading.source import warning
@@ -30,7 +30,7 @@ _SCHEMA = pa.schema([(each.name, ARROW_TYPES[each.type]) for each in (IMAGE, FIL
 _PICTURE = re.compile(r"(?i)\.(jpe?g|jfif|png|webp|gif|bmp|tiff?|hei[cf]|avif)$")
 # What macOS, Windows and notebooks leave in folders.
 _CLUTTER = re.compile(r"(?i)(^|/)(\.[^./]|__MACOSX/|(thumbs\.db|desktop\.ini)$)")
-_PART_OF_FOLDER = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
+_PART_OF_WORD = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 _UTF8_FLAG = 0x800
 _BATCH_PHOTOS, _BATCH_BYTES, _THREADS = 256, 32 * limits.MB, 2
 _MOST_NAMED = 90
@@ -40,6 +40,7 @@ class _Entry(NamedTuple):
     part: int
     file: str
     label: str | None
+    is_nested: bool
     member: zipfile.ZipInfo
 
 
@@ -95,6 +96,12 @@ def write_photos(archive: zipfile.ZipFile, destination: Path, is_for_model: bool
         columns = image, Column(FILE.name, FILE.type, FILE.markers, profile=present), label
         reading = {"format": "photos"} | ({"parts": dict(counts)} if len(counts) > 1 else {})
         warnings = _warnings(unreadable, others, labels.missing * bool(labels.present))
+        if nested := next((entry.file for entry in entries if entry.is_nested), None):
+            message = (
+                f"Folders inside a class's were passed over, as for {quoted(nested)}. If those are "
+                "the classes, zip them by themselves."
+            )
+            warnings.append(warning("inner_folders", message, LABEL.name))
         warnings += labels.warnings(label, fixed=True)
         finish_table(writer, Table(columns, _SCHEMA.empty_table(), reading, warnings))
 
@@ -107,37 +114,54 @@ def _entries(archive: zipfile.ZipFile, is_for_model: bool) -> tuple[list[_Entry]
         for name, member in named
         if not (name.endswith("/") or _CLUTTER.search(name))
     ]
-    photos = [(name, member) for name, member in files if _PICTURE.search(name)]
+    photos = [(name, member) for name, member in files if _is_photo(archive, name, member)]
     most = limits.PREDICTION_PHOTOS if is_for_model else limits.PHOTOS
     fix = "Upload them as a dataset, and predict that." if is_for_model else "Send fewer."
     limits.check_limit(len(photos), most, "The number of photos", fix)
     for name, member in photos:
         what = f"The size in bytes of {quoted(name)}"
         limits.check_limit(member.file_size, limits.IMAGE_BYTES, what, "Make it smaller.")
-    paths = [name.split("/")[:-1] for name, _ in photos]
-    # People zip the folder that holds the classes' folders.
-    while len({tuple(path[:1]) for path in paths}) == 1 and any(path[1:] for path in paths):
-        paths = [path[1:] for path in paths]
-    tops = {path[0]: _PART_OF_FOLDER.get(top := path[0].lower(), top) for path in paths if path}
-    has_parts = set(tops.values()) <= set(PARTS)
-    if (
-        not has_parts
-        and any(tops[path[0]] in PARTS for path in paths if path[1:])
-        and not is_for_model
-    ):
-        raise InvalidInput(
-            f"The top folders {quoted(sorted(tops))} could be parts or classes. Keep only train, "
-            "val and test there, or only a folder for each class.",
-            code="ambiguous_folders",
-        )
+    paths = _without_wrappers([name.split("/")[:-1] for name, _ in photos])
+    parts = _parts_of(paths, is_for_model)
     entries = []
     for (name, member), path in zip(photos, paths, strict=True):
-        part = PARTS.index(tops[path[0]]) if has_parts and path and not is_for_model else 0
-        entries.append(
-            _Entry(part, name, clean_text("".join(path[has_parts:][:1])) or None, member)
-        )
-    others = [name for name, _ in files if not _PICTURE.search(name)]
+        part = PARTS.index(parts[path[0]]) if parts and path and not is_for_model else 0
+        label, *inner = path[bool(parts) :] or [""]
+        entries.append(_Entry(part, name, clean_text(label) or None, bool(inner), member))
+    others = sorted({name for name, _ in files} - {name for name, _ in photos})
     return sorted(entries, key=lambda entry: entry[:2]), others
+
+
+def _is_photo(archive: zipfile.ZipFile, name: str, member: zipfile.ZipInfo) -> bool:
+    if _PICTURE.search(name):
+        return True
+    with archive.open(member) as file:
+        return is_image(file.read(16))
+
+
+def _without_wrappers(paths: list[list[str]]) -> list[list[str]]:
+    """People zip the folder that holds the classes' folders."""
+    while len({path[0] for path in paths if path}) == 1 and any(path[1:] for path in paths):
+        paths = [path[1:] for path in paths]
+    return paths
+
+
+def _parts_of(paths: list[list[str]], is_for_model: bool) -> dict[str, str]:
+    """The part that each top folder stands for, as train or seg_train does, if they all do."""
+    parts = {}
+    for top in {path[0] for path in paths if path}:
+        named = {_PART_OF_WORD.get(word, word) for word in re.findall("[a-z]+", top.lower())}
+        if len(named := named & set(PARTS)) == 1:
+            parts[top] = named.pop()
+    if parts.keys() == {path[0] for path in paths if path} and len(set(parts.values())) > 1:
+        return parts
+    if any(path[0] in parts for path in paths if path[1:]) and not is_for_model:
+        raise InvalidInput(
+            f"The top folders {quoted(sorted({path[0] for path in paths if path}))} could be parts "
+            "or classes. Keep only train, val and test there, or only a folder for each class.",
+            code="ambiguous_folders",
+        )
+    return {}
 
 
 def _name_of(member: zipfile.ZipInfo) -> str:

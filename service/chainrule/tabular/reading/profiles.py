@@ -172,10 +172,10 @@ class Profile:
 
 
 def _share_words(labels: list[list[str]]) -> bool:
-    """Titles and queries are made of words that come again. Codes and addresses have digits."""
+    """Titles and queries are made of words that come again. Codes are mostly digits."""
     words = [word.lower() for label in labels for word in label]
-    are_plain = sum(not _DIGIT.search(word) for word in words) > 0.7 * len(words)
-    return are_plain and len(set(words)) < 0.6 * len(words)
+    plain = [word for word in words if not _DIGIT.search(word)]
+    return len(plain) >= 0.45 * len(words) and 5 <= len(set(plain)) < 0.6 * len(plain)
 
 
 def _shortened(value: Any) -> Any:

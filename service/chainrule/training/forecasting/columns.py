@@ -1,6 +1,7 @@
 """Finding a table's time, its series and its other inputs, and the window that suits them."""
 
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 import pyarrow as pa
@@ -14,8 +15,9 @@ from chainrule.holdout.sample import words_of
 from chainrule.holdout.times import time_candidates
 from chainrule.inputs import Category, Feature, Number
 from chainrule.inputs.date import MILLISECONDS_A_DAY, WEEK, YEAR
-from chainrule.inputs.frequency import Frequency, read_times, spelling_of
+from chainrule.inputs.frequency import Frequency
 from chainrule.inputs.series import Observations, Series
+from chainrule.inputs.times import Spelling, period_in, read_times, spelling_of
 from chainrule.inputs.window import Window, series_in
 from chainrule.limits import check_limit
 from chainrule.tabular.table import TEXT_TYPES, Column, Table, take_rows
@@ -24,6 +26,7 @@ from chainrule.training.request import ForecastRequest, JobRequest
 
 _MOST_COLUMNS, _MOST_CATEGORIES = 100, 12
 _SHORTEST_WINDOW, _LONGEST_WINDOW = 12, 512
+_MOST_NAMING_COLUMNS = 8
 _SEASONS = (4, 7, 12, 24, 52)
 
 
@@ -32,23 +35,27 @@ def fit_window(
 ) -> tuple[Window, Series, dict[str, str]]:
     """Also gives the table's series, and the reason for each column that is left out."""
     with within("forecast.time"):
-        time = _time_columns(table, asked.time)
+        time = _time_columns(table, _listed(asked.time))
+        spelling = spelling_of(
+            time, table.numbers(time[0].name) if time[0].type == "number" else np.zeros(0)
+        )
     with within("target"):
         target = _target(
-            table, request.target, [*(each.name for each in time), asked.series, *asked.known]
+            table,
+            request.target,
+            [*(each.name for each in time), *_listed(asked.series), *asked.known],
         )
     with within("forecast.series"):
-        series = (
-            table.column(asked.series)
-            if asked.series
-            else _series_column(table, time, target, asked.known)
+        series = list(map(table.column, _listed(asked.series))) or _series_columns(
+            table, time, target, asked.known
         )
-        if series and (series in (*time, target) or series.type not in (*TEXT_TYPES, "number")):
-            raise InvalidInput(
-                f"{quoted(series.name)} cannot name the series. Name another column."
-            )
+        for column in series:
+            if column in (*time, target) or column.type not in (*TEXT_TYPES, "number"):
+                raise InvalidInput(
+                    f"{quoted(column.name)} cannot name a series. Name another column."
+                )
     with within("dataset"):
-        window = _with_frequency(table, target, time, series, asked.horizon)
+        window = _with_frequency(table, target, time, spelling, series, asked.horizon)
         plain = Series.of(window.observations(table), window.frequency, asked.horizon)
         limits = training_limits(plain, asked.horizon)
     season = asked.season or window.frequency.season or _season_in(plain, limits, time[0])
@@ -66,6 +73,9 @@ def fit_window(
         fills_by_season=bool(np.median(by_season - by_step) < 0),
         is_flat=graph is None,
     )
+    window = replace(
+        window, unused=sorted(set(table.names) - {each.name for each in window.columns})
+    )
     if not window.is_flat and asked.known and window.length < asked.horizon:
         message = (
             "Known columns reach your network within the window, so it needs a horizon's steps."
@@ -74,32 +84,40 @@ def fit_window(
     return window, plain, left_out
 
 
-def _time_columns(table: Table, asked: str | list[str] | None) -> list[Column]:
-    names = [asked] if isinstance(asked, str) else asked
-    if names is None:
-        found = [each for each, _ in time_candidates(table.columns)]
-        dates = [each for each in found if table.column(each[0]).type == "date"]
-        if len(dates) > 1 or not found:
-            problem = (
-                f"Several columns hold dates: {quoted([each[0] for each in dates])}"
-                if found
-                else "No column holds dates"
-            )
-            raise InvalidInput(
-                f"{problem}. Name the one that orders the rows as time.", code="missing_time"
-            )
-        names = list(found[0])
-    columns = list(map(table.column, names))
-    for column in columns:
-        if column.type not in ("number", *["date"] * (len(columns) == 1)):
-            raise InvalidInput(
-                f"The column {quoted(column.name)} has the type {column.type}. time is a column of "
-                "dates or numbers, or a list of those with the year, month, day, hour and minute."
-            )
-    return columns
+def _listed(names: str | list[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) else names or []
 
 
-def _target(table: Table, name: str | None, taken: list[str | None]) -> Column:
+def _time_columns(table: Table, asked: list[str]) -> list[Column]:
+    if asked:
+        return list(map(table.column, asked))
+    found = [list(map(table.column, each)) for each, _ in time_candidates(table.columns)]
+    dates = [each[0].name for each in found if each[0].type == "date"]
+    if dates[1:] or not found:
+        problem = (
+            f"Several columns hold dates: {quoted(dates)}"
+            if found
+            else "No column was read as dates such as 2024-01-31, or as a count of periods"
+        )
+        raise InvalidInput(
+            f"{problem}. Name the one that orders the rows as time.", code="missing_time"
+        )
+    columns = found[0]
+    # A date may need a time of day beside it, and a year its quarter or its week.
+    is_year = (
+        len(columns) == 1 and columns[0].type == "number" and "year" in words_of(columns[0].name)
+    )
+    finer = [
+        each
+        for each in table.columns
+        if (dates and each.type == "time")
+        or (is_year and each.type == "number" and period_in(each.name))
+    ]
+    is_coarse = repeated_share(hash_columns(table, [columns[0].name])) >= 0.5
+    return [*columns, *finer[:is_coarse]]
+
+
+def _target(table: Table, name: str | None, taken: list[str]) -> Column:
     numbers = [
         each.name for each in table.columns if each.type == "number" and each.name not in taken
     ]
@@ -115,35 +133,44 @@ def _target(table: Table, name: str | None, taken: list[str | None]) -> Column:
     return column
 
 
-def _series_column(
+def _series_columns(
     table: Table, time: list[Column], target: Column, known: list[str]
-) -> Column | None:
-    """Where most times come several times, the one column with which each comes once."""
+) -> list[Column]:
+    """Where most times come several times, the column or the pair with which each comes once."""
     times = hash_columns(table, [each.name for each in time])
     if repeated_share(times) < 0.5:
-        return None
-    could_name = [
-        each
-        for each in table.columns
-        if (each.type in TEXT_TYPES or each.profile.get("whole"))
-        and each not in (*time, target)
-        and each.name not in known
-    ]
-    found = []
-    for column in could_name[:_MOST_COLUMNS]:
-        names = hash_columns(table, [column.name])
-        count = len(distinct(names))
-        # A few repeated rows are refused later, by their names.
-        if repeated_share(times + names) < 0.02 and 4 * count <= table.rows:
-            found.append((count, column.type == "number", column.name))
-    return table.column(min(found)[2]) if found else None
+        return []
+    could_name = (
+        each for each in table.columns if each.type in TEXT_TYPES or each.profile.get("whole")
+    )
+    others = [each for each in could_name if each not in (*time, target) and each.name not in known]
+    hashes = {each.name: hash_columns(table, [each.name]) for each in others[:_MOST_NAMING_COLUMNS]}
+    for count in (1, 2):
+        found = []
+        for names in combinations(hashes, count):
+            keys = hashes[names[0]] + (hashes[names[1]] if names[1:] else 0)
+            # A few repeated rows are refused later, by their names.
+            if (
+                4 * (series := len(distinct(keys))) <= table.rows
+                and repeated_share(times + keys) < 0.02
+            ):
+                found.append(
+                    (series, [table.column(name).type == "number" for name in names], names)
+                )
+        if found:
+            return list(map(table.column, min(found)[2]))
+    return []
 
 
 def _with_frequency(
-    table: Table, target: Column, time: list[Column], series: Column | None, horizon: int
+    table: Table,
+    target: Column,
+    time: list[Column],
+    spelling: Spelling,
+    series: list[Column],
+    horizon: int,
 ) -> Window:
     numbers = [table.numbers(each.name) for each in time]
-    spelling = spelling_of(time, numbers[0])
     times, (names, positions) = read_times(numbers, spelling), series_in(table, series)
     rows = Observations(names, positions, times, times).some(~np.isnan(times)).in_order()
     frequency = Frequency.found(rows.times, rows.is_next, spelling != "number")
@@ -176,9 +203,9 @@ def _season_in(series: Series, limits: np.ndarray, time: Column) -> int:
 
 def _cycles(frequency: Frequency, series: Series) -> list[float]:
     """Those that are longer than the season, and that the series have gone through twice."""
-    if frequency.unit not in ("millisecond", "business_day"):
+    if frequency.unit != "millisecond":
         return []
-    step = frequency.step / MILLISECONDS_A_DAY if frequency.unit == "millisecond" else 1
+    step = frequency.step / MILLISECONDS_A_DAY
     span = np.ptp(series.times_at(np.append(series.starts, series.ends))) / MILLISECONDS_A_DAY
     return [
         days

@@ -11,6 +11,7 @@ from chainrule.inputs.window import Windows
 from chainrule.model.backtest import Backtest, last_horizon
 from chainrule.model.forecaster import Forecaster, with_units
 from chainrule.model.graph_edits import averaged, rebuilt
+from chainrule.model.smoothing import naive_error
 from chainrule.model.trained import TrainedModel
 from chainrule.steps import Pauses
 from chainrule.training.forecasting import intervals
@@ -24,6 +25,7 @@ from chainrule.training.running.ensemble import Ensemble
 
 # With fewer held-out horizons, the last one counts by itself.
 _FEWEST_HORIZONS = 3
+_MOST_TYPICAL_SERIES = 1_000
 
 _REFIT = "After the backtest, the networks were trained again with the held-out steps as well."
 _CHOSE = "The held-out steps also chose {}, so their scores are slightly optimistic."
@@ -53,7 +55,11 @@ def conclude(
     network, notes = _joined(tested, window.horizon), [_REFIT]
     is_nonnegative = bool(np.nanmin(series.values[series.until(limits), 0]) >= 0)
     forecaster = Forecaster(
-        window, series.latest(window.length), asked.share, is_nonnegative=is_nonnegative
+        window,
+        series.latest(window.memory),
+        asked.share,
+        is_nonnegative=is_nonnegative,
+        usual_noise=_usual_noise(windows, limits),
     )
     last_limits = series.ends - last_horizon(series, window.horizon)
     rolling = held_out_origins(series, limits, window.horizon)
@@ -91,7 +97,7 @@ def conclude(
     }
     chose = [what for what, is_chosen in choices.items() if is_chosen]
     report = {
-        "summary": _summary(last, every, window.horizon, is_naive),
+        "summary": _summary(last, every, is_naive),
         "task": plan.task,
         "series": len(series.names),
         "training_rows": int(np.count_nonzero(~np.isnan(series.values[:, 0]))),
@@ -121,10 +127,18 @@ def conclude(
     )
 
 
-def _summary(last: Backtest, every: Backtest, horizon: int, is_naive: bool) -> str:
+def _usual_noise(windows: Windows, limits: np.ndarray) -> list[float]:
+    longest = limits[np.argsort(windows.series.starts - limits)[:_MOST_TYPICAL_SERIES]]
+    past = windows.scaled(longest, windows.window.memory)
+    noise = naive_error(past, 1)
+    return [float(np.median(each)) for each in (noise, noise / np.abs(past.center).clip(noise))]
+
+
+def _summary(last: Backtest, every: Backtest, is_naive: bool) -> str:
     own, naive = (amount(last.metrics(each)["mae"]) for each in (False, True))
+    steps = np.count_nonzero(~np.isnan(last.truth), axis=1).max()
     series = f" of {len(last.truth):,} series" * (len(last.truth) > 1)
-    start = f"On the last {min(horizon, last.rows)} steps{series}, which it had not trained on,"
+    start = f"On the last {steps} steps{series}, which it had not trained on,"
     if is_naive:
         return (
             f"{start} the model is off by {own} on average. It repeats the last season, since "

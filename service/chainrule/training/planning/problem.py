@@ -162,6 +162,9 @@ def _target(request: JobRequest, table: Table, graph: Graph | None, loss: Loss |
             f"A table needs a target: the column to predict. {suggest('', table.names)}",
             code="missing_target",
         )
+    if table.photo_column and table.column(LABEL.name).profile["distinct"] in (0, 1):
+        message = "The photos have fewer than two classes. Zip them with a folder for each class."
+        raise InvalidInput(message, code="no_targets")
     is_number = table.column(name).type == "number"
     task = request.task or (_implied_task(graph, loss) if is_number else None)
     return Target.fit(table, name, task)

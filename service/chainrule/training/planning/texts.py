@@ -59,7 +59,7 @@ def as_words(
             if column.type not in TEXT_TYPES:
                 message = f"The input {quoted(name)} takes text, not {column.type}s."
                 raise InvalidInput(message, field="architecture")
-            found.append(_words(column, table, rows, layer, finds_words=False))
+            found.append(_words(column, table, rows, _fitting(layer, graph), finds_words=False))
         elif column.type == "text":
             embedding, width = embedding_on(graph, name), shape[-1] if shape else None
             layer = _numbering(embedding, width) if embedding else _flagging(width)
@@ -75,6 +75,22 @@ def as_flags(texts: list[Column], table: Table, rows: np.ndarray, room: int | No
         return []
     widths = map(len, np.array_split(range(room), len(texts)))
     return [_words(c, table, rows, _flagging(n), True) for c, n in zip(texts, widths, strict=True)]
+
+
+def _fitting(layer: TextVectorization, graph: Graph) -> TextVectorization:
+    """With no more tokens than the Embedding after it has rows."""
+    embedding = embedding_on(graph, layer.name)
+    if not embedding or layer.output_mode != "int":
+        return layer
+    tokens = layer.max_tokens if layer.vocabulary is None else len(layer.tokens)
+    if (tokens or 3) > embedding.input_dim:
+        raise InvalidInput(
+            f"The TextVectorization gives up to {tokens or 3:,} tokens, and the Embedding has "
+            f"{embedding.input_dim:,} rows. Lower max_tokens, or raise input_dim.",
+            code="index_out_of_range",
+            field="architecture",
+        )
+    return layer if tokens else layer.model_copy(update={"max_tokens": embedding.input_dim})
 
 
 def _shapes(graph: Graph) -> Sequence[tuple]:
