@@ -140,6 +140,16 @@ def test_a_time_or_a_series_may_take_two_columns(tmp_path, columns, time, series
     )
 
 
+def test_a_spreadsheets_day_numbers_are_dates(tmp_path):
+    days = (np.array(months(48), "M8[D]") - np.datetime64("1899-12-30")).astype(int)
+    assert str(window_of(table_of(tmp_path, month=days, y=sales(48))).frequency) == "1 month"
+
+
+def test_series_that_no_column_tells_apart_are_refused(tmp_path):
+    with pytest.raises(InvalidInput, match="'2015-01-01' comes more than once"):
+        window_of(table_of(tmp_path, month=months(24) * 2, y=sales(48)))
+
+
 def test_times_that_drift_off_their_step_are_refused(tmp_path):
     days = [f"{month[:8]}{day}" for month in months(24) for day in ("01", "15")]
     with pytest.raises(InvalidInput, match="evenly spaced"):

@@ -21,7 +21,7 @@ _FEWEST_TIMES = 5
 # Seconds since 1970, and dates written as 20240131, are at least this large.
 _SMALLEST_STAMP = 10_000_000
 # Spreadsheets count days from 1900. These are the years 1954 to 2119.
-_SERIAL_DAYS = 20_000, 80_000
+SERIAL_DAYS = 20_000, 80_000
 
 
 def times_of(table: Table, names: Sequence[str]) -> np.ndarray:
@@ -69,7 +69,7 @@ def _holds_dates(words: list[str], profile: dict[str, Any]) -> bool:
     names = _CLOCK_NAMES.intersection(words) | {"at", "on", "day"}.intersection(words[-1:])
     least, most = profile.get("min", 0), profile.get("max", 0)
     # A lap time in milliseconds, or steps per day, can have the size of a serial day.
-    is_serial = _SERIAL_DAYS[0] <= least <= most <= _SERIAL_DAYS[1] and names != {"time"}
+    is_serial = SERIAL_DAYS[0] <= least <= most <= SERIAL_DAYS[1] and names != {"time"}
     return bool(names) and "per" not in words and (is_serial or least >= _SMALLEST_STAMP)
 
 

@@ -51,7 +51,7 @@ class Frequency(Schema):
             raise InvalidInput("No series has two times, so nothing shows its frequency.")
         median = float(np.median(gaps))
         if are_dates and median >= 27 * DAY and (gaps % _WEEK).any():
-            months = np.diff(_months(times))[is_next[1:]]
+            months = np.diff(_months(times))[is_next[1:] & (np.diff(times) > 0)]
             if np.mean(months > 0) > 0.8:
                 return cls(unit="month", step=np.gcd.reduce(months))
         values, counts = np.unique(gaps, return_counts=True)

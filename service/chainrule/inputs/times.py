@@ -7,6 +7,7 @@ import numpy as np
 
 from chainrule.errors import InvalidInput, quoted
 from chainrule.holdout.sample import words_of
+from chainrule.holdout.times import SERIAL_DAYS
 from chainrule.inputs.date import MILLISECONDS_A_DAY as DAY
 from chainrule.tabular.table import Column
 
@@ -21,6 +22,7 @@ Spelling = Literal[
     "yyyymmdd",
     "yyyymm",
     "yyyyww",
+    "spreadsheet_days",
     "seconds",
     "milliseconds",
     "number",
@@ -36,6 +38,8 @@ _PERIODS: dict[str, Spelling] = {
 # The years 1980 to 2128, in seconds.
 _FIRST_STAMP, _LAST_STAMP = 3.2e8, 5e9
 _FEWEST_WEEKS = 8
+_DATE_WORDS = {"date", "datetime", "day", "week", "month", "quarter"}
+_SERIAL_OF_1970 = 25_569
 
 
 def period_in(name: str) -> Spelling | None:
@@ -69,6 +73,9 @@ def spelling_of(columns: Sequence[Column], values: np.ndarray) -> Spelling:
             and not np.isnan(read_times([values], spelling)).any()
         ):
             return spelling
+    is_serial = ((values >= SERIAL_DAYS[0]) & (values <= SERIAL_DAYS[1])).all()
+    if is_serial and not _DATE_WORDS.isdisjoint(words_of(columns[0].name)):
+        return "spreadsheet_days"
     if ((values >= _FIRST_STAMP) & (values < _LAST_STAMP)).all():
         return "seconds"
     is_stamp = (values >= _FIRST_STAMP * SECOND) & (values < _LAST_STAMP * SECOND)
@@ -91,6 +98,8 @@ def read_times(columns: list[np.ndarray], spelling: Spelling) -> np.ndarray:
             return _from_parts(first // 100, first % 100)
         case "yyyyww":
             return _from_weeks(first // 100, first % 100)
+        case "spreadsheet_days":
+            return np.rint((first - _SERIAL_OF_1970) * DAY / SECOND) * SECOND
         case "date_and_time":
             return first + last
     return first * (SECOND if spelling == "seconds" else 1)
