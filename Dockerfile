@@ -14,7 +14,7 @@ ENV HOME=/home/chainrule \
     CHAINRULE_DATA_DIR=/data \
     NUMBA_CACHE_DIR=/home/chainrule/kernels
 # Containers then start in seconds. On another kind of processor they compile again.
-RUN python -c "from chainrule.engine.warm_up import warm_up; warm_up()"
+RUN python -c "from chainrule.warm_up import warm_up; warm_up()"
 
 EXPOSE 8000
 CMD ["chainrule", "serve", "--host", "0.0.0.0"]

@@ -203,15 +203,13 @@ def _api(settings: Settings, host: str, port: int, processes: int) -> Iterator[C
 
 
 def _compile_kernels() -> None:
-    from chainrule.engine.warm_up import warm_up
-    from chainrule.tabular.reading import splitting
+    from chainrule.warm_up import warm_up
 
     text = "Compiling the engine for this machine. This happens once."
     notice = threading.Timer(3, click.echo, [text])
     notice.start()
     try:
         warm_up()
-        splitting.warm_up()
     finally:
         notice.cancel()
         notice.join()

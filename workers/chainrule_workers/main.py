@@ -18,11 +18,11 @@ from celery.exceptions import SecurityWarning
 from threadpoolctl import threadpool_limits
 
 from chainrule.engine.runtime.threads import using_threads
-from chainrule.engine.warm_up import warm_up
 from chainrule.processes import supervise
 from chainrule.settings import Settings
 from chainrule.store import Store
 from chainrule.store.broker import QUEUE, TASK, broker_options
+from chainrule.warm_up import warm_up
 from chainrule_workers.attempts import run_attempt
 from chainrule_workers.cores import Machine
 from chainrule_workers.janitor import Janitor, tidy_forever

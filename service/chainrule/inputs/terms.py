@@ -196,3 +196,11 @@ def weigh_terms(
                 words += term & 1
         _weigh(numbers[:words], weights[:words], rarities)
         _weigh(numbers[words:count], weights[words:count], rarities)
+
+
+def warm_up() -> None:
+    """Compile the loops, or load them from disk."""
+    texts, index = utf8_of(pa.array(["a"])), np.zeros((2, 2), np.uint32)
+    count_terms(*texts, np.zeros((16, 3), np.uint32))
+    index_terms(np.zeros(0, np.uint32), index)
+    weigh_terms(*texts, index, np.zeros(0, np.float32), np.zeros((1, 2), np.float32))
