@@ -161,7 +161,7 @@ def test_a_file_for_a_model_is_read_with_the_types_that_the_model_knows(read, re
         ("diamonds", 53940, "carat", "ncccnnnnnn"),
         ("german", 1000, "column_1", "cnccnccnccncnccncnccn"),
         ("horse-colic", 300, "column_1", "n" * 24 + "cccn"),
-        ("mpg", 398, "mpg", "nnnnnnnci"),
+        ("mpg", 398, "mpg", "nnnnnnnct"),
         ("penguins", 344, "species", "ccnnnnc"),
         ("phoneme", 5404, "column_1", "n" * 6),
         ("pima-indians-diabetes", 768, "column_1", "n" * 9),

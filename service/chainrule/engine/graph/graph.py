@@ -170,8 +170,8 @@ class Graph:
         }
         if strings != found.keys() or any(self.readers(name)[1:] for name in strings):
             raise InvalidInput(
-                "An input of strings must feed one TextVectorization and no other layer, and a "
-                "TextVectorization must come straight after its input.",
+                "An input whose dtype is string must feed one TextVectorization and no other "
+                "layer, and a TextVectorization must come straight after its input.",
                 code="unsupported_setting",
             )
         return found
