@@ -5,11 +5,13 @@ from itertools import combinations
 import numpy as np
 import pytest
 
+from chainrule.engine import layers as L  # noqa: N812
 from chainrule.engine.operations import Recording
 from chainrule.engine.operations.multiplication import multiply
 from chainrule.engine.runtime.arrays import CACHE_LINE, Buffer
 from chainrule.engine.runtime.memory import Lifetime, place
 from chainrule.engine.runtime.threads import using_threads
+from tests.engine.networks import sequential
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -64,3 +66,11 @@ def test_a_long_chain_needs_no_more_memory_than_a_short_one():
         return recording.compile().bytes
 
     assert bytes_for(50) < 2 * bytes_for(5) < 4 * 10_000 * 100
+
+
+def test_a_program_of_any_size_is_kept_for_the_next_prediction():
+    network, x = sequential((8_000_000,), L.ReLU()), np.ones((1, 8_000_000), "f4")
+    network.predict(x)
+    (first,) = network._idle
+    network.predict(x)
+    assert network._idle[0] is first

@@ -1,17 +1,21 @@
 """Doing only once what every epoch would do to a photo: decoding it, and a frozen base's work."""
 
 import hashlib
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from io import BytesIO
+from itertools import islice
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Protocol
 
 import numpy as np
 
 from chainrule.computed import computed
 from chainrule.engine.graph.network import Network
+from chainrule.engine.runtime.threads import thread_count
 from chainrule.formats.keras import write_architecture
 from chainrule.holdout.fingerprints import digests
 from chainrule.inputs import Image
@@ -52,18 +56,26 @@ class Photos:
         scaled = computed(table.rows, lambda rows: photo.scaled(pixels[rows]))
         return replace(examples, x=pixels if photo.pixels == "0..255" else scaled)
 
-    def _decoded(self, photo: Image, table: Table, start: int, stop: int) -> Iterator[np.ndarray]:
-        """The next few are decoded while the caller works on these."""
+    def _decoded(
+        self,
+        photo: Image,
+        table: Table,
+        start: int,
+        stop: int,
+        then: Callable[[np.ndarray], np.ndarray] = np.asarray,
+    ) -> Iterator[np.ndarray]:
+        """Each of the job's threads takes a few photos, since one photo's work is hard to share."""
 
         def some(first: int) -> np.ndarray:
             arrow = table.arrow.slice(first, min(_FEW_PHOTOS, stop - first))
-            return photo.of_table(replace(table, arrow=arrow), first)
+            return then(photo.of_table(replace(table, arrow=arrow), first))
 
-        with ThreadPoolExecutor(1) as pool:
-            coming = pool.submit(some, start)
-            for first in range(start + _FEW_PHOTOS, stop + _FEW_PHOTOS, _FEW_PHOTOS):
-                x = coming.result()
-                coming = pool.submit(some, first) if first < stop else coming
+        threads, firsts = thread_count(), iter(range(start, stop, _FEW_PHOTOS))
+        with ThreadPoolExecutor(threads) as pool:
+            coming = deque(pool.submit(some, first) for first in islice(firsts, threads + 1))
+            while coming:
+                x = coming.popleft().result()
+                coming.extend(pool.submit(some, first) for first in islice(firsts, 1))
                 self.done += len(x)
                 yield x
 
@@ -72,6 +84,18 @@ class Photos:
             f"{photo.shape}{photo.pixels}{write_architecture(trunk.graph)}".encode()
         )
         maker.update(trunk.values.data)
+        # A network keeps one large program ready, so each thread needs a copy.
+        copies: SimpleQueue[Network] = SimpleQueue()
+        for _ in range(thread_count()):
+            copies.put(Network(trunk.graph, trunk.get_weights()))
+
+        def predict(x: np.ndarray) -> np.ndarray:
+            network = copies.get()
+            try:
+                return network.predict(x)
+            finally:
+                copies.put(network)
+
         for start in range(0, table.rows, _KEPT_PHOTOS):
             key, cells = maker.copy(), photo.cells_in(table).slice(start, _KEPT_PHOTOS)
             key.update(digests(cells).data)
@@ -81,9 +105,9 @@ class Photos:
                 yield np.load(BytesIO(content))
                 continue
             parts = []
-            for x in self._decoded(photo, table, start, start + len(cells)):
-                parts.append(trunk.predict(x))
-                yield parts[-1]
+            for x in self._decoded(photo, table, start, start + len(cells), predict):
+                parts.append(x)
+                yield x
             if self._cache:
                 np.save(file := BytesIO(), np.concatenate(parts))
                 self._cache.write(name, file.getvalue())
