@@ -11,6 +11,8 @@ x-chainrule: &chainrule
     # Left empty, a key is made at the first start and shown once: docker compose logs api
     CHAINRULE_API_KEY: ${CHAINRULE_API_KEY:-}
     CHAINRULE_ALLOWED_HOSTS: ${CHAINRULE_ALLOWED_HOSTS:-}
+    CHAINRULE_WEBHOOK_URL: ${CHAINRULE_WEBHOOK_URL:-}
+    CHAINRULE_WEBHOOK_SECRET: ${CHAINRULE_WEBHOOK_SECRET:-}
   volumes:
     - data:/data
   depends_on:

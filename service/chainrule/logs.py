@@ -50,6 +50,9 @@ def configure_logging(level: str) -> None:
     logging.captureWarnings(True)
     for library in _CHATTY_LIBRARIES:
         logging.getLogger(library).setLevel(logging.DEBUG if level == "debug" else logging.WARNING)
+    # They log addresses, and a webhook's may hold a token.
+    for library in ("httpx2", "httpcore2"):
+        logging.getLogger(library).setLevel(logging.WARNING)
 
 
 def start_request_log() -> deque[dict[str, Any]]:

@@ -2,13 +2,24 @@
 
 import ipaddress
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    HttpUrl,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+)
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 _URL = r"^[\w+]+://"
+_SECRET = re.compile(r"(whsec_)?([A-Za-z0-9+/]{4})+([A-Za-z0-9+/]{2,3}={0,2})?")
 
 
 def usable_cores() -> int:
@@ -48,8 +59,20 @@ class Settings(BaseSettings):
         Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)
     ] = "info"
 
+    webhook_url: HttpUrl | None = Field(None, repr=False)
+    webhook_secret: str | None = Field(None, repr=False, validate_default=True)
+
     max_queued_jobs: PositiveInt = 10_000
     max_job_memory_mb: PositiveInt = 16_384
     max_open_streams: PositiveInt = 200
     file_cache_mb: PositiveInt = 20_480
     model_cache_mb: PositiveInt = 1_024
+
+    @field_validator("webhook_secret")
+    @classmethod
+    def _check_secret(cls, secret: str | None, info: ValidationInfo) -> str | None:
+        if "webhook_url" in info.data and bool(secret) != bool(info.data["webhook_url"]):
+            raise ValueError("set both this and CHAINRULE_WEBHOOK_URL, or neither")
+        if secret and not _SECRET.fullmatch(secret):
+            raise ValueError("it must be base64, such as whsec_$(openssl rand -base64 32)")
+        return secret

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from sqlalchemy import Row, select
 
+from chainrule.jobs import record_ends
 from chainrule.store import NOW, Store
 from chainrule.store.tables import datasets, jobs, versions
 from chainrule.sweeps import advance_sweeps
@@ -34,9 +35,9 @@ class Janitor:
             time.sleep(heartbeat_seconds(self._store))
 
     def recover(self) -> None:
-        _survive(self._expire_leases)
-        _survive(lambda: advance_sweeps(self._store))
-        _survive(self._repeat_wake_up_call)
+        survive(self._expire_leases)
+        survive(lambda: advance_sweeps(self._store))
+        survive(self._repeat_wake_up_call)
 
     def _expire_leases(self) -> None:
         """A lease must be found expired twice running: no heartbeat gets through an outage."""
@@ -58,6 +59,7 @@ class Janitor:
             if job := tx.execute(query).first():
                 outcome = _after_crash(job)
                 tx.execute(jobs.update().where(jobs.c.id == job_id).values(outcome))
+                record_ends(tx, [job_id])
                 extra = {"job_id": job_id, "attempt": attempt, "status": outcome["status"]}
                 logger.warning("A job's lease expired", extra=extra)
 
@@ -85,8 +87,8 @@ def _after_crash(job: Row) -> dict:
 
 def tidy_forever(store: Store) -> None:
     while True:
-        _survive(lambda: remove_orphans(store))
-        _survive(lambda: remove_spent_checkpoints(store))
+        survive(lambda: remove_orphans(store))
+        survive(lambda: remove_spent_checkpoints(store))
         time.sleep(_TIDYING_SECONDS)
 
 
@@ -113,10 +115,10 @@ def remove_spent_checkpoints(store: Store) -> None:
         drop_checkpoints(store, job_id)
 
 
-def _survive(duty: Callable[[], object]) -> None:
+def survive(duty: Callable[[], object]) -> None:
     try:
         duty()
     except OUTAGES as error:
-        logger.debug("The janitor will try again: %s", error)
+        logger.debug("A duty will be tried again: %s", error)
     except Exception:
-        logger.exception("The janitor failed, and will try again")
+        logger.exception("A duty failed, and will be tried again")

@@ -8,6 +8,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, func, select
 
 from chainrule.errors import DiskFull, Unavailable
+from chainrule.jobs import record_ends
 from chainrule.store import NOW, Store
 from chainrule.store.tables import jobs
 from chainrule_workers.cores import ONE_THREAD_WORK, Machine
@@ -98,6 +99,8 @@ class Lease:
                 raise LeaseLost
             self.cancel_requested = held.cancel_requested
             yield tx
+            if "status" in values:
+                record_ends(tx, [self.job.id])
 
     def update(self, **values: Any) -> None:
         with self.write(**values):

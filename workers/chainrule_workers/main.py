@@ -27,6 +27,7 @@ from chainrule_workers.attempts import run_attempt
 from chainrule_workers.cores import Machine
 from chainrule_workers.janitor import Janitor, tidy_forever
 from chainrule_workers.leases import OUTAGES, claim
+from chainrule_workers.webhooks import Sender
 
 # Training gives way to serving when both want a core.
 _NICENESS = 19
@@ -41,11 +42,11 @@ def run_worker(settings: Settings, children: int) -> None:
     """Run up to `children` jobs at once, until SIGTERM."""
     warm_up()
     child = partial(_run_child, settings, Machine.detect(settings))
-    parts = {f"job process {n + 1}": partial(child, tidies=n == 0) for n in range(children)}
+    parts = {f"job process {n + 1}": partial(child, is_first=n == 0) for n in range(children)}
     supervise(parts, on_start=lambda: None)
 
 
-def _run_child(settings: Settings, machine: Machine, tidies: bool) -> None:
+def _run_child(settings: Settings, machine: Machine, is_first: bool) -> None:
     os.nice(_NICENESS)
     store, app = Store(settings), _celery_app(settings)
     working, stopping = threading.Lock(), threading.Event()
@@ -65,8 +66,11 @@ def _run_child(settings: Settings, machine: Machine, tidies: bool) -> None:
         threading.Thread(target=_exit_when_free, args=[working], daemon=True).start()
 
     threading.Thread(target=Janitor(store).recover_forever, name="janitor", daemon=True).start()
-    if tidies:
+    if is_first:
         threading.Thread(target=tidy_forever, args=[store], name="tidier", daemon=True).start()
+    if is_first and settings.webhook_url and settings.webhook_secret:
+        sender = Sender(store, str(settings.webhook_url), settings.webhook_secret)
+        threading.Thread(target=sender.send_forever, name="webhooks", daemon=True).start()
     signal.signal(signal.SIGTERM, stop)
     # With a receiver here, Celery leaves our logging as it is.
     signals.setup_logging.connect(lambda **_: None, weak=False)

@@ -10,6 +10,7 @@ from chainrule.jobs.records import (
     describe_row,
     find_job,
     list_jobs,
+    record_ends,
 )
 from chainrule.jobs.results import add_job_version, stage_trial_version
 from chainrule.jobs.submission import (
@@ -40,6 +41,7 @@ __all__ = [
     "read_diagnostics",
     "read_document",
     "read_history",
+    "record_ends",
     "request_cancel",
     "resume_job",
     "retry_identity",

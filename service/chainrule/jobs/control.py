@@ -4,7 +4,7 @@ from sqlalchemy import ColumnElement, Connection, Row, Table, select
 
 from chainrule.errors import Conflict, Overloaded
 from chainrule.jobs.following import wait_for_job
-from chainrule.jobs.records import count_queued, find_job
+from chainrule.jobs.records import count_queued, find_job, record_ends
 from chainrule.registry import require_same_target
 from chainrule.store import NOW, Store
 from chainrule.store.tables import datasets, jobs, models, sweeps, versions
@@ -36,7 +36,8 @@ def cancel_job(store: Store, job_id: str) -> Row:
 
 
 def _end_as_cancelled(tx: Connection, which: ColumnElement[bool]) -> None:
-    tx.execute(jobs.update().where(which).values(status="cancelled", finished_at=NOW))
+    cancel = jobs.update().where(which).values(status="cancelled", finished_at=NOW)
+    record_ends(tx, tx.scalars(cancel.returning(jobs.c.id)).all())
 
 
 def resume_job(store: Store, job_id: str) -> Row:

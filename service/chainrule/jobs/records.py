@@ -1,6 +1,6 @@
 """Finding, listing and describing jobs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, func, select
@@ -9,6 +9,7 @@ from chainrule.errors import NotFound, quoted
 from chainrule.names import timestamp
 from chainrule.registry import hold_until_fresh
 from chainrule.store import NOW
+from chainrule.store.events import record_events
 from chainrule.store.pagination import page
 from chainrule.store.tables import jobs
 
@@ -91,3 +92,9 @@ def describe_row(job: Row, queue_position: int | None = None) -> dict[str, Any]:
         "started_at": job.started_at and timestamp(job.started_at),
         "finished_at": job.finished_at and timestamp(job.finished_at),
     }
+
+
+def record_ends(tx: Connection, job_ids: Iterable[str]) -> None:
+    """An event for each of these jobs that has ended. Call it in the transaction that ends them."""
+    rows = (find_job(tx, job_id) for job_id in job_ids)
+    record_events(tx, ((f"job.{job.status}", describe_row(job)) for job in rows if job.finished_at))

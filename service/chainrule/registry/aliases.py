@@ -8,6 +8,7 @@ from chainrule.errors import Conflict, InvalidInput, NotFound, quoted, suggest
 from chainrule.names import check_name, timestamp
 from chainrule.registry.models import alias_targets, find_model
 from chainrule.store import NOW, insert_row
+from chainrule.store.events import record_events
 from chainrule.store.pagination import page
 from chainrule.store.tables import aliases, models, versions
 
@@ -51,6 +52,7 @@ def set_alias(tx: Connection, version: Row, name: str) -> None:
     if alias is None:
         created = {"model_id": version.model_id, "name": name, "earlier_version_ids": []}
         insert_row(tx, aliases, **created, version_id=version.id, updated_at=tx.scalar(select(NOW)))
+        _record_move(tx, version.model_id, name, None)
     elif alias.version_id != version.id:
         _move(tx, alias, [*alias.earlier_version_ids, alias.version_id, version.id])
 
@@ -71,6 +73,13 @@ def _move(tx: Connection, alias: Row, version_ids: list[str]) -> None:
     *earlier, target = version_ids[-_MOST_REMEMBERED:]
     moved = {"version_id": target, "earlier_version_ids": earlier, "updated_at": NOW}
     tx.execute(update(aliases).filter_by(id=alias.id).values(moved))
+    _record_move(tx, alias.model_id, alias.name, alias.number)
+
+
+def _record_move(tx: Connection, model_id: str, name: str, previous: int | None) -> None:
+    alias = _lookup(tx, model_id, name)
+    assert alias
+    record_events(tx, [("alias.moved", describe_alias(tx, alias) | {"previous_version": previous})])
 
 
 def _earlier_versions(tx: Connection, alias: Row) -> list[tuple[str, int]]:

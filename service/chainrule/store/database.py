@@ -77,6 +77,7 @@ def connect(settings: Settings) -> Engine:
         "json_deserializer": orjson.loads,
         "hide_parameters": True,
         "pool_timeout": _LOCK_WAIT_SECONDS,
+        "execution_options": {"has_webhook": bool(settings.webhook_url)},
     }
     if url.get_backend_name() == "sqlite":
         waiting = {"timeout": _LOCK_WAIT_SECONDS}

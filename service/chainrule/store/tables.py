@@ -18,7 +18,7 @@ from sqlalchemy import (
 )
 
 # The number of the migration that makes these tables.
-REVISION = 2
+REVISION = 3
 
 metadata = MetaData(
     naming_convention={
@@ -154,6 +154,16 @@ sweeps = _resource(
     Column("error", JSON),
     Column("version", Integer),
     Column("finished_at", Double),
+)
+
+# Those that the webhook has yet to receive.
+events = _resource(
+    "events",
+    Column("type", String, nullable=False),
+    Column("data", JSON, nullable=False),
+    Column("attempts", Integer, nullable=False, default=0),
+    Column("due_at", Double, nullable=False, default=0),
+    Index(None, "due_at", "position"),
 )
 
 api_keys = _resource(

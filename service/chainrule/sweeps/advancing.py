@@ -11,10 +11,10 @@ from sqlalchemy import Connection, Row, exists, select
 
 from chainrule.errors import ChainruleError, DiskFull, Overloaded, Unavailable
 from chainrule.jobs import add_job_version, find_job, queue_job, stage_trial_version
-from chainrule.store import NOW, Store
+from chainrule.store import Store
 from chainrule.store.tables import jobs, sweeps
 from chainrule.store.usage import LIVE
-from chainrule.sweeps.records import FORMAT, Trial, cost, ranked_trials, read_trials
+from chainrule.sweeps.records import FORMAT, Trial, cost, end_sweep, ranked_trials, read_trials
 from chainrule.sweeps.request import SweepRequest
 from chainrule.sweeps.search import next_round
 from chainrule.sweeps.submission import prepare_trial
@@ -85,7 +85,7 @@ def _finish(store: Store, sweep: Row) -> None:
         if _is_unchanged(tx, sweep):
             version = add_job_version(tx, job.id, saved).number
             state = {**sweep.state, "score": best["score"]}
-            _update(tx, sweep, status="succeeded", version=version, state=state, finished_at=NOW)
+            end_sweep(tx, sweep.id, status="succeeded", version=version, state=state)
             return
     store.files.delete(f"versions/{saved.id}")
 
@@ -93,7 +93,7 @@ def _finish(store: Store, sweep: Row) -> None:
 def _fail(store: Store, sweep: Row, error: ChainruleError) -> None:
     with store.write() as tx:
         if _is_unchanged(tx, sweep):
-            _update(tx, sweep, status="failed", error=error.as_json(), finished_at=NOW)
+            end_sweep(tx, sweep.id, status="failed", error=error.as_json())
 
 
 def _is_unchanged(tx: Connection, sweep: Row) -> bool:

@@ -6,10 +6,10 @@ from sqlalchemy import Row, select
 
 from chainrule.errors import Conflict
 from chainrule.jobs import cancel_job, polls, request_cancel
-from chainrule.store import NOW, Store
+from chainrule.store import Store
 from chainrule.store.tables import jobs, sweeps
 from chainrule.store.usage import LIVE
-from chainrule.sweeps.records import find_sweep
+from chainrule.sweeps.records import end_sweep, find_sweep
 
 
 def wait_for_sweep(store: Store, sweep_id: str, seconds: float) -> Row:
@@ -30,9 +30,8 @@ def cancel_sweep(store: Store, sweep_id: str) -> Row:
                 f"The sweep has already {status}, so there is nothing to cancel.",
                 code="sweep_ended",
             )
-        running = sweeps.update().filter_by(id=sweep_id, status="running")
-        tx.execute(running.values(status="cancelled", finished_at=NOW))
         request_cancel(tx, jobs.c.sweep_id == sweep_id)
+        end_sweep(tx, sweep_id, status="cancelled")
         stopping = tx.scalars(
             select(jobs.c.id).filter_by(sweep_id=sweep_id, status="running")
         ).all()

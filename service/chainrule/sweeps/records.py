@@ -12,6 +12,8 @@ from sqlalchemy import Connection, Row, func, select
 from chainrule.errors import NotFound, check_format, quoted, suggest
 from chainrule.jobs import read_history
 from chainrule.names import timestamp
+from chainrule.store import NOW
+from chainrule.store.events import record_events
 from chainrule.store.pagination import page
 from chainrule.store.tables import jobs, sweeps
 
@@ -126,3 +128,10 @@ def trial_curves(
         message = f"No trial records {quoted(metric)}. {suggest(metric, sorted(recorded))}"
         raise NotFound(message, field="metric")
     return curves
+
+
+def end_sweep(tx: Connection, sweep_id: str, **values: Any) -> None:
+    """Unless it has ended already."""
+    running = sweeps.update().filter_by(id=sweep_id, status="running")
+    ended = tx.execute(running.values(finished_at=NOW, **values).returning(sweeps)).all()
+    record_events(tx, (("sweep.ended", summarize_sweep(tx, sweep)) for sweep in ended))
