@@ -61,6 +61,10 @@ class NotFound(ChainruleError):
     status, code = 404, "not_found"
 
 
+class NotAcceptable(ChainruleError):
+    status, code = 406, "not_acceptable"
+
+
 class Conflict(ChainruleError):
     status, code = 409, "conflict"
 

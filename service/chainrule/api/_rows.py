@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import orjson
+import pyarrow as pa
 from pydantic import Field, StrictBool
 
 from chainrule import limits
@@ -21,10 +22,11 @@ from chainrule.serving import load
 from chainrule.serving.bulk import PredictDatasetRequest
 from chainrule.serving.cache import Served
 from chainrule.serving.inputs import from_rows
+from chainrule.serving.kept import Kept, kept_from_objects, kept_from_table, without_keys
 from chainrule.serving.tensors import check_finite
 from chainrule.tabular.reading import ReadOptions, read_table
 from chainrule.tabular.reading.photos import photo_table
-from chainrule.tabular.table import Table, loose_key
+from chainrule.tabular.table import Column, Table, loose_key
 from chainrule.web import (
     Reply,
     current_store,
@@ -52,7 +54,7 @@ class RowsRequest(Schema):
     strict: StrictBool = False
 
 
-class History(Schema):
+class NewerRows(Schema):
     instances: list[dict[str, Any]] | None = Field(
         None,
         min_length=1,
@@ -60,14 +62,14 @@ class History(Schema):
     )
 
 
-def with_rows(name: str, query: RowsQuery, answer: Callable[[Served, Any], Reply]) -> Reply:
-    """Call `answer` with what the body turns out to be: JSON, an array or a table."""
+def with_rows(name: str, query: RowsQuery, answer: Callable[[Served, Any, bytes], Reply]) -> Reply:
+    """Call `answer` with what the body turns out to be (JSON, an array or a table) and the body."""
 
     def from_body(body: bytes) -> Reply:
         version = served(name, query.version)
         if query.pixels:
             version = version._replace(model=_with_pixels(version.model, query.pixels))
-        return answer(version, _read(version.model, body, query))
+        return answer(version, _read(version.model, body, query), body)
 
     if not is_multipart():
         return with_body(from_body)
@@ -126,6 +128,46 @@ def _read_table(model: TrainedModel, body: bytes, query: RowsQuery, folder: Path
     return table if model.forecaster else table.with_empty_rows()
 
 
+def keys_in(
+    model: TrainedModel, given: Any, body: bytes, query: RowsQuery, asked: list[str]
+) -> tuple[Any, Kept]:
+    """The rows without the keys that the version does not take, and the kept columns."""
+    if type(given) is dict:
+        rows = RowsRequest.parse(given).instances
+        kept = kept_from_objects(rows, asked)
+        return given | {"instances": without_keys(model, rows, kept)}, kept
+    kept = kept_from_table(given, asked)
+    if not given.photo_column:
+        kept = _as_written(model, body, query, kept)
+    return without_keys(model, given, kept), kept
+
+
+def _as_written(model: TrainedModel, body: bytes, query: RowsQuery, kept: Kept) -> Kept:
+    """The file is read again with these columns as text, so that 007, 1.50 and NA stay so."""
+    names = kept.schema.names
+    texts = {name: Column(name, "text", markers=("",)) for name in names}
+    known = [texts.pop(column.name, column) for column in model.columns]
+    plain = query.model_copy(update={"types": [], "missing": []})
+    with load.turn(), current_store().files.scratch() as folder:
+        (folder / "body").write_bytes(body)
+        table = read_table(
+            folder / "body", folder / "table", plain, [*texts.values(), *known], True
+        )
+    cells = table.with_empty_rows().arrow
+    # Without a header line, it can come out otherwise when its types are not looked at.
+    if len(cells) != len(kept.cells) or not set(names) <= set(cells.column_names):
+        return kept
+    types = dict.fromkeys(names, pa.string())
+    if body.startswith(b"PAR1"):
+        from pyarrow import parquet
+
+        for field in parquet.read_schema(pa.BufferReader(body)):
+            is_number = pa.types.is_integer(field.type) or pa.types.is_floating(field.type)
+            if field.name in types and (is_number or field.type == pa.bool_()):
+                types[field.name] = field.type
+    return Kept(cells.select(names), pa.schema(types))
+
+
 def checked_rows(model: TrainedModel, given: Any, query: RowsQuery) -> tuple[Instances, bool]:
     """The rows, and whether warnings are errors."""
     model.refuse_forecaster()
@@ -158,7 +200,7 @@ def history_in(model: TrainedModel, given: Any, query: RowsQuery) -> Table | Non
     if isinstance(given, Table):
         return given
     refuse_read_options(query)
-    if (rows := History.parse(given).instances) is None:
+    if (rows := NewerRows.parse(given).instances) is None:
         return None
     with within("instances"), current_store().files.scratch() as folder:
         return _read_table(model, orjson.dumps(rows), query, folder)

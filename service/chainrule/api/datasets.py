@@ -69,11 +69,15 @@ _DATASET = shape(
     created_at=str,
     warnings=list[_WARNING],
 )
-_NAMED: Any = list[Any] | dict[str, list[Any]]
+_NAMED = {"description": "Nested lists, or an object with such lists by name."}
 _BODIES = {
     "application/octet-stream": BINARY,
-    "application/json": shape("Arrays", {"y": _NAMED, WEIGHTS: list[Any]}, x=_NAMED)
-    | list[dict[str, Any]],
+    # An object of arrays, or a list of records. Generated Python clients fail on that as a union.
+    "application/json": {
+        "title": "Arrays",
+        "properties": dict.fromkeys(("x", "y", WEIGHTS), _NAMED),
+        "items": {"type": "object"},
+    },
     "multipart/form-data": {
         "type": "object",
         "properties": {"name": {"type": "string"}, **dict.fromkeys(_FILE_PARTS, BINARY)},

@@ -9,7 +9,7 @@ from sqlalchemy import Row
 
 from chainrule import jobs, registry
 from chainrule.api._inference import served, sibling_numbers
-from chainrule.api.jobs import IDEMPOTENCY_HEADER, accepted, idempotency_key
+from chainrule.api.jobs import IDEMPOTENCY_HEADER, SuccessQuery, accepted, idempotency_key
 from chainrule.data import Data
 from chainrule.datasets import find_dataset, open_dataset
 from chainrule.errors import Overloaded, Schema, Unavailable, within
@@ -59,7 +59,7 @@ _COMPARISON = shape(
 )
 
 
-class CompareQuery(Schema):
+class CompareQuery(SuccessQuery):
     wait: float | None = Field(
         None,
         ge=0,
@@ -91,7 +91,7 @@ def evaluate(name: str, query: EvaluateQuery) -> Json | Reply:
     dataset, data = find_data(request.dataset)
     if request.background or bulk.is_large(version.model, stored_instances(data, request.split)[0]):
         bulk.check_evaluation(version.model, data, request)
-        return _outcome(queue("evaluate", version.row, dataset, request), request, query.wait)
+        return _outcome(queue("evaluate", version.row, dataset, request), request, query)
     with load.turn():
         return completed(bulk.evaluation(version.row, version.model, dataset, data, request))
 
@@ -118,7 +118,7 @@ def compare(name: str, query: CompareQuery) -> Json | Reply:
         bulk.is_large(served(name, number).model, instances, len(numbers)) for number in numbers
     ):
         job = queue("evaluate", versions[0], dataset, request, versions=numbers)
-        return _outcome(job, request, query.wait)
+        return _outcome(job, request, query)
     with load.turn():
         return completed(bulk.comparison(current_store(), versions, dataset, data, request))
 
@@ -145,10 +145,10 @@ def queue(kind: str, version: Row, dataset: Row, request: Schema, **resolved: An
     return jobs.submit_bulk_job(current_store(), kind, version, dataset, asked, idempotency_key())
 
 
-def _outcome(job: Row, request: bulk.DatasetRequest, wait: float | None) -> Json | Reply:
+def _outcome(job: Row, request: bulk.DatasetRequest, query: CompareQuery) -> Json | Reply:
     """A client that did not ask for a job gets the scores themselves, if they come in time."""
     if request.background:
-        return accepted(job, wait or 0)
+        return accepted(job, query.wait or 0, query)
     with suppress(Overloaded, Unavailable), waiting_slot():
-        job = jobs.wait_for_job(current_store(), job.id, 60 if wait is None else wait)
-    return job.result if job.status == "succeeded" else accepted(job, 0)
+        job = jobs.wait_for_job(current_store(), job.id, 60 if query.wait is None else query.wait)
+    return job.result if job.status == "succeeded" else accepted(job, 0, query)

@@ -6,10 +6,11 @@ from typing import Any
 from flask import Blueprint
 
 from chainrule import limits
-from chainrule.api._rows import History, history_in, refuse_read_options, with_rows
+from chainrule.api._forms import file_reply, wanted_form
+from chainrule.api._rows import NewerRows, RowsQuery, history_in, refuse_read_options, with_rows
 from chainrule.api.evaluation import find_data, queue
-from chainrule.api.jobs import IDEMPOTENCY_HEADER, accepted
-from chainrule.api.predictions import FILES, PredictQuery, file_reply, wanted_form
+from chainrule.api.jobs import IDEMPOTENCY_HEADER, WaitQuery, accepted
+from chainrule.api.predictions import FILES
 from chainrule.data import part_of
 from chainrule.errors import InvalidInput
 from chainrule.model.backtest import as_history
@@ -17,7 +18,7 @@ from chainrule.model.forecast_warnings import forecast_warnings
 from chainrule.serving import bulk, load
 from chainrule.serving.cache import Served
 from chainrule.serving.forecasts import forecast_rows, forecaster_of, write_forecast
-from chainrule.serving.results import MEDIA_TYPES
+from chainrule.serving.results import MEDIA_TYPES, WarningTally
 from chainrule.tabular.table import Table
 from chainrule.web import BINARY, Reply, json_reply, route, shape
 
@@ -36,27 +37,34 @@ _WARNING: Any = shape("ForecastWarning", code=str, series=str | float | None, me
 _FORECAST = shape("Forecast", model=str, version=int, forecast=list[_STEP], warnings=list[_WARNING])
 
 
+class ForecastQuery(RowsQuery, WaitQuery):
+    pass
+
+
 @route(
     blueprint,
     "POST /models/<name>/forecast",
     scope="predict",
-    query=PredictQuery,
-    body={"application/json": History | bulk.DatasetRequest, **FILES},
-    reply={"application/json": _FORECAST, "text/csv": BINARY, MEDIA_TYPES["jsonl"]: BINARY},
+    query=ForecastQuery,
+    body={"application/json": NewerRows | bulk.DatasetRequest, **FILES},
+    reply={
+        "application/json": _FORECAST,
+        "text/csv": BINARY,
+        MEDIA_TYPES["parquet"]: BINARY,
+        MEDIA_TYPES["jsonl"]: BINARY,
+    },
     headers=IDEMPOTENCY_HEADER,
     direct=True,
 )
-def forecast(name: str, query: PredictQuery) -> Reply:
+def forecast(name: str, query: ForecastQuery) -> Reply:
     """Continue the training series, or newer history given as JSON, a file or a stored dataset.
 
-    `Accept` chooses JSON, CSV or JSON Lines. A large dataset answers 202 with a job.
+    `Accept` chooses JSON, CSV, Parquet or JSON Lines. A large dataset answers 202 with a job.
     """
 
-    def answer(version: Served, given: Any) -> Reply:
-        model, form = version.model, wanted_form()
+    def answer(version: Served, given: Any, _body: bytes) -> Reply:
+        model, form = version.model, wanted_form(("json", "csv", "parquet", "jsonl"))
         forecaster = forecaster_of(model)
-        if form == "npy":
-            raise InvalidInput("A forecast comes as JSON, CSV or JSON Lines. Change Accept.")
         if type(given) is dict and "dataset" in given:
             refuse_read_options(query)
             request = bulk.DatasetRequest.parse(given)
@@ -72,7 +80,7 @@ def forecast(name: str, query: PredictQuery) -> Reply:
                     request,
                     format="jsonl" if form == "json" else form,
                 )
-                return accepted(job, query.wait)
+                return accepted(job, query.wait, query)
         else:
             table = history_in(model, given, query)
         with load.turn():
@@ -98,6 +106,6 @@ def forecast(name: str, query: PredictQuery) -> Reply:
                     }
                 )
             list(write_forecast(model, windows, form, file := io.BytesIO()))
-            return file_reply(version, file, form, len(warnings))
+            return file_reply(version, file, form, WarningTally(warnings))
 
     return with_rows(name, query, answer)

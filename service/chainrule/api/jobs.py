@@ -10,7 +10,7 @@ from sqlalchemy import Row
 
 from chainrule import jobs
 from chainrule.datasets import find_dataset
-from chainrule.errors import InvalidInput, Overloaded, Schema, Unavailable, quoted
+from chainrule.errors import Conflict, InvalidInput, Overloaded, Schema, Unavailable, quoted
 from chainrule.jobs.streams import event_stream, log_stream
 from chainrule.store import Store
 from chainrule.store.usage import LIVE
@@ -65,7 +65,28 @@ IDEMPOTENCY_HEADER = {"Idempotency-Key": "A retry with the same key and body get
 _TEXT = {"type": "string"}
 
 
-class WaitQuery(Schema):
+class SuccessQuery(Schema):
+    require_success: bool = Field(False, description="Answer 409 unless it has succeeded by then.")
+
+    def check(self, described: Json, what: str = "job") -> Json:
+        """Gives back a job or a sweep, unless success is required and it has none."""
+        status, error = described["status"], described["error"]
+        if not self.require_success or status == "succeeded":
+            return described
+        subject, code = f"The {what} {described['id']}", f"{what}_{status}"
+        if status in LIVE:
+            message = f"{subject} is still {status}. Get it again, with a longer wait."
+            code = "not_finished"
+        else:
+            message = (
+                f"{subject} failed. {error['message']}" if error else f"{subject} was cancelled."
+            )
+        facts = {what: described["id"], "status": status, "error": error}
+        detail = {"field": "require_success", "message": message, **facts}
+        raise Conflict(message, code=code, details=[detail])
+
+
+class WaitQuery(SuccessQuery):
     wait: float = Field(0, ge=0, le=86_400, description="Seconds to wait for the end.")
 
 
@@ -85,7 +106,7 @@ def idempotency_key() -> str | None:
     return current_call().environ.get("HTTP_IDEMPOTENCY_KEY")
 
 
-def accepted(job: Row, wait: float) -> Reply:
+def accepted(job: Row, wait: float, query: SuccessQuery) -> Reply:
     """The reply for a job that is queued. An error here would have the client submit it again."""
     try:
         with suppress(Overloaded):
@@ -93,7 +114,8 @@ def accepted(job: Row, wait: float) -> Reply:
         described = _describe(job)
     except Unavailable:
         described = jobs.describe_row(job)
-    return json_reply(described, 202, [("Location", f"{blueprint.url_prefix}/jobs/{job.id}")])
+    location = ("Location", f"{blueprint.url_prefix}/jobs/{job.id}")
+    return json_reply(query.check(described), 202, [location])
 
 
 def after_waiting(row: Row, seconds: float, wait_for: Callable[[Store, str, float], Row]) -> Row:
@@ -124,9 +146,9 @@ def _describe(job: Row) -> Json:
     headers=IDEMPOTENCY_HEADER,
 )
 def submit_job(query: WaitQuery) -> Reply:
-    """Check a training job and queue it. The reply is 202 however the job ends: read `status`."""
+    """Check a training job and queue it. Read `status` in the reply, or set `require_success`."""
     job = jobs.submit_job(current_store(), JobRequest.parse(read_json()), idempotency_key())
-    return accepted(job, query.wait)
+    return accepted(job, query.wait, query)
 
 
 @route(blueprint, "GET /jobs", query=JobsQuery, reply=page_of(Job))
@@ -149,7 +171,7 @@ def list_jobs(query: JobsQuery) -> Json:
 @route(blueprint, "GET /jobs/<job_id>", query=WaitQuery, reply=Job)
 def get_job(job_id: str, query: WaitQuery) -> Json:
     """Get a job, at once or when it has ended."""
-    return _describe(after_waiting(_find(job_id), query.wait, jobs.wait_for_job))
+    return query.check(_describe(after_waiting(_find(job_id), query.wait, jobs.wait_for_job)))
 
 
 @route(blueprint, "DELETE /jobs/<job_id>", status=204)
@@ -167,7 +189,7 @@ def cancel_job(job_id: str) -> Json:
 @route(blueprint, "POST /jobs/<job_id>/resume", query=WaitQuery, reply=Job, status=202)
 def resume_job(job_id: str, query: WaitQuery) -> Reply:
     """Continue a cancelled or failed job from its checkpoint."""
-    return accepted(jobs.resume_job(current_store(), job_id), query.wait)
+    return accepted(jobs.resume_job(current_store(), job_id), query.wait, query)
 
 
 @route(blueprint, "GET /jobs/<job_id>/history", query=AfterQuery, reply=History)

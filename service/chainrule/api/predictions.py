@@ -2,20 +2,20 @@
 
 import io
 import math
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from flask import Blueprint, Response, send_file
-from werkzeug.datastructures import MIMEAccept
-from werkzeug.http import parse_accept_header
+from pydantic import Field
 
 from chainrule import jobs
+from chainrule.api._forms import file_reply, wanted_form
 from chainrule.api._rows import (
     RowsQuery,
     RowsRequest,
     checked_rows,
     history_in,
+    keys_in,
     refuse_read_options,
     with_rows,
 )
@@ -24,11 +24,13 @@ from chainrule.api.jobs import IDEMPOTENCY_HEADER, WaitQuery, accepted
 from chainrule.errors import Conflict, InvalidInput
 from chainrule.inputs import Instances, Label
 from chainrule.inputs.pipeline import MOST_WARNINGS
+from chainrule.model.explanations import Explainer
 from chainrule.records import as_objects
 from chainrule.serving import bulk, load, predicting
 from chainrule.serving.cache import Served
 from chainrule.serving.encoding import as_exported_takes, as_lists, input_names
-from chainrule.serving.results import MEDIA_TYPES, write_chunks
+from chainrule.serving.kept import Kept, with_keys_apart
+from chainrule.serving.results import MEDIA_TYPES, WarningTally, check_form, write_chunks
 from chainrule.web import (
     BINARY,
     Reply,
@@ -41,27 +43,27 @@ from chainrule.web import (
 
 blueprint = Blueprint("predictions", __name__, url_prefix="/api/v1")
 
-_FORMS = {
-    "application/json": "json",
-    "text/csv": "csv",
-    "application/x-npy": "npy",
-    "application/npy": "npy",
-    "application/octet-stream": "npy",
-    "application/jsonl": "jsonl",
-    "application/x-ndjson": "jsonl",
-}
-
 
 class PredictQuery(RowsQuery, WaitQuery):
-    pass
+    keep: list[str] = Field([], description="Columns to copy into the reply, such as id,date.")
+    explain: bool = Field(False, description="Add each column's contribution to the prediction.")
 
 
 _WARNING: Any = shape("RowWarning", row=int, column=str, code=str, message=str)
+_WORD: Any = shape("WordContribution", word=str, contribution=float)
+_EXPLANATION: Any = shape(
+    "Explanation",
+    {"class": Label, "words": dict[str, list[_WORD]]},
+    base=float,
+    contributions=dict[str, float],
+)
 _ABOUT = {"model": str, "version": int, "warnings": list[_WARNING]}
 _PREDICTION = shape(
     "Prediction",
     {
         "files": list[str],
+        "kept": list[dict[str, Any]],
+        "explanations": list[_EXPLANATION],
         "classes": list[Label],
         "class_names": list[Label],
         "probabilities": list[list[float]],
@@ -97,14 +99,19 @@ _RESULT_FILES = {media.partition(";")[0]: BINARY for media in MEDIA_TYPES.values
 def predict(name: str, query: PredictQuery) -> Reply:
     """Predict for rows given as JSON, NPY or a table file, or for a stored dataset.
 
-    `Accept` chooses JSON, CSV, JSON Lines or NPY. A large dataset answers 202 with a job, whose
-    result is in that form.
+    `Accept` chooses JSON, CSV, Parquet, JSON Lines or NPY. A large dataset answers 202 with a
+    job, whose result is in that form.
     """
 
-    def answer(version: Served, given: Any) -> Reply:
+    def answer(version: Served, given: Any, body: bytes) -> Reply:
         if type(given) is dict and "dataset" in given:
             return _predict_dataset(version, bulk.PredictDatasetRequest.parse(given), query)
-        return _prediction_reply(version, *checked_rows(version.model, given, query))
+        kept = None
+        if query.keep:
+            given, kept = keys_in(version.model, given, body, query, query.keep)
+        instances, strict = checked_rows(version.model, given, query)
+        explainer = Explainer(version.model) if query.explain else None
+        return _prediction_reply(version, instances, strict, kept, explainer)
 
     return with_rows(name, query, answer)
 
@@ -121,7 +128,7 @@ def predict(name: str, query: PredictQuery) -> Reply:
 def encode(name: str, query: RowsQuery) -> Reply:
     """The matrix that the network takes for these rows, which is what an exported one needs."""
 
-    def answer(version: Served, given: Any) -> Reply:
+    def answer(version: Served, given: Any, _body: bytes) -> Reply:
         model = version.model
         if model.forecaster:
             with load.turn():
@@ -170,13 +177,13 @@ def download_result(job_id: str) -> Response | dict[str, Any]:
 
 
 def _encoded_reply(version: Served, x: np.ndarray, fields: dict[str, Any], warnings: list) -> Reply:
-    if wanted_form() != "npy":
+    if wanted_form(("json", "npy")) == "json":
         encoded = as_lists(x) if x.dtype.hasobject else as_objects(x)
         return _json_reply(version, fields | {"encoded": encoded}, warnings)
     if x.dtype.hasobject:
         raise InvalidInput("This network takes its texts as they are. Ask for JSON.")
     np.save(file := io.BytesIO(), x)
-    return file_reply(version, file, "npy", len(warnings))
+    return file_reply(version, file, "npy", WarningTally(warnings))
 
 
 def _predict_dataset(
@@ -186,41 +193,55 @@ def _predict_dataset(
     version.model.refuse_forecaster()
     dataset, data = find_data(request.dataset)
     instances, _ = predicting.stored_instances(data, request.split)
+    instances, kept = with_keys_apart(version.model, instances, query.keep)
     strict = request.strict or query.strict
-    if not (request.background or bulk.is_large(version.model, instances)):
-        return _prediction_reply(version, instances, strict)
+    explainer = Explainer(version.model) if query.explain else None
+    # A pass for an explanation reads no cells, which makes it about a tenth of a row's work.
+    passes = explainer.passes // 10 + 1 if explainer else 1
+    if not (request.background or bulk.is_large(version.model, instances, passes)):
+        return _prediction_reply(version, instances, strict, kept, explainer)
     # Rows that do not fit the version are refused now, not by a job that fails.
     version.model.encode(predicting.some_rows(instances, 0, 1))
-    form = wanted_form()
+    check_form(form := wanted_form(), kept, query.explain)
     settings = {
         "strict": strict,
-        **({"pixels": query.pixels} if query.pixels else {}),
+        **query.model_dump(include={"pixels", "keep", "explain"}, exclude_defaults=True),
         "format": "jsonl" if form == "json" else form,
     }
-    return accepted(queue("predict", version.row, dataset, request, **settings), query.wait)
+    return accepted(queue("predict", version.row, dataset, request, **settings), query.wait, query)
 
 
-def _prediction_reply(version: Served, instances: Instances, strict: bool) -> Reply:
+def _prediction_reply(
+    version: Served,
+    instances: Instances,
+    strict: bool,
+    kept: Kept | None,
+    explainer: Explainer | None,
+) -> Reply:
     model, form = version.model, wanted_form()
-    with predicting.room_for(model, instances):
+    with predicting.room_for(model, instances, explainer.passes if explainer else 1):
         if form != "json":
-            return _prediction_file(version, instances, strict, form)
+            check_form(form, kept, explainer is not None)
+            chunks = predicting.predict_in_chunks(model, instances, strict, explainer)
+            file, rows, warnings = io.BytesIO(), predicting.row_count(instances), WarningTally()
+            for _, chunk in write_chunks(form, chunks, rows, file, kept):
+                warnings.add(chunk.warnings)
+            return file_reply(version, file, form, warnings)
         prediction = predicting.predict_at_once(model, instances, strict)
         fields: dict[str, Any] = {"predictions": as_objects(prediction.predictions)}
+        if kept:
+            fields["kept"] = kept.records(0, len(prediction.predictions))
         if prediction.files:
             fields["files"] = prediction.files
         if prediction.class_names is not None:
             fields["classes"] = prediction.classes
             fields["class_names"] = prediction.class_names
             fields["probabilities"] = prediction.probabilities
+        if explainer:
+            fields["explanations"] = predicting.explain(
+                explainer, instances, prediction.predictions
+            )
         return _json_reply(version, fields, prediction.warnings)
-
-
-def _prediction_file(version: Served, instances: Instances, strict: bool, form: str) -> Reply:
-    chunks = predicting.predict_in_chunks(version.model, instances, strict)
-    file, rows = io.BytesIO(), predicting.row_count(instances)
-    warnings = sum(len(chunk.warnings) for _, chunk in write_chunks(form, chunks, rows, file))
-    return file_reply(version, file, form, warnings)
 
 
 def _json_reply(version: Served, fields: dict[str, Any], warnings: list) -> Reply:
@@ -228,21 +249,3 @@ def _json_reply(version: Served, fields: dict[str, Any], warnings: list) -> Repl
     if len(warnings) >= MOST_WARNINGS:
         reply["warnings_truncated"] = True
     return json_reply(reply)
-
-
-def file_reply(version: Served, file: io.BytesIO, form: str, warnings: int) -> Reply:
-    headers = [
-        ("Content-Type", MEDIA_TYPES[form]),
-        ("X-Model-Version", str(version.number)),
-        ("X-Warning-Count", str(warnings)),
-    ]
-    return file.getvalue(), 200, headers
-
-
-def wanted_form() -> str:
-    return _best_form(current_call().environ.get("HTTP_ACCEPT"))
-
-
-@lru_cache(maxsize=64)
-def _best_form(accept: str | None) -> str:
-    return _FORMS[parse_accept_header(accept, MIMEAccept).best_match(_FORMS, "application/json")]

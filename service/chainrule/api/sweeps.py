@@ -1,7 +1,7 @@
 """Sweeps: grids, searches and cross-validation."""
 
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from flask import Blueprint
 from pydantic import Field
@@ -57,7 +57,9 @@ _TRIAL = shape(
     metrics=dict[str, float | None],
     error=Json | None,
 )
-SWEEP = shape("Sweep", **_SUMMARY, trials=list[_TRIAL], request=Json)  # type: ignore[valid-type]
+# Under its plain title, a generated client would take it for the SweepRequest that is sent.
+_RESOLVED: Any = Annotated[Json, Field(title="Resolved request")]
+SWEEP = shape("Sweep", **_SUMMARY, trials=list[_TRIAL], request=_RESOLVED)  # type: ignore[valid-type]
 
 
 class SweepsQuery(PageQuery):
@@ -96,7 +98,7 @@ def submit_sweep(query: WaitQuery) -> Reply:
         with suppress(Overloaded, Unavailable):
             described = _describe(after_waiting(sweep, query.wait, sweeps.wait_for_sweep))
     location = ("Location", f"{blueprint.url_prefix}/sweeps/{sweep.id}")
-    return json_reply(described, 202, [location])
+    return json_reply(query.check(described, "sweep"), 202, [location])
 
 
 @route(
@@ -118,7 +120,7 @@ def get_sweep(sweep_id: str, query: WaitQuery) -> Json:
     """Get a sweep with its trials, best first, at once or when it has ended."""
     with current_store().read() as tx:
         sweep = sweeps.find_sweep(tx, sweep_id)
-    return _describe(after_waiting(sweep, query.wait, sweeps.wait_for_sweep))
+    return query.check(_describe(after_waiting(sweep, query.wait, sweeps.wait_for_sweep)), "sweep")
 
 
 @route(blueprint, "POST /sweeps/<sweep_id>/cancel", reply=SWEEP)

@@ -15,7 +15,7 @@ from chainrule.api._inference import (
     with_body,
 )
 from chainrule.errors import BadRequest, NotFound
-from chainrule.model.trained import Prediction
+from chainrule.model.prediction import Prediction
 from chainrule.serving import tf_serving as messages
 from chainrule.serving.cache import Served
 from chainrule.serving.predicting import predict

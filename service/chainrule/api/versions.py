@@ -14,7 +14,9 @@ from chainrule.formats.keras import (
     write_keras_zip,
     write_weights,
 )
+from chainrule.model.as_onnx import write_onnx
 from chainrule.registry import untrained
+from chainrule.serving import load
 from chainrule.serving.tensors import to_array
 from chainrule.training.request import Seed
 from chainrule.web import (
@@ -239,6 +241,24 @@ def download_model(name: str, version: str, query: ExportQuery) -> Reply:
     archive = write_keras_zip(trained.exported(), trained.compile_config, query.release)
     attachment = ("Content-Disposition", "attachment; filename=model.keras")
     return archive, 200, [("Content-Type", "application/zip"), attachment]
+
+
+class OnnxQuery(Schema):
+    sizes: str = Field(
+        "",
+        pattern=r"^([1-9][0-9]{0,5}(,[1-9][0-9]{0,5}){0,15})?$",
+        description="For each size that the inputs leave open, in order, as in 224,224.",
+    )
+
+
+@route(blueprint, f"{_ONE}/model.onnx", query=OnnxQuery, reply={"application/octet-stream": BINARY})
+def download_onnx(name: str, version: str, query: OnnxQuery) -> Reply:
+    """The model for any ONNX runtime. A table model takes its raw columns."""
+    trained = registry.load_version(current_store(), _find(name, version))
+    with load.turn():
+        content = write_onnx(trained, [int(size) for size in query.sizes.split(",") if size])
+    attachment = ("Content-Disposition", "attachment; filename=model.onnx")
+    return content, 200, [("Content-Type", "application/octet-stream"), attachment]
 
 
 @route(blueprint, f"{_ONE}/preprocessing.json")

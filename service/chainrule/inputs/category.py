@@ -27,6 +27,8 @@ class Category(Feature):
     # Categories with an input of their own, and known ones too rare for that.
     categories: list[str] = field(default_factory=list)
     rare: list[str] = field(default_factory=list)
+    # The share of the training rows that each of `categories` has. Format 1 has none.
+    shares: list[float] = field(default_factory=list)
     # For a column with many categories. The worker fits them, from all the training rows.
     statistics: Statistics | None = None
     # For an Embedding, categories are numbered from this one up. An unknown one gets the number
@@ -53,6 +55,7 @@ class Category(Feature):
             missing_flag=has_missing,
             categories=names[:kept],
             rare=names[kept:],
+            shares=(counts.field("counts").to_numpy()[:kept] / len(cells)).tolist(),
         )
 
     def target_encoded(self, cells: Cells, classes: int, most: int) -> Self:

@@ -1,6 +1,7 @@
 """From one number per feature to the network's inputs, in a few array operations for any table."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -19,16 +20,16 @@ class Encoder:
     """Inputs in blocks: values, ramps, waves, categories, flags, statistics, padding, texts."""
 
     def __init__(self, features: Sequence[Feature], scaled: bool, padding: int = 0) -> None:
-        self._scaled = scaled
-        self._fills = np.array([feature.fill for feature in features])
+        self._features, self.is_scaled = features, scaled
+        self.fills = np.array([feature.fill for feature in features])
         self.names: list[str] = []
         sources: list[int] = []
 
-        def block(*members: tuple[int, str, float, float]) -> "_Block":
+        def block(*members: tuple[int, str, float, float]) -> "Block":
             start = len(sources)
             sources.extend(member[0] for member in members)
             self.names.extend(features[source].name + suffix for source, suffix, _, _ in members)
-            return _Block(start, members)
+            return Block(start, members)
 
         numbers = [(i, f) for i, f in enumerate(features) if isinstance(f, Number)]
         categories = [(i, f) for i, f in enumerate(features) if isinstance(f, Category)]
@@ -36,9 +37,9 @@ class Encoder:
             (i, "", f.center, 1 / f.scale) if scaled else (i, "", f.origin, 1) for i, f in numbers
         ]
         values += [(i, "", -f.first_number, 1) for i, f in categories if f.first_number is not None]
-        self._values = block(*sorted(values))
-        self._category_numbers = [sources.index(i) for i, f in categories if not f.is_one_hot]
-        self._ramps = block(
+        self.values = block(*sorted(values))
+        self.category_numbers = [sources.index(i) for i, f in categories if not f.is_one_hot]
+        self.ramps = block(
             *(
                 (i, f":ramp {step}", f.edges[step] + mean * length, RAMP_HEIGHT / length)
                 for i, f in numbers
@@ -47,9 +48,9 @@ class Encoder:
                 )
             )
         )
-        self._floors = -RAMP_HEIGHT * np.array([mean for _, f in numbers for mean in f.ramp_means])
-        self._ceilings = self._floors + RAMP_HEIGHT
-        self._waves = block(
+        self.floors = -RAMP_HEIGHT * np.array([mean for _, f in numbers for mean in f.ramp_means])
+        self.ceilings = self.floors + RAMP_HEIGHT
+        self.waves = block(
             *(
                 (i, f":{name} {period:g}", shift * period, 2 * np.pi / period)
                 for i, f in numbers
@@ -57,17 +58,17 @@ class Encoder:
                 for name, shift in (("sin", 0), ("cos", -0.25))
             )
         )
-        self._categories = block(
+        self.categories = block(
             *(
                 (i, f"={category}", position, 1)
                 for i, f in categories
                 for position, category in enumerate(f.categories if f.is_one_hot else ())
             )
         )
-        self._flags = block(
+        self.flags = block(
             *((i, ":missing", 0, 1) for i, f in enumerate(features) if f.missing_flag)
         )
-        self._tables = {i: f.statistics.table() for i, f in categories if f.statistics}
+        self.tables = {i: f.statistics.table() for i, f in categories if f.statistics}
         # By feature: where its statistics lie among the inputs.
         self.target_encoded = {
             i: block(*((i, suffix, 0, 1) for suffix in f.statistics.input_names)).place
@@ -95,28 +96,39 @@ class Encoder:
         x = np.zeros((len(numbers), width or self.width), np.float32)
         if not complete:
             missing = np.isnan(numbers)
-            x[:, self._flags.place] = missing.take(self._flags.sources, axis=1)
-            numbers = np.where(missing, self._fills, numbers)
-        if self._scaled:
-            deviations = self._values.rescale(numbers)
-            x[:, self._values.place] = SOFT_LIMIT * deviations / np.hypot(deviations, SOFT_LIMIT)
-        elif self.origins or self._category_numbers:
-            x[:, self._values.place] = self._values.rescale(numbers)
-            x[:, self._category_numbers] = x[:, self._category_numbers].clip(0)
+            x[:, self.flags.place] = missing.take(self.flags.sources, axis=1)
+            numbers = np.where(missing, self.fills, numbers)
+        if self.is_scaled:
+            deviations = self.values.rescale(numbers)
+            x[:, self.values.place] = SOFT_LIMIT * deviations / np.hypot(deviations, SOFT_LIMIT)
+        elif self.origins or self.category_numbers:
+            x[:, self.values.place] = self.values.rescale(numbers)
+            x[:, self.category_numbers] = x[:, self.category_numbers].clip(0)
         else:
-            x[:, self._values.place] = numbers.take(self._values.sources, axis=1)
-        if self._ramps.size:
-            ramps = self._ramps.rescale(numbers)
-            np.maximum(ramps, self._floors, out=ramps)
-            np.minimum(ramps, self._ceilings, out=x[:, self._ramps.place])
-        if self._waves.size:
-            x[:, self._waves.place] = np.sin(self._waves.rescale(numbers))
-        if self._categories.size:
-            positions = numbers.take(self._categories.sources, axis=1)
-            x[:, self._categories.place] = positions == self._categories.offsets
+            x[:, self.values.place] = numbers.take(self.values.sources, axis=1)
+        if self.ramps.size:
+            ramps = self.ramps.rescale(numbers)
+            np.maximum(ramps, self.floors, out=ramps)
+            np.minimum(ramps, self.ceilings, out=x[:, self.ramps.place])
+        if self.waves.size:
+            x[:, self.waves.place] = np.sin(self.waves.rescale(numbers))
+        if self.categories.size:
+            positions = numbers.take(self.categories.sources, axis=1)
+            x[:, self.categories.place] = positions == self.categories.offsets
         for source, place in self.target_encoded.items():
-            table = self._tables[source]
+            table = self.tables[source]
             x[:, place] = table[np.minimum(numbers[:, source], len(table) - 1).astype(np.intp)]
+        return x
+
+    @cached_property
+    def average_row(self) -> np.ndarray:
+        """Each number at its mean, each category at its share of the rows, and each text empty."""
+        means = [each.center if isinstance(each, Number) else 0 for each in self._features]
+        (x,) = self(np.array([means], float))
+        for source, feature in enumerate(self._features):
+            if isinstance(feature, Category) and feature.is_one_hot and feature.shares:
+                own = self.categories.sources == source
+                x[self.categories.place][own] = feature.shares[: len(feature.categories)]
         return x
 
     def identities(self, numbers: np.ndarray) -> np.ndarray:
@@ -133,7 +145,7 @@ class Encoder:
         return x
 
 
-class _Block:
+class Block:
     """Neighbouring inputs of one kind, each made from one feature, an offset and a factor."""
 
     def __init__(self, start: int, members: Sequence[tuple[int, str, float, float]]) -> None:

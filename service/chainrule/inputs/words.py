@@ -20,9 +20,7 @@ from chainrule.tabular.cells import UNSPACED
 from chainrule.tabular.table import Column
 
 _PUNCTUATION = string.punctuation.encode()
-_WORD = re.compile(
-    rf"[{UNSPACED}]|[^\s{UNSPACED}{re.escape(string.punctuation)}¡¿«»‐-‧、。！，？]+"
-)
+WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}{re.escape(string.punctuation)}¡¿«»‐-‧、。！，？]+")
 # Where the architecture leaves them open.
 _MOST_STEPS, _MOST_WORDS, _MOST_COUNTED_WORDS = 512, 100_000, 10_000
 
@@ -102,7 +100,7 @@ class Words(RichFeature):
         texts = [text or "" for text in cells.to_pylist()]
         if not self.finds_words:
             return texts
-        return [" ".join(_WORD.findall(text[:LONGEST_TEXT].casefold())) for text in texts]
+        return [" ".join(WORD.findall(text[:LONGEST_TEXT].casefold())) for text in texts]
 
     @property
     def input_names(self) -> list[str]:

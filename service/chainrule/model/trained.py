@@ -27,6 +27,7 @@ from chainrule.model.graph_edits import rebuilt
 from chainrule.model.input_range import InputRange
 from chainrule.model.origins import Origin, with_origins, without_origins
 from chainrule.model.plain_inputs import as_network_takes
+from chainrule.model.prediction import Prediction
 from chainrule.model.task import Task, output_tasks, task_of
 from chainrule.model.used_rows import UsedRows
 from chainrule.records import as_matrix, fields_of
@@ -35,30 +36,6 @@ from chainrule.tabular.table import Column, Table
 
 FORMAT = 2
 Warnings = list[dict[str, Any]]
-
-
-@dataclass(slots=True)
-class Prediction:
-    predictions: np.ndarray
-    classifier: Classifier | None
-    warnings: Warnings
-    # For a zip of photos, the name of each.
-    files: list[str] | None = None
-
-    @property
-    def class_names(self) -> list[Label] | None:
-        return self.classifier.names if self.classifier else None
-
-    @property
-    def classes(self) -> list[Label] | None:
-        if (classifier := self.classifier) is None:
-            return None
-        return [classifier.names[i] for i in classifier.choose(self.predictions).tolist()]
-
-    @property
-    def probabilities(self) -> np.ndarray:
-        assert self.classifier
-        return self.classifier.probabilities(self.predictions)
 
 
 @dataclass(frozen=True)

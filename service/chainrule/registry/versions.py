@@ -7,6 +7,7 @@ from sqlalchemy import Connection, Row, bindparam, delete, exists, select, updat
 
 from chainrule.errors import NotFound, quoted, suggest
 from chainrule.formats.keras import compatibility
+from chainrule.model.as_onnx import onnx_compatibility
 from chainrule.model.trained import TrainedModel
 from chainrule.names import timestamp
 from chainrule.registry.freshness import changing
@@ -97,7 +98,8 @@ def has_given_weights(tx: Connection, model_id: str) -> bool:
 
 def save_version_files(store: Store, trained: TrainedModel) -> SavedVersion:
     """The slow half of making a version, done before the transaction that adds it."""
-    facts = {**trained.describe(), "compatibility": compatibility(trained.network.graph)}
+    exports = compatibility(trained.network.graph) | {"onnx": onnx_compatibility(trained)}
+    facts = {**trained.describe(), "compatibility": exports}
     saved = SavedVersion(new_id(), facts)
     store.files.put_all(f"versions/{saved.id}", trained.to_files())
     return saved

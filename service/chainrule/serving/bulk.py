@@ -20,17 +20,20 @@ from chainrule.model import comparison as comparing
 from chainrule.model.backtest import as_history
 from chainrule.model.evaluation import evaluation as evaluate
 from chainrule.model.evaluation import examples_for
+from chainrule.model.explanations import Explainer
+from chainrule.model.forecast_warnings import forecast_warnings
 from chainrule.model.outputs import Metrics
 from chainrule.model.task import KerasObject
 from chainrule.model.trained import TrainedModel
 from chainrule.serving.forecasts import write_forecast
+from chainrule.serving.kept import with_keys_apart
 from chainrule.serving.predicting import (
     predict_in_chunks,
     row_count,
     sized_graph,
     stored_instances,
 )
-from chainrule.serving.results import write_chunks
+from chainrule.serving.results import WarningTally, write_chunks
 from chainrule.steps import Steps, as_share, completed
 from chainrule.store import Store
 from chainrule.tabular.table import Table
@@ -194,18 +197,21 @@ class BulkRun:
         job, request = self._job, self._job.request
         model = replace(model, stated_pixels=request.get("pixels", model.stated_pixels))
         instances, split = stored_instances(data, request.get("split"))
+        warnings = WarningTally()
         with self._store.files.scratch() as folder:
             with (folder / "result").open("wb") as file:
                 if model.forecaster:
-                    windows = model.forecaster.windows(as_history(data))
+                    windows = model.forecaster.windows(history := as_history(data))
                     rows = len(windows.series.names) * windows.window.horizon
+                    warnings.add(forecast_warnings(model.forecaster, windows, history))
                     yield from write_forecast(model, windows, request["format"], file)
                 else:
-                    rows, chunks = (
-                        row_count(instances),
-                        predict_in_chunks(model, instances, request["strict"]),
-                    )
-                    for first, _ in write_chunks(request["format"], chunks, rows, file):
+                    rows = row_count(instances)
+                    instances, kept = with_keys_apart(model, instances, request.get("keep"))
+                    explainer = Explainer(model) if request.get("explain") else None
+                    chunks = predict_in_chunks(model, instances, request["strict"], explainer)
+                    for first, chunk in write_chunks(request["format"], chunks, rows, file, kept):
+                        warnings.add(chunk.warnings)
                         yield first / rows
             self._store.files.move_in(result_key(job), folder / "result")
         return {
@@ -214,5 +220,7 @@ class BulkRun:
             "split": split,
             "rows": rows,
             "class_names": model.class_names,
+            "warning_count": warnings.count,
+            "warnings": warnings.as_json(),
             "download": f"/api/v1/jobs/{job.id}/result",
         }

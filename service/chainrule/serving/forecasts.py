@@ -1,4 +1,4 @@
-"""Continuing series, and writing the forecast as JSON, CSV or JSON Lines."""
+"""Continuing series, and writing the forecast as JSON or as a file."""
 
 from collections.abc import Iterator
 from typing import IO, Any
@@ -11,7 +11,7 @@ from chainrule.errors import InvalidInput
 from chainrule.inputs.window import Windows
 from chainrule.model.forecaster import Forecaster
 from chainrule.model.trained import TrainedModel
-from chainrule.serving.results import as_cell
+from chainrule.serving.table_files import table_writer
 from chainrule.steps import completed
 
 _CHUNK_ROWS = 20_000
@@ -59,22 +59,14 @@ def write_forecast(
     model: TrainedModel, windows: Windows, form: str, file: IO[bytes]
 ) -> Iterator[float]:
     """Yields the fraction done."""
-    from pyarrow import csv
-
     count, step = len(windows.series.names), max(1, _CHUNK_ROWS // windows.window.horizon)
-    for first in range(0, count, step):
-        rows = forecast_rows(model, windows, slice(first, first + step))
-        if form == "csv":
-            flat = [
-                {
-                    **row,
-                    "series": as_cell(row["series"]),
-                    **{f"quantile_{key}": value for key, value in row.pop("quantiles").items()},
-                }
-                for row in rows
-            ]
-            table = pa.Table.from_pylist(flat).drop_columns("quantiles")
-            csv.write_csv(table, file, csv.WriteOptions(include_header=not first))
-        else:
-            file.writelines(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE) for row in rows)
-        yield first / count
+    with table_writer(form, file) as write:
+        for first in range(0, count, step):
+            rows = forecast_rows(model, windows, slice(first, first + step))
+            if form == "jsonl":
+                file.writelines(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE) for row in rows)
+            else:
+                for row in rows:
+                    row |= {f"quantile_{key}": each for key, each in row.pop("quantiles").items()}
+                write(pa.Table.from_pylist(rows))
+            yield first / count

@@ -9,7 +9,8 @@ from pydantic import Field, StrictInt
 from chainrule.errors import InvalidInput, Schema, quoted, suggest
 from chainrule.inputs import Instances
 from chainrule.model.classifier import label_text
-from chainrule.model.trained import Prediction, TrainedModel
+from chainrule.model.prediction import Prediction
+from chainrule.model.trained import TrainedModel
 from chainrule.serving import inference_tensors as tensors
 from chainrule.serving.inputs import (
     TensorSpec,

@@ -13,14 +13,18 @@ from chainrule.engine.graph import Graph
 from chainrule.inputs import Instances
 from chainrule.inputs.pipeline import MOST_WARNINGS
 from chainrule.limits import check_limit
-from chainrule.model.trained import Prediction, TrainedModel
+from chainrule.model.explanations import Explainer
+from chainrule.model.prediction import Prediction
+from chainrule.model.trained import TrainedModel
 from chainrule.serving import load
 from chainrule.serving.inputs import USE_A_DATASET
 from chainrule.serving.results import Chunk
 from chainrule.tabular.table import Table
 
 _MOST_VALUES_IN_A_REPLY = 50_000_000
+_MOST_PASSES_TO_EXPLAIN = 5_000_000
 _CHUNK_ROWS = 8192
+_CHUNK_PASSES = 100_000
 _CHUNK_VALUES = 4_000_000
 _CHUNK_MULTIPLY_ADDS = 1_000_000_000
 _SAMPLE_ROWS = 256
@@ -52,15 +56,20 @@ def _are_photos(instances: Instances) -> bool:
     return isinstance(instances, Table) and instances.photo_column is not None
 
 
-def room_for(model: TrainedModel, instances: Instances) -> AbstractContextManager[None]:
+def room_for(
+    model: TrainedModel, instances: Instances, passes: int = 1
+) -> AbstractContextManager[None]:
     """Small work runs at once, large work waits its turn, and a reply past the limit is refused."""
     rows, graph = row_count(instances), sized_graph(model, instances)
     if (
-        rows * graph.multiply_adds < load.LARGE_MULTIPLY_ADDS
-        and rows * graph.values_per_row < load.LARGE_VALUES
+        rows * passes * graph.multiply_adds < load.LARGE_MULTIPLY_ADDS
+        and rows * passes * graph.values_per_row < load.LARGE_VALUES
     ):
         return _AT_ONCE
     check_reply_size(rows * sum(map(math.prod, graph.output_shapes)))
+    if passes > 1:
+        most = _MOST_PASSES_TO_EXPLAIN // passes
+        check_limit(rows, most, "The number of rows to explain", USE_A_DATASET)
     return load.turn()
 
 
@@ -89,19 +98,26 @@ def stored_instances(data: Data, split: str | None) -> tuple[Instances, str]:
     return part.with_empty_rows() if isinstance(part, Table) else part.x, split
 
 
-def predict_in_chunks(model: TrainedModel, instances: Instances, strict: bool) -> Iterator[Chunk]:
+def predict_in_chunks(
+    model: TrainedModel, instances: Instances, strict: bool, explainer: Explainer | None = None
+) -> Iterator[Chunk]:
     """With bounded memory, and with every row's warnings however many there are."""
     graph = sized_graph(model, instances)
     by_work = _CHUNK_MULTIPLY_ADDS // max(1, graph.multiply_adds)
     # The network takes its rows a few at a time, so only its inputs and outputs count.
     values = sum(map(math.prod, (*graph.input_shapes, *graph.output_shapes)))
     most = step = max(1, min(_CHUNK_ROWS, _CHUNK_VALUES // values, by_work))
+    if explainer:
+        most = step = max(1, min(most, min(by_work, _CHUNK_PASSES) // explainer.passes))
     first, rows = 0, row_count(instances)
     while first < rows:
-        prediction = model.predict(some_rows(instances, first, step), strict, first_row=first)
+        some = some_rows(instances, first, step)
+        prediction = model.predict(some, strict, first_row=first)
         if len(prediction.warnings) >= MOST_WARNINGS and step > 1:
             step //= 2
             continue
+        if explainer:
+            prediction.explanations = explainer(some, prediction.predictions)
         yield first, prediction
         first += step
         if len(prediction.warnings) < MOST_WARNINGS // 4:
@@ -112,3 +128,15 @@ def some_rows(instances: Instances, first: int, count: int) -> Instances:
     if isinstance(instances, Table):
         return replace(instances, arrow=instances.arrow.slice(first, count))
     return instances[first : first + count]
+
+
+def explain(
+    explainer: Explainer, instances: Instances, outputs: np.ndarray
+) -> list[dict[str, Any]]:
+    """For a JSON reply."""
+    step, found = max(1, _CHUNK_PASSES // explainer.passes), []
+    for first in range(0, len(outputs), step):
+        found += explainer(
+            some_rows(instances, first, step), outputs[first : first + step]
+        ).as_json()
+    return found

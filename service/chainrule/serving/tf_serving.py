@@ -9,7 +9,8 @@ import numpy as np
 from chainrule.errors import InvalidInput, quoted, suggest
 from chainrule.inputs import Instances
 from chainrule.model.classifier import label_text
-from chainrule.model.trained import Prediction, TrainedModel
+from chainrule.model.prediction import Prediction
+from chainrule.model.trained import TrainedModel
 from chainrule.records import as_objects, fields_of, row_size
 from chainrule.serving.inputs import (
     TensorSpec,

@@ -11,7 +11,7 @@ from chainrule.engine.operations import formulas
 from chainrule.engine.operations.elementwise import Formula, apply
 from chainrule.engine.operations.gather import add_back, spreading, take
 from chainrule.engine.operations.reduce import repeat_along, repeat_rows, sum_rows
-from chainrule.engine.operations.tensor import Tensor, operator
+from chainrule.engine.operations.tensor import Tensor, operator, traced
 from chainrule.engine.runtime.arithmetic import ONE, ZERO
 from chainrule.engine.runtime.arrays import Array, Real
 from chainrule.engine.runtime.compiler import Kernel, Out, inlined
@@ -21,6 +21,7 @@ _LONG_ROW = 256
 
 
 @operator("__add__")
+@traced
 def add(a: Tensor, b: Tensor | float) -> Tensor:
     if not isinstance(b, Tensor):
         return apply(formulas.line, a, 1, b)
@@ -28,6 +29,7 @@ def add(a: Tensor, b: Tensor | float) -> Tensor:
 
 
 @operator("__sub__")
+@traced
 def subtract(a: Tensor, b: Tensor | float) -> Tensor:
     if not isinstance(b, Tensor):
         return a + -b
@@ -35,6 +37,7 @@ def subtract(a: Tensor, b: Tensor | float) -> Tensor:
 
 
 @operator("__mul__")
+@traced
 def times(a: Tensor, b: Tensor | float) -> Tensor:
     if not isinstance(b, Tensor):
         return apply(formulas.line, a, b, 0)
@@ -42,6 +45,7 @@ def times(a: Tensor, b: Tensor | float) -> Tensor:
 
 
 @operator("__truediv__")
+@traced
 def divide(a: Tensor, b: Tensor | float) -> Tensor:
     if not isinstance(b, Tensor):
         return apply(formulas.quotient, a, b)
@@ -121,6 +125,7 @@ def _scaling_loop(formula: Formula) -> Kernel:
     return Kernel(scale, f"scale_and_{formula.__name__}")
 
 
+@traced
 def scale_and_shift(x: Tensor, factors: Tensor, shifts: Tensor) -> Tensor:
     """x · factors + shifts in one pass, for a batch whose last axes both have the shape of."""
     y, rows = x.empty(), [_lengthened(each, x).flat.view for each in (factors, shifts)]
@@ -164,6 +169,7 @@ def sum_to(x: Tensor, shape: tuple[int, ...]) -> Tensor:
     return add_back(x, spreading(shape, x.shape), shape)
 
 
+@traced
 def leaky_relu(x: Tensor, slopes: Tensor) -> Tensor:
     """With slopes that are learned."""
 
@@ -185,6 +191,7 @@ def _leak_slope(x: Real, slope: Real) -> Real:
     return formulas.bounded_relu(x, np.float32(np.inf), slope, ZERO)[1]
 
 
+@traced
 def maximum(a: Tensor, b: Tensor) -> Tensor:
     """In a tie, the first gets the gradient."""
 

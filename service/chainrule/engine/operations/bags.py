@@ -3,7 +3,7 @@
 import numpy as np
 
 from chainrule.engine.operations.product import head_products
-from chainrule.engine.operations.tensor import Tensor
+from chainrule.engine.operations.tensor import Tensor, traced
 from chainrule.engine.runtime.arrays import Array
 from chainrule.engine.runtime.compiler import InOut, Out, Repeat, Total, inlined, kernel
 from chainrule.engine.runtime.program import WHOLE
@@ -37,6 +37,7 @@ def _add_to_rows(indices: Array, weights: Array, dy: Array, dtable: Total) -> No
                 add_scaled_run(dy[row], dtable[int(indices[row, i])], weights[row, i])
 
 
+@traced
 def weighted_sum(rows: Tensor, weights: Tensor) -> Tensor:
     """`rows` come straight from `look_up`, and each has a weight."""
     (table, indices), recording = rows.parts, rows.recording

@@ -10,7 +10,7 @@ import numpy as np
 
 from chainrule.engine.operations.gather import PADDING
 from chainrule.engine.operations.patches import Window, covered_pixels
-from chainrule.engine.operations.tensor import Tensor
+from chainrule.engine.operations.tensor import Tensor, traced
 from chainrule.engine.runtime.arrays import Array
 from chainrule.engine.runtime.compiler import Kernel, Out, Total, inlined, kernel
 from chainrule.engine.runtime.vectors import VECTOR_BYTES, weighted_sum
@@ -80,6 +80,7 @@ def by_pixel(*images: Tensor) -> list[Tensor]:
     return [x.seen_as(x.shape[0], x.size // x.shape[0] // x.shape[-1], x.shape[-1]) for x in images]
 
 
+@traced
 def blend(x: Tensor, pixels: Array, shares: Array, sizes: tuple[int, ...]) -> Tensor:
     """An image of those sizes. `pixels` and `shares` have a row for each of its pixels."""
     recording, y = x.recording, x.empty(x.shape[0], *sizes, x.shape[-1])
@@ -104,6 +105,7 @@ def _covering_positions(window: Window, sizes: tuple[int, ...]) -> Array:
     return table
 
 
+@traced
 def depthwise(x: Tensor, weights: Tensor, window: Window) -> Tensor:
     """A convolution of each channel by itself. `weights` has a row for each cell of the window."""
     recording, sizes = x.recording, x.shape[1:-1]

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from chainrule.engine.operations import formulas
-from chainrule.engine.operations.tensor import Tensor
+from chainrule.engine.operations.tensor import Tensor, traced
 from chainrule.engine.runtime.arrays import Array, Real
 from chainrule.engine.runtime.compiler import Kernel, Out
 
@@ -25,6 +25,7 @@ def _loops(formula: Formula) -> tuple[Kernel, Kernel]:
     return Kernel(forward, formula.__name__), Kernel(backward, f"{formula.__name__}_slope")
 
 
+@traced
 def apply(formula: Formula, x: Tensor, *settings: float, out: Tensor | None = None) -> Tensor:
     """`formula` gives a value and its slope: see `formulas`."""
     (forward, backward), y = _loops(formula), out or x.empty()

@@ -8,7 +8,7 @@ from operator import itemgetter
 import numpy as np
 
 from chainrule.engine.operations import tiles
-from chainrule.engine.operations.tensor import Tensor
+from chainrule.engine.operations.tensor import Tensor, traced
 from chainrule.engine.runtime.arithmetic import ZERO
 from chainrule.engine.runtime.arrays import Array
 from chainrule.engine.runtime.compiler import Out, Total, kernel
@@ -47,6 +47,7 @@ def _add_back(dy: Array, dx: Out, positions: Array) -> None:
                 add_run(dy[row, cell], dx[row, positions[cell]])
 
 
+@traced
 def take(x: Tensor, positions: Array, shape: tuple[int, ...]) -> Tensor:
     """A tensor of that shape, made of runs of x's values. Each row of a batch is taken alike.
 
@@ -57,6 +58,7 @@ def take(x: Tensor, positions: Array, shape: tuple[int, ...]) -> Tensor:
     return y.computed_from(x, gradient=lambda dy: [add_back(dy, positions, x.shape)])
 
 
+@traced
 def add_back(y: Tensor, positions: Array, shape: tuple[int, ...]) -> Tensor:
     """The reverse of `take`: each run gets the sum of those that were taken from it."""
     x = y.empty(*shape) if shape else y.recording.empty()
@@ -104,6 +106,7 @@ def spreading(small: tuple[int, ...], large: tuple[int, ...]) -> Array:
     return np.broadcast_to(np.arange(math.prod(small)).reshape(small), large)
 
 
+@traced
 def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
     first = parts[0]
     outer, loop = math.prod(first.shape[:axis]), tiles.copier(first.recording.dtype.itemsize)
@@ -144,6 +147,7 @@ def _add_to_looked_up(indices: Array, dy: Array, dtable: Total) -> None:
             add_run(dy[i], dtable[int(indices[i])])
 
 
+@traced
 def look_up(table: Tensor, indices: Tensor, refuse: Callable[[Array], None]) -> Tensor:
     """A row of the table for each index. After a replay, `refuse` gets one that has no row."""
     recording, y = table.recording, indices.empty(*indices.shape, table.shape[1])

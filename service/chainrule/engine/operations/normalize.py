@@ -2,7 +2,7 @@
 
 import math
 
-from chainrule.engine.operations.tensor import Tensor
+from chainrule.engine.operations.tensor import Tensor, traced
 from chainrule.engine.runtime.arithmetic import ZERO
 from chainrule.engine.runtime.arrays import Array
 from chainrule.engine.runtime.compiler import Out, kernel
@@ -37,6 +37,7 @@ def _standardize_backward(y: Array, inverse: Array, dy: Array, dx: Out) -> None:
             dx[i, j] = (dy[i, j] - (y[i, j] * along + total) * share) * factor
 
 
+@traced
 def standardize(x: Tensor, width: int, epsilon: float) -> Tensor:
     """Each run of `width` values gets the mean 0 and the variance 1."""
     shape = x.size // width, width

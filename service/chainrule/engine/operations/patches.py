@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chainrule.engine.operations.gather import PADDING, add_back, take
-from chainrule.engine.operations.tensor import Tensor
+from chainrule.engine.operations.tensor import Tensor, traced
 from chainrule.engine.runtime.arrays import Array
 from chainrule.errors import InvalidInput
 
@@ -63,6 +63,7 @@ def covered_pixels(window: Window, sizes: tuple[int, ...]) -> Array:
     return np.where(outside, PADDING, pixels).astype(np.int32)
 
 
+@traced
 def patches(x: Tensor, window: Window) -> Tensor:
     """For each position of the window, the channels of all the pixels under it, in a row."""
     rows, *sizes, channels = x.shape

@@ -5,7 +5,7 @@ import numpy as np
 from chainrule.engine.operations.blending import blend, by_pixel
 from chainrule.engine.operations.gather import PADDING
 from chainrule.engine.operations.patches import Window, covered_pixels
-from chainrule.engine.operations.tensor import Tensor
+from chainrule.engine.operations.tensor import Tensor, traced
 from chainrule.engine.runtime.arithmetic import ONE, ZERO
 from chainrule.engine.runtime.arrays import Array
 from chainrule.engine.runtime.compiler import Out, kernel
@@ -57,6 +57,7 @@ def _pooled(x: Tensor, window: Window) -> tuple[Tensor, Array]:
     return y, covered_pixels(window, tuple(sizes))
 
 
+@traced
 def maximum_pool(x: Tensor, window: Window, *, shares_ties: bool = False) -> Tensor:
     """`shares_ties` is for a window over the whole image, where Keras takes a plain maximum."""
     y, pixels = _pooled(x, window)

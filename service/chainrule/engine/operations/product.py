@@ -2,13 +2,14 @@
 
 from chainrule.engine.operations import tiles
 from chainrule.engine.operations.multiplication import multiply, with_contiguous_rows
-from chainrule.engine.operations.tensor import Tensor, operator
+from chainrule.engine.operations.tensor import Tensor, operator, traced
 from chainrule.engine.runtime.arrays import Array
 from chainrule.engine.runtime.compiler import Out, Routine, Strided, inlined, kernel
 from chainrule.engine.runtime.vectors import PANEL_BYTES
 
 
 @operator("__matmul__")
+@traced
 def product(x: Tensor, kernel: Tensor) -> Tensor:
     """All axes but the last count as rows, on both sides."""
 
@@ -21,6 +22,7 @@ def product(x: Tensor, kernel: Tensor) -> Tensor:
     return y.computed_from(x, kernel, gradient=gradient)
 
 
+@traced
 def transposed(weight: Tensor) -> Tensor:
     """A copy of a weight, as a matrix with its last axis first."""
     y = with_contiguous_rows(weight.T)
@@ -57,6 +59,7 @@ def _multiply_heads(
             tiles.multiply_by(multiplier, left, right, out, PANEL_BYTES, False)
 
 
+@traced
 def head_products(
     a: Tensor, b: Tensor, heads: int = 1, *, flips_a: bool = False, flips_b: bool = False
 ) -> Tensor:

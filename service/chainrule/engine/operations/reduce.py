@@ -3,7 +3,7 @@
 import math
 
 from chainrule.engine.operations import tiles
-from chainrule.engine.operations.tensor import Tensor
+from chainrule.engine.operations.tensor import Tensor, traced
 from chainrule.engine.runtime.arithmetic import ZERO
 from chainrule.engine.runtime.arrays import Array, View
 from chainrule.engine.runtime.compiler import Out, kernel
@@ -67,6 +67,7 @@ def _around(x: Tensor, axis: int, length: int) -> tuple[int, ...]:
     return math.prod(x.shape[:axis]), length, math.prod(x.shape[axis + 1 :])
 
 
+@traced
 def sum_along(x: Tensor, axis: int) -> Tensor:
     """For a batch, and an axis of its rows. The axis stays, with the size 1."""
     outer, length, inner = _around(x, axis, x.shape[axis])
@@ -75,6 +76,7 @@ def sum_along(x: Tensor, axis: int) -> Tensor:
     return y.computed_from(x, gradient=lambda dy: [repeat_along(dy, axis, length)])
 
 
+@traced
 def repeat_along(y: Tensor, axis: int, length: int) -> Tensor:
     """The reverse of `sum_along`."""
     outer, _, inner = _around(y, axis, length)

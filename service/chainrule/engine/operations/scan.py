@@ -11,7 +11,7 @@ from chainrule.engine.operations import tiles
 from chainrule.engine.operations.cells import Cell
 from chainrule.engine.operations.multiplication import in_panels
 from chainrule.engine.operations.scan_loops import WORK, backward_loop, forward_loop
-from chainrule.engine.operations.tensor import Tensor
+from chainrule.engine.operations.tensor import Tensor, traced
 from chainrule.engine.runtime.compiler import Kernel
 
 
@@ -26,6 +26,7 @@ class Walk(NamedTuple):
     zeroes_masked: bool = False
 
 
+@traced
 def scan(
     cell: Cell,
     formulas: tuple[tuple, tuple],

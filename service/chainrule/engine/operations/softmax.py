@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from chainrule.engine.operations.tensor import Tensor
+from chainrule.engine.operations.tensor import Tensor, traced
 from chainrule.engine.runtime.arithmetic import ONE, ZERO, exp
 from chainrule.engine.runtime.arrays import Array
 from chainrule.engine.runtime.compiler import Kernel, Out, inlined, kernel
@@ -125,7 +125,8 @@ def _along_rows(forward: Kernel, backward: Kernel) -> Callable[[Tensor], Tensor]
 
         return y.computed_from(x, gradient=gradient)
 
-    return operation
+    operation.__name__ = forward.name.removeprefix("_")
+    return traced(operation)
 
 
 softmax = _along_rows(_softmax, _softmax_backward)

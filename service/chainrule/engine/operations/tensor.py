@@ -6,7 +6,8 @@ that stands for values which every replay of that program will compute.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, TypeVar
+from functools import wraps
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -19,6 +20,25 @@ from chainrule.engine.runtime.threads import thread_count
 # From the gradient of an operation's result, the gradient of each of its inputs.
 GradientRule = Callable[["Tensor"], Sequence["Tensor"]]
 OperationT = TypeVar("OperationT", bound=Callable[..., "Tensor"])
+
+
+class Call(NamedTuple):
+    name: str
+    arguments: tuple[Any, ...]
+    options: dict[str, Any]
+
+
+def traced(operation: OperationT) -> OperationT:
+    """Let a result tell how it was made, so that it can be written in another format."""
+
+    @wraps(operation)
+    def call(*arguments: Any, **options: Any) -> "Tensor":
+        y = operation(*arguments, **options)
+        if y is not arguments[0]:
+            y.calls += (Call(operation.__name__, arguments, options),)
+        return y
+
+    return call  # type: ignore[return-value]
 
 
 class Tensor:
@@ -43,6 +63,8 @@ class Tensor:
         # What it is made of, where an operation can use that and leave it unread. Looked-up rows
         # have their table and indices. A table's gradient has the indices, their weights and dy.
         self.parts: tuple[Tensor, ...] = ()
+        # The operations that returned it, innermost first.
+        self.calls: tuple[Call, ...] = ()
 
     @property
     def size(self) -> int:
@@ -78,6 +100,7 @@ class Tensor:
     def _rows_for(self, shape: tuple[int, ...]) -> Rows:
         return self.rows if self.has_batch else Rows(math.prod(shape[:-1]))
 
+    @traced
     def seen_as(self, *shape: int) -> "Tensor":
         """For a kernel: the same values in another shape, with no gradient."""
         return Tensor(self.recording, self.view.reshape(shape), self._rows_for(shape))

@@ -1,0 +1,1 @@
+"""ONNX files. The engine's operations are translated, so any layer made of them exports."""

@@ -1,0 +1,118 @@
+"""The columns that `keep` carries from the input into the reply."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from chainrule.errors import InvalidInput, quoted, suggest, within
+from chainrule.inputs import Instances
+from chainrule.model.trained import TrainedModel
+from chainrule.tabular.cells import as_text
+from chainrule.tabular.table import Column, Table, loose_key, respelt
+
+_JSON_TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.int64(), float: pa.float64()}
+
+
+@dataclass(frozen=True)
+class Kept:
+    cells: pa.Table
+    # The types that they are given back in. Cells are cast a chunk at a time, to bound memory.
+    schema: pa.Schema
+    # Rows that came as JSON go back as they came, whatever types they mix.
+    objects: list[dict[str, Any]] | None = None
+
+    def table(self, first: int, count: int) -> pa.Table:
+        return self.cells.slice(first, count).cast(self.schema)
+
+    def records(self, first: int, count: int) -> list[dict[str, Any]]:
+        if self.objects is None:
+            return self.table(first, count).to_pylist()
+        return self.objects[first : first + count]
+
+
+def column_names(asked: Sequence[str], present: Collection[str]) -> list[str]:
+    """Commas separate names, unless a column has the whole as its name."""
+    names = [name for each in asked for name in ([each] if each in present else each.split(","))]
+    names = respelt(list(dict.fromkeys(names)), present)
+    for name in names:
+        if name not in present:
+            message = f"The rows have no column {quoted(name)} to keep. {suggest(name, present)}"
+            raise InvalidInput(message, code="unknown_column", field="keep")
+    return names
+
+
+def kept_from_table(rows: Instances, asked: Sequence[str]) -> Kept:
+    if not isinstance(rows, Table):
+        raise _needs_names()
+    names = column_names(asked, rows.names)
+    with within("keep"):
+        types = [_plainest_type(rows.column(name), rows.arrow[name]) for name in names]
+    return Kept(rows.arrow.select(names), pa.schema(zip(names, types, strict=True)))
+
+
+def _plainest_type(column: Column, cells: pa.ChunkedArray) -> pa.DataType:
+    """So that an id comes back as 7 and not 7.0, and a day without its midnight."""
+    if column.type == "image":
+        raise InvalidInput("A photo cannot be kept. The reply has each one's file name.")
+    profile = column.profile
+    if profile.get("whole") and max(-profile["min"], profile["max"]) <= 2**53:
+        return pa.int64()
+    if column.type != "date":
+        return cells.type
+    if not any(pc.not_equal(c, pc.floor_temporal(c, unit="day")).true_count for c in cells.chunks):
+        return pa.date32()
+    return pa.timestamp("ms", None if column.zone == "none" else "UTC")
+
+
+def kept_from_objects(rows: Any, asked: Sequence[str]) -> Kept:
+    if type(rows) is not list or not rows or any(type(row) is not dict for row in rows):
+        raise _needs_names()
+    names = column_names(asked, dict.fromkeys(name for row in rows for name in row))
+    objects = [{name: row.get(name) for name in names} for row in rows]
+    cells = pa.table({name: _as_column([row[name] for row in objects]) for name in names})
+    return Kept(cells, cells.schema, objects)
+
+
+def _as_column(values: list[Any]) -> pa.Array:
+    """Of the one type that they all have, or else as text."""
+    kinds = {type(value) for value in values if value is not None}
+    fits = all(type(value) is not int or abs(value) < 2**63 for value in values)
+    if len(kinds) == 1 and fits and (kind := _JSON_TYPES.get(kinds.pop())):
+        return pa.array(values, kind)
+    return pa.array(
+        [each if each is None or type(each) is str else as_text(each) for each in values],
+        pa.string(),
+    )
+
+
+def without_keys(model: TrainedModel, rows: Any, kept: Kept) -> Any:
+    """Less the kept columns that the version does not take, which would be warned of or refused."""
+    graph = model.network.graph
+    taken = set(map(loose_key, model.features or graph.inputs))
+    keys = {name for name in kept.schema.names if loose_key(name) not in taken}
+    if not isinstance(rows, Table):
+        return [{name: value for name, value in row.items() if name not in keys} for row in rows]
+    takes_all = not (model.features or graph.inputs[1:] or graph.vectorizers or rows.photo_column)
+    if not takes_all or len(rows.columns) == math.prod(size or 0 for size in graph.input_shape):
+        return rows
+    columns = tuple(column for column in rows.columns if column.name not in keys)
+    return replace(rows, columns=columns, arrow=rows.arrow.drop_columns(list(keys)))
+
+
+def with_keys_apart(
+    model: TrainedModel, rows: Instances, asked: Sequence[str] | None
+) -> tuple[Instances, Kept | None]:
+    """For a stored dataset."""
+    if not asked:
+        return rows, None
+    kept = kept_from_table(rows, asked)
+    return without_keys(model, rows, kept), kept
+
+
+def _needs_names() -> InvalidInput:
+    message = "keep needs columns with names. Send a table, or objects keyed by column."
+    return InvalidInput(message, field="keep")
