@@ -27,9 +27,7 @@ def check_name(name: str, field: str = "name") -> None:
     )
 
 
-def timestamp(seconds: float | None) -> str | None:
+def timestamp(seconds: float) -> str:
     """A stored time as replies show it: ISO 8601, in UTC."""
-    if seconds is None:
-        return None
     moment = datetime.fromtimestamp(seconds, UTC)
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")

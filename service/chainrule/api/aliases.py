@@ -7,21 +7,18 @@ from pydantic import Field, StrictInt
 
 from chainrule import limits, registry
 from chainrule.errors import Schema
-from chainrule.web import PageQuery, current_store, page_of, read_json, route, shape
+from chainrule.registry.aliases import Alias
+from chainrule.web import PageQuery, current_store, page_of, read_json, route
 
 blueprint = Blueprint("aliases", __name__, url_prefix="/api/v1")
-
-ALIAS = shape(
-    "Alias", model=str, alias=str, version=int, earlier_versions=list[int], updated_at=str
-)
 
 
 class AliasTarget(Schema):
     version: StrictInt | str = Field(description="A number, or another alias to promote from.")
 
 
-@route(blueprint, "PUT /models/<name>/aliases/<alias>", body=AliasTarget, reply=ALIAS)
-def set_alias(name: str, alias: str) -> dict[str, Any]:
+@route(blueprint, "PUT /models/<name>/aliases/<alias>", body=AliasTarget, reply=Alias)
+def set_alias(name: str, alias: str) -> Alias:
     """Point an alias at a version.
 
     Once this has answered, every API process follows it. Requests that name no version go to the
@@ -34,15 +31,15 @@ def set_alias(name: str, alias: str) -> dict[str, Any]:
         return registry.describe_alias(tx, registry.find_alias(tx, name, alias))
 
 
-@route(blueprint, "POST /models/<name>/aliases/<alias>/rollback", reply=ALIAS)
-def roll_back_alias(name: str, alias: str) -> dict[str, Any]:
+@route(blueprint, "POST /models/<name>/aliases/<alias>/rollback", reply=Alias)
+def roll_back_alias(name: str, alias: str) -> Alias:
     """Move an alias back to the version that it held before. Each call goes one step further."""
     with registry.changing(current_store()) as tx:
         registry.roll_back_alias(tx, registry.find_alias(tx, name, alias))
         return registry.describe_alias(tx, registry.find_alias(tx, name, alias))
 
 
-@route(blueprint, "GET /models/<name>/aliases", query=PageQuery, reply=page_of(ALIAS))
+@route(blueprint, "GET /models/<name>/aliases", query=PageQuery, reply=page_of(Alias))
 def list_aliases(name: str, query: PageQuery) -> dict[str, Any]:
     """List a model's aliases."""
     with current_store().read() as tx:
@@ -50,8 +47,8 @@ def list_aliases(name: str, query: PageQuery) -> dict[str, Any]:
         return {"items": [registry.describe_alias(tx, row) for row in rows], "next": following}
 
 
-@route(blueprint, "GET /models/<name>/aliases/<alias>", reply=ALIAS)
-def get_alias(name: str, alias: str) -> dict[str, Any]:
+@route(blueprint, "GET /models/<name>/aliases/<alias>", reply=Alias)
+def get_alias(name: str, alias: str) -> Alias:
     """Show an alias, and the versions that a rollback would go to."""
     with current_store().read() as tx:
         return registry.describe_alias(tx, registry.find_alias(tx, name, alias))

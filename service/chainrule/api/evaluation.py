@@ -139,10 +139,14 @@ def find_data(name_or_id: str) -> tuple[Row, Data]:
     return dataset, open_dataset(store, dataset)
 
 
-def queue(kind: str, version: Row, dataset: Row, request: Schema, **resolved: Any) -> Row:
+def queue(
+    kind: str, version: Row, dataset: Row, request: Schema, work_per_step: int = 0, **resolved: Any
+) -> Row:
     check_access(current_call(), "write")
     asked = request.model_dump(mode="json", exclude_defaults=True) | resolved
-    return jobs.submit_bulk_job(current_store(), kind, version, dataset, asked, idempotency_key())
+    return jobs.submit_bulk_job(
+        current_store(), kind, version, dataset, asked, idempotency_key(), work_per_step
+    )
 
 
 def _outcome(job: Row, request: bulk.DatasetRequest, query: CompareQuery) -> Json | Reply:

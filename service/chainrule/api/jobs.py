@@ -1,8 +1,8 @@
 """Jobs: submitting, watching and controlling them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from flask import Blueprint, Response, request
 from pydantic import Field
@@ -11,6 +11,7 @@ from sqlalchemy import Row
 from chainrule import jobs
 from chainrule.datasets import find_dataset
 from chainrule.errors import Conflict, InvalidInput, Overloaded, Schema, Unavailable, quoted
+from chainrule.jobs.replies import Job, Json, Status
 from chainrule.jobs.streams import event_stream, log_stream
 from chainrule.store import Store
 from chainrule.store.usage import LIVE
@@ -31,44 +32,17 @@ from chainrule.web import (
 
 blueprint = Blueprint("jobs", __name__, url_prefix="/api/v1")
 
-Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
-Json = dict[str, Any]
-Job = shape(
-    "Job",
-    id=str,
-    kind=Literal["train", "predict", "evaluate"],
-    status=Status,
-    model=str,
-    version=int | None,
-    dataset=str,
-    sweep=str | None,
-    queue_position=int | None,
-    epoch=int,
-    epochs=int | None,
-    progress=float,
-    metrics=dict[str, float | None],
-    eta_seconds=float | None,
-    attempt=int,
-    threads=int | None,
-    error=Json | None,
-    warnings=list[Json],
-    settings=Json,
-    promotion=Json | None,
-    result=Json | None,
-    created_at=str,
-    started_at=str | None,
-    finished_at=str | None,
-)
 History = shape("History", history=dict[str, list[float | None]])
 Diagnostics = shape("Diagnostics", snapshots=list[Json], findings=list[Json])
 IDEMPOTENCY_HEADER = {"Idempotency-Key": "A retry with the same key and body gets the same job."}
+WorkT = TypeVar("WorkT", bound=Mapping[str, Any])
 _TEXT = {"type": "string"}
 
 
 class SuccessQuery(Schema):
     require_success: bool = Field(False, description="Answer 409 unless it has succeeded by then.")
 
-    def check(self, described: Json, what: str = "job") -> Json:
+    def check(self, described: WorkT, what: str = "job") -> WorkT:
         """Gives back a job or a sweep, unless success is required and it has none."""
         status, error = described["status"], described["error"]
         if not self.require_success or status == "succeeded":
@@ -131,7 +105,7 @@ def _find(job_id: str) -> Row:
         return jobs.find_job(tx, job_id)
 
 
-def _describe(job: Row) -> Json:
+def _describe(job: Row) -> Job:
     with current_store().read() as tx:
         return jobs.describe_job(tx, job)
 
@@ -169,7 +143,7 @@ def list_jobs(query: JobsQuery) -> Json:
 
 
 @route(blueprint, "GET /jobs/<job_id>", query=WaitQuery, reply=Job)
-def get_job(job_id: str, query: WaitQuery) -> Json:
+def get_job(job_id: str, query: WaitQuery) -> Job:
     """Get a job, at once or when it has ended."""
     return query.check(_describe(after_waiting(_find(job_id), query.wait, jobs.wait_for_job)))
 
@@ -181,7 +155,7 @@ def delete_job(job_id: str) -> None:
 
 
 @route(blueprint, "POST /jobs/<job_id>/cancel", reply=Job)
-def cancel_job(job_id: str) -> Json:
+def cancel_job(job_id: str) -> Job:
     """Cancel a job. A running one saves a checkpoint first."""
     return _describe(jobs.cancel_job(current_store(), job_id))
 

@@ -208,7 +208,10 @@ def _predict_dataset(
         **query.model_dump(include={"pixels", "keep", "explain"}, exclude_defaults=True),
         "format": "jsonl" if form == "json" else form,
     }
-    return accepted(queue("predict", version.row, dataset, request, **settings), query.wait, query)
+    rows = min(predicting.row_count(instances), predicting.CHUNK_ROWS)
+    work = rows * passes * predicting.sized_graph(version.model, instances).multiply_adds
+    job = queue("predict", version.row, dataset, request, work, **settings)
+    return accepted(job, query.wait, query)
 
 
 def _prediction_reply(

@@ -1,7 +1,6 @@
 """Sweeps: grids, searches and cross-validation."""
 
 from contextlib import suppress
-from typing import Annotated, Any, Literal
 
 from flask import Blueprint
 from pydantic import Field
@@ -10,14 +9,14 @@ from sqlalchemy import Row
 from chainrule import limits, sweeps
 from chainrule.api.jobs import (
     IDEMPOTENCY_HEADER,
-    Json,
-    Status,
     WaitQuery,
     after_waiting,
     idempotency_key,
 )
 from chainrule.errors import Overloaded, Unavailable
+from chainrule.jobs.replies import Json, Status
 from chainrule.registry import hold_until_fresh
+from chainrule.sweeps.replies import Sweep, SweepSummary
 from chainrule.web import (
     PageQuery,
     Reply,
@@ -26,40 +25,9 @@ from chainrule.web import (
     page_of,
     read_json,
     route,
-    shape,
 )
 
 blueprint = Blueprint("sweeps", __name__, url_prefix="/api/v1")
-
-_SUMMARY: dict[str, Any] = {
-    "id": str,
-    "status": Status,
-    "model": str,
-    "version": int | None,
-    "dataset": str,
-    "search": Literal["grid", "random", "adaptive"],
-    "metric": str,
-    "direction": Literal["minimize", "maximize"],
-    "score": float | None,
-    "budget": int,
-    "trial_counts": dict[str, int],
-    "error": Json | None,
-    "created_at": str,
-    "finished_at": str | None,
-}
-_TRIAL = shape(
-    "Trial",
-    number=int,
-    job=str | None,
-    status=Status,
-    settings=Json,
-    score=float | None,
-    metrics=dict[str, float | None],
-    error=Json | None,
-)
-# Under its plain title, a generated client would take it for the SweepRequest that is sent.
-_RESOLVED: Any = Annotated[Json, Field(title="Resolved request")]
-SWEEP = shape("Sweep", **_SUMMARY, trials=list[_TRIAL], request=_RESOLVED)  # type: ignore[valid-type]
 
 
 class SweepsQuery(PageQuery):
@@ -67,7 +35,7 @@ class SweepsQuery(PageQuery):
     model: str | None = Field(None, description="A model's name.")
 
 
-def _describe(sweep: Row) -> Json:
+def _describe(sweep: Row) -> Sweep:
     if sweep.version:
         hold_until_fresh()
     with current_store().read() as tx:
@@ -79,7 +47,7 @@ def _describe(sweep: Row) -> Json:
     "POST /sweeps",
     query=WaitQuery,
     body=sweeps.SweepRequest,
-    reply=SWEEP,
+    reply=Sweep,
     status=202,
     headers=IDEMPOTENCY_HEADER,
 )
@@ -101,9 +69,7 @@ def submit_sweep(query: WaitQuery) -> Reply:
     return json_reply(query.check(described, "sweep"), 202, [location])
 
 
-@route(
-    blueprint, "GET /sweeps", query=SweepsQuery, reply=page_of(shape("SweepSummary", **_SUMMARY))
-)
+@route(blueprint, "GET /sweeps", query=SweepsQuery, reply=page_of(SweepSummary))
 def list_sweeps(query: SweepsQuery) -> Json:
     """List sweeps, newest first, without their trials."""
     with current_store().read() as tx:
@@ -115,16 +81,16 @@ def list_sweeps(query: SweepsQuery) -> Json:
     return {"items": items, "next": cursor}
 
 
-@route(blueprint, "GET /sweeps/<sweep_id>", query=WaitQuery, reply=SWEEP)
-def get_sweep(sweep_id: str, query: WaitQuery) -> Json:
+@route(blueprint, "GET /sweeps/<sweep_id>", query=WaitQuery, reply=Sweep)
+def get_sweep(sweep_id: str, query: WaitQuery) -> Sweep:
     """Get a sweep with its trials, best first, at once or when it has ended."""
     with current_store().read() as tx:
         sweep = sweeps.find_sweep(tx, sweep_id)
     return query.check(_describe(after_waiting(sweep, query.wait, sweeps.wait_for_sweep)), "sweep")
 
 
-@route(blueprint, "POST /sweeps/<sweep_id>/cancel", reply=SWEEP)
-def cancel_sweep(sweep_id: str) -> Json:
+@route(blueprint, "POST /sweeps/<sweep_id>/cancel", reply=Sweep)
+def cancel_sweep(sweep_id: str) -> Sweep:
     """Cancel a sweep and its unfinished trials. It makes no version."""
     return _describe(sweeps.cancel_sweep(current_store(), sweep_id))
 

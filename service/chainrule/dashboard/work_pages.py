@@ -1,6 +1,6 @@
 """Pages about work in progress: the overview, jobs and sweeps."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from flask import Blueprint, render_template
@@ -34,7 +34,7 @@ def dataset_name(tx: Connection, dataset_id: str | None) -> str | None:
     return tx.scalar(select(tables.datasets.c.name).filter_by(id=dataset_id))
 
 
-def _any_live(items: Iterable[dict[str, Any]]) -> bool:
+def _any_live(items: Iterable[Mapping[str, Any]]) -> bool:
     return any(item["status"] in LIVE for item in items)
 
 

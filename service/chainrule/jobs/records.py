@@ -1,11 +1,11 @@
 """Finding, listing and describing jobs."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, func, select
 
 from chainrule.errors import NotFound, quoted
+from chainrule.jobs.replies import Job
 from chainrule.names import timestamp
 from chainrule.registry import hold_until_fresh
 from chainrule.store import NOW
@@ -42,11 +42,11 @@ def count_queued(tx: Connection) -> int:
     return tx.execute(_QUEUED).scalar_one()
 
 
-def describe_job(tx: Connection, job: Row) -> dict[str, Any]:
+def describe_job(tx: Connection, job: Row) -> Job:
     return describe_jobs(tx, [job])[0]
 
 
-def describe_jobs(tx: Connection, rows: Sequence[Row]) -> list[dict[str, Any]]:
+def describe_jobs(tx: Connection, rows: Sequence[Row]) -> list[Job]:
     """Describe rows of `JOBS`. It returns once every API process would serve their versions."""
     if any(job.version and job.read_at - job.finished_at < _JUST_FINISHED_SECONDS for job in rows):
         hold_until_fresh()
@@ -65,7 +65,7 @@ def _places_in_queue(tx: Connection, positions: list[int]) -> dict[int, int]:
     return {position: place for place, position in enumerate(sorted(line), ahead + 1)}
 
 
-def describe_row(job: Row, queue_position: int | None = None) -> dict[str, Any]:
+def describe_row(job: Row, queue_position: int | None = None) -> Job:
     progress, result = job.progress, job.result or {}
     return {
         "id": job.id,

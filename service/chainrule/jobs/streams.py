@@ -11,6 +11,7 @@ from sqlalchemy import Row
 from chainrule.errors import ChainruleError, NotFound, Unavailable
 from chainrule.jobs.following import follow_job
 from chainrule.jobs.records import describe_job
+from chainrule.jobs.replies import Job
 from chainrule.store import Store
 from chainrule.store.usage import LIVE
 
@@ -62,7 +63,7 @@ def _epoch_line(job: Row, epoch: int, metrics: dict[str, float]) -> str:
     return f"Epoch {epoch}/{job.progress['epochs']} - {' - '.join(scores)}\n"
 
 
-def _status_line(job: dict[str, Any]) -> str:
+def _status_line(job: Job) -> str:
     if job["error"]:
         return f"Job failed: {job['error']['message']}\n"
     if job["version"]:
@@ -72,6 +73,6 @@ def _status_line(job: dict[str, Any]) -> str:
     return f"Job {job['status']}, {job['progress']:.0%} done\n"
 
 
-def _describe(store: Store, job: Row) -> dict[str, Any]:
+def _describe(store: Store, job: Row) -> Job:
     with store.read() as tx:
         return describe_job(tx, job)

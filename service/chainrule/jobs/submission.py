@@ -74,6 +74,7 @@ def submit_bulk_job(
     dataset: Row,
     request: dict[str, Any],
     idempotency_key: str | None = None,
+    work_per_step: int = 0,
 ) -> Row:
     """Queue a "predict" or "evaluate" job over a whole dataset."""
     identity = retry_identity(idempotency_key, [kind, version.model, request])
@@ -84,6 +85,7 @@ def submit_bulk_job(
     }
     values = {
         "kind": kind,
+        "work_per_step": work_per_step,
         "model": version.model,
         "request": request,
         "settings": {**request, "version": version.number},

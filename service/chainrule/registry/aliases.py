@@ -1,8 +1,7 @@
 """Aliases: names such as `production` that point at a version and remember the earlier ones."""
 
-from typing import Any
-
 from sqlalchemy import Connection, Row, delete, select, update
+from typing_extensions import TypedDict
 
 from chainrule.errors import Conflict, InvalidInput, NotFound, quoted, suggest
 from chainrule.names import check_name, timestamp
@@ -18,6 +17,14 @@ _ALIASES = (
     .join_from(aliases, versions)
     .join(models, models.c.id == aliases.c.model_id)
 )
+
+
+class Alias(TypedDict):
+    model: str
+    alias: str
+    version: int
+    earlier_versions: list[int]
+    updated_at: str
 
 
 def check_alias_name(name: str, field: str = "alias") -> None:
@@ -79,7 +86,9 @@ def _move(tx: Connection, alias: Row, version_ids: list[str]) -> None:
 def _record_move(tx: Connection, model_id: str, name: str, previous: int | None) -> None:
     alias = _lookup(tx, model_id, name)
     assert alias
-    record_events(tx, [("alias.moved", describe_alias(tx, alias) | {"previous_version": previous})])
+    record_events(
+        tx, [("alias.moved", {**describe_alias(tx, alias), "previous_version": previous})]
+    )
 
 
 def _earlier_versions(tx: Connection, alias: Row) -> list[tuple[str, int]]:
@@ -104,7 +113,7 @@ def list_aliases(
     return page(tx, _ALIASES.where(aliases.c.model_id == find_model(tx, model).id), limit, cursor)
 
 
-def describe_alias(tx: Connection, alias: Row) -> dict[str, Any]:
+def describe_alias(tx: Connection, alias: Row) -> Alias:
     return {
         "model": alias.model,
         "alias": alias.name,

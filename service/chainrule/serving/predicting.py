@@ -10,6 +10,7 @@ import numpy as np
 
 from chainrule.data import Data, part_of
 from chainrule.engine.graph import Graph
+from chainrule.engine.runtime.threads import side_by_side
 from chainrule.inputs import Instances
 from chainrule.inputs.pipeline import MOST_WARNINGS
 from chainrule.limits import check_limit
@@ -23,7 +24,7 @@ from chainrule.tabular.table import Table
 
 _MOST_VALUES_IN_A_REPLY = 50_000_000
 _MOST_PASSES_TO_EXPLAIN = 5_000_000
-_CHUNK_ROWS = 8192
+CHUNK_ROWS = 8192
 _CHUNK_PASSES = 100_000
 _CHUNK_VALUES = 4_000_000
 _CHUNK_MULTIPLY_ADDS = 1_000_000_000
@@ -106,22 +107,31 @@ def predict_in_chunks(
     by_work = _CHUNK_MULTIPLY_ADDS // max(1, graph.multiply_adds)
     # The network takes its rows a few at a time, so only its inputs and outputs count.
     values = sum(map(math.prod, (*graph.input_shapes, *graph.output_shapes)))
-    most = step = max(1, min(_CHUNK_ROWS, _CHUNK_VALUES // values, by_work))
+    most = step = max(1, min(CHUNK_ROWS, _CHUNK_VALUES // values, by_work))
     if explainer:
         most = step = max(1, min(most, min(by_work, _CHUNK_PASSES) // explainer.passes))
-    first, rows = 0, row_count(instances)
-    while first < rows:
-        some = some_rows(instances, first, step)
-        prediction = model.predict(some, strict, first_row=first)
-        if len(prediction.warnings) >= MOST_WARNINGS and step > 1:
-            step //= 2
-            continue
-        if explainer:
-            prediction.explanations = explainer(some, prediction.predictions)
-        yield first, prediction
-        first += step
-        if len(prediction.warnings) < MOST_WARNINGS // 4:
-            step = min(2 * step, most)
+    rows = row_count(instances)
+
+    def parts_from(first: int) -> list[Chunk]:
+        """A part is halved until its warnings are all there."""
+        nonlocal step
+        parts, stop = [], min(rows, first + most)
+        while first < stop:
+            some = some_rows(instances, first, count := min(step, stop - first))
+            prediction = model.predict(some, strict, first_row=first)
+            if len(prediction.warnings) >= MOST_WARNINGS and count > 1:
+                step = count // 2
+                continue
+            if explainer:
+                prediction.explanations = explainer(some, prediction.predictions)
+            parts.append((first, prediction))
+            first += count
+            if len(prediction.warnings) < MOST_WARNINGS // 4:
+                step = min(2 * step, most)
+        return parts
+
+    for parts in side_by_side(parts_from, range(0, rows, most)):
+        yield from parts
 
 
 def some_rows(instances: Instances, first: int, count: int) -> Instances:

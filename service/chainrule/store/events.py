@@ -1,6 +1,6 @@
 """The outbox. An event is stored by the transaction that it tells of, so none can be lost."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from sqlalchemy import Connection
@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 from chainrule.store.database import insert_row
 from chainrule.store.tables import events
 
-Event = tuple[str, dict[str, Any]]
+Event = tuple[str, Mapping[str, Any]]
 
 
 def record_events(tx: Connection, happened: Iterable[Event]) -> None:

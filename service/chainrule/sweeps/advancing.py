@@ -14,7 +14,14 @@ from chainrule.jobs import add_job_version, find_job, queue_job, stage_trial_ver
 from chainrule.store import Store
 from chainrule.store.tables import jobs, sweeps
 from chainrule.store.usage import LIVE
-from chainrule.sweeps.records import FORMAT, Trial, cost, end_sweep, ranked_trials, read_trials
+from chainrule.sweeps.records import (
+    FORMAT,
+    StoredTrial,
+    cost,
+    end_sweep,
+    ranked_trials,
+    read_trials,
+)
 from chainrule.sweeps.request import SweepRequest
 from chainrule.sweeps.search import next_round
 from chainrule.sweeps.submission import prepare_trial
@@ -51,7 +58,9 @@ def _advance(store: Store, sweep: Row) -> None:
         _finish(store, sweep)
 
 
-def _queue_round(store: Store, sweep: Row, request: SweepRequest, trials: list[Trial]) -> None:
+def _queue_round(
+    store: Store, sweep: Row, request: SweepRequest, trials: list[StoredTrial]
+) -> None:
     accepted = []
     for trial in trials:
         try:
@@ -74,7 +83,7 @@ def _finish(store: Store, sweep: Row) -> None:
     with store.read() as tx:
         trials = ranked_trials(tx, sweep)
         best = trials[0]
-        job = None if best["score"] is None else find_job(tx, best["job"])
+        job = find_job(tx, best["job"]) if best["job"] and best["score"] is not None else None
     if job is None:
         reason = next((trial["error"]["message"] for trial in trials if trial["error"]), "")
         message = f"No trial ended with a score for {sweep.request['metric']}. {reason}"

@@ -11,15 +11,18 @@ from sqlalchemy import Connection, Row, func, select
 
 from chainrule.errors import NotFound, check_format, quoted, suggest
 from chainrule.jobs import read_history
+from chainrule.jobs.replies import Status
 from chainrule.names import timestamp
 from chainrule.store import NOW
 from chainrule.store.events import record_events
 from chainrule.store.pagination import page
 from chainrule.store.tables import jobs, sweeps
+from chainrule.sweeps.replies import Sweep, SweepSummary, Trial
 
 # In format 1, trials split their rows at random and set no test rows aside.
 FORMAT = 2
-Trial = dict[str, Any]
+# As the state of a sweep keeps it: its settings, and its job or its error.
+StoredTrial = dict[str, Any]
 
 _STATUSES = ("succeeded", "running", "queued", "cancelled", "failed")
 _MOST_CURVES = 100
@@ -53,11 +56,11 @@ def read_trials(tx: Connection, sweep: Row) -> list[Trial]:
     """In the order in which they were made."""
     query = select(jobs.c.id, jobs.c.status, jobs.c.progress, jobs.c.error)
     by_id = {job.id: job for job in tx.execute(query.filter_by(sweep_id=sweep.id))}
-    trials = []
+    trials: list[Trial] = []
     for number, stored in enumerate(sweep.state["trials"], 1):
         job = by_id.get(stored.get("job"))
         metrics = job.progress.get("metrics", {}) if job else {}
-        status = job.status if job else "failed"
+        status: Status = job.status if job else "failed"
         trials.append(
             {
                 "number": number,
@@ -80,7 +83,7 @@ def ranked_trials(tx: Connection, sweep: Row) -> list[Trial]:
     )
 
 
-def summarize_sweep(tx: Connection, sweep: Row) -> dict[str, Any]:
+def summarize_sweep(tx: Connection, sweep: Row) -> SweepSummary:
     request = sweep.request
     query = select(jobs.c.status, func.count()).filter_by(sweep_id=sweep.id).group_by(jobs.c.status)
     counts = dict.fromkeys(_STATUSES, 0) | dict(tx.execute(query).all())
@@ -99,18 +102,18 @@ def summarize_sweep(tx: Connection, sweep: Row) -> dict[str, Any]:
         "trial_counts": counts,
         "error": sweep.error,
         "created_at": timestamp(sweep.created_at),
-        "finished_at": timestamp(sweep.finished_at),
+        "finished_at": sweep.finished_at and timestamp(sweep.finished_at),
     }
 
 
-def describe_sweep(tx: Connection, sweep: Row) -> dict[str, Any]:
+def describe_sweep(tx: Connection, sweep: Row) -> Sweep:
     summary = summarize_sweep(tx, sweep)
     return {**summary, "trials": ranked_trials(tx, sweep), "request": sweep.request}
 
 
-def charted_metric(tx: Connection, sweep: dict[str, Any]) -> str:
+def charted_metric(tx: Connection, sweep: Sweep) -> str:
     """The score that ranks the trials, unless it is only taken at the end, as a PR AUC is."""
-    jobs = (trial["job"] for trial in sweep["trials"] if trial["metrics"])
+    jobs = (trial["job"] for trial in sweep["trials"] if trial["job"] and trial["metrics"])
     history = next((read_history(tx, job, rows=1) for job in jobs), None)
     return "val_loss" if history and sweep["metric"] not in history else sweep["metric"]
 
@@ -121,7 +124,7 @@ def trial_curves(
     """The first trials that have a history, each with that metric's values by epoch."""
     curves, recorded = [], set[str]()
     for trial in [trial for trial in trials if trial["metrics"]][:_MOST_CURVES]:
-        history = read_history(tx, trial["job"])
+        history = read_history(tx, trial["job"]) if trial["job"] else {}
         recorded |= history.keys()
         curves.append((trial, history.get(metric, [])))
     if recorded and metric not in recorded:

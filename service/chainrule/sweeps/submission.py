@@ -19,7 +19,7 @@ from chainrule.registry import ensure_model, lookup_model, resolve_version
 from chainrule.store import Store, insert_row, new_id
 from chainrule.store.tables import sweeps
 from chainrule.sweeps.paths import job_with
-from chainrule.sweeps.records import FORMAT, Trial, find_sweep
+from chainrule.sweeps.records import FORMAT, StoredTrial, find_sweep
 from chainrule.sweeps.request import Range, SweepRequest
 from chainrule.sweeps.search import Settings, next_round
 from chainrule.training.planning import planner
@@ -58,7 +58,7 @@ def _earlier_sweep(tx: Connection, identity: dict[str, str]) -> Row | None:
 def _insert(
     tx: Connection,
     request: SweepRequest,
-    trials: list[Trial],
+    trials: list[StoredTrial],
     prepared: list[PreparedJob],
     identity: dict[str, str],
 ) -> Row:
@@ -133,7 +133,7 @@ def _pinned(tx: Connection, request: SweepRequest) -> SweepRequest:
     return request.model_copy(update={"job": job, "seed": seed})
 
 
-def _still_to_check(request: SweepRequest, first_round: list[Trial]) -> list[Settings]:
+def _still_to_check(request: SweepRequest, first_round: list[StoredTrial]) -> list[Settings]:
     """Each value that the first round leaves untried, once, so that mistakes show now.
 
     Checking a trial reads its dataset, which is too slow to do for every combination.

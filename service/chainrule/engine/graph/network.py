@@ -26,7 +26,7 @@ _CHUNK_ROWS = 1024
 # Predictions have one program for a few rows, and another for more.
 _FEW_ROWS, _MANY_ROWS = 32, 384
 # Recording takes longer than a prediction, so programs wait for the next one. Together they may
-# take this much memory, or as much as the weights or the latest one do.
+# take this much memory, or as much as the weights do, or the copies of the latest one.
 _MOST_IDLE_PROGRAMS, _IDLE_BYTES = 8, 24 << 20
 
 
@@ -174,7 +174,8 @@ class Network:
 
     def _put_by(self, predictor: _Predictor) -> None:
         self._idle.append(predictor)
-        room = max(_IDLE_BYTES, self.values.nbytes, predictor.bytes)
+        alike = sum(each.bytes for each in self._idle.copy() if each.key == predictor.key)
+        room = max(_IDLE_BYTES, self.values.nbytes, alike)
         if predictor.bytes * _MOST_IDLE_PROGRAMS > room:
             with suppress(IndexError):
                 while sum(each.bytes for each in self._idle.copy()) > room:

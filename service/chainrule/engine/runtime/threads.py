@@ -5,13 +5,15 @@ stalls it. The parts, and so the result, do not depend on who does them.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from queue import SimpleQueue
 from threading import Thread
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -22,6 +24,8 @@ from chainrule.engine.runtime.walking import PROGRESS_WORDS, walk_with_others
 _TURN_SECONDS = 0.005
 _TURNS_PER_SHARED_TRY = 4
 _TURNS_PER_LONE_TRY = 100
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 class _Helper(Thread):
@@ -82,6 +86,20 @@ def using_threads(count: int) -> Iterator[None]:
 def thread_count() -> int:
     team = _team.get()
     return len(team.helpers) + 1 if team else 1
+
+
+def side_by_side(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """`map` on the job's threads, each with an item to itself, and only a few items ahead."""
+    if (threads := thread_count()) == 1:
+        yield from map(work, items)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        coming: deque[Future[R]] = deque()
+        for item in items:
+            coming.append(pool.submit(work, item))
+            if len(coming) > threads:
+                yield coming.popleft().result()
+        yield from map(Future.result, coming)
 
 
 def note_pace(seconds: float, steps: int) -> None:

@@ -1,21 +1,17 @@
 """Doing only once what every epoch would do to a photo: decoding it, and a frozen base's work."""
 
 import hashlib
-from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from io import BytesIO
-from itertools import islice
 from pathlib import Path
-from queue import SimpleQueue
 from typing import Protocol
 
 import numpy as np
 
 from chainrule.computed import computed
 from chainrule.engine.graph.network import Network
-from chainrule.engine.runtime.threads import thread_count
+from chainrule.engine.runtime.threads import side_by_side
 from chainrule.formats.keras import write_architecture
 from chainrule.holdout.fingerprints import digests
 from chainrule.inputs import Image
@@ -70,32 +66,15 @@ class Photos:
             arrow = table.arrow.slice(first, min(_FEW_PHOTOS, stop - first))
             return then(photo.of_table(replace(table, arrow=arrow), first))
 
-        threads, firsts = thread_count(), iter(range(start, stop, _FEW_PHOTOS))
-        with ThreadPoolExecutor(threads) as pool:
-            coming = deque(pool.submit(some, first) for first in islice(firsts, threads + 1))
-            while coming:
-                x = coming.popleft().result()
-                coming.extend(pool.submit(some, first) for first in islice(firsts, 1))
-                self.done += len(x)
-                yield x
+        for x in side_by_side(some, range(start, stop, _FEW_PHOTOS)):
+            self.done += len(x)
+            yield x
 
     def _features(self, trunk: Network, photo: Image, table: Table) -> Iterator[np.ndarray]:
         maker = hashlib.sha256(
             f"{photo.shape}{photo.pixels}{write_architecture(trunk.graph)}".encode()
         )
         maker.update(trunk.values.data)
-        # A network keeps one large program ready, so each thread needs a copy.
-        copies: SimpleQueue[Network] = SimpleQueue()
-        for _ in range(thread_count()):
-            copies.put(Network(trunk.graph, trunk.get_weights()))
-
-        def predict(x: np.ndarray) -> np.ndarray:
-            network = copies.get()
-            try:
-                return network.predict(x)
-            finally:
-                copies.put(network)
-
         for start in range(0, table.rows, _KEPT_PHOTOS):
             key, cells = maker.copy(), photo.cells_in(table).slice(start, _KEPT_PHOTOS)
             key.update(digests(cells).data)
@@ -105,7 +84,7 @@ class Photos:
                 yield np.load(BytesIO(content))
                 continue
             parts = []
-            for x in self._decoded(photo, table, start, start + len(cells), predict):
+            for x in self._decoded(photo, table, start, start + len(cells), trunk.predict):
                 parts.append(x)
                 yield x
             if self._cache:
