@@ -168,7 +168,7 @@ from client.api.datasets import datasets_upload_dataset
 from client.api.jobs import jobs_get_job, jobs_submit_job
 from client.api.predictions import predictions_predict
 from client.api.versions import versions_get_version
-from client.models import DatasetsUploadDatasetArrays as Arrays, JobRequest, RowsRequest
+from client.models import DatasetsUploadDatasetJsonArrays as Arrays, JobRequest, RowsRequest
 from client.types import File
 
 url, path, name = sys.argv[1:]
