@@ -158,3 +158,32 @@ def test_explanations_are_the_same_in_a_jobs_file(service, classifier, form):
         for row in rows
     ]
     assert found == pytest.approx(expected, abs=1e-5)
+
+
+def test_long_ids_are_never_rounded(service, classifier, name):
+    ids = ["123456789012345678", "123456789012345679"]
+    table = pa.table(
+        {
+            "id": pa.array(ids).cast(pa.decimal128(18)),
+            "mass": pa.array([10, 20]).cast(pa.decimal128(19)),
+            "coat": ["long"] * 2,
+        }
+    )
+    parquet.write_table(table, file := io.BytesIO())
+    service.upload(name, file.getvalue())
+    for body in (file.getvalue(), {"dataset": name}):
+        rows = predicted(service, classifier, "keep=id", body, "jsonl")
+        assert [(row["id"], row["class"]) for row in rows] == [(ids[0], "cat"), (ids[1], "dög")]
+    checked(
+        service.post(
+            f"models/{classifier}/predict?keep=id", {"instances": [ROWS[0] | {"id": 2**70}]}
+        ),
+        422,
+    )
+
+
+@pytest.mark.parametrize("body", [b"Mass,Coat\n10,long\n", {"instances": ROWS[:1]}])
+def test_a_key_is_named_as_it_was_asked_for(service, classifier, body):
+    assert [list(row) for row in predicted(service, classifier, "keep=COAT", body, "json")] == [
+        ["COAT"]
+    ]

@@ -144,7 +144,7 @@ def keys_in(
 
 def _as_written(model: TrainedModel, body: bytes, query: RowsQuery, kept: Kept) -> Kept:
     """The file is read again with these columns as text, so that 007, 1.50 and NA stay so."""
-    names = kept.schema.names
+    names = kept.cells.column_names
     texts = {name: Column(name, "text", markers=("",)) for name in names}
     known = [texts.pop(column.name, column) for column in model.columns]
     plain = query.model_copy(update={"types": [], "missing": []})
@@ -157,15 +157,20 @@ def _as_written(model: TrainedModel, body: bytes, query: RowsQuery, kept: Kept) 
     # Without a header line, it can come out otherwise when its types are not looked at.
     if len(cells) != len(kept.cells) or not set(names) <= set(cells.column_names):
         return kept
-    types = dict.fromkeys(names, pa.string())
-    if body.startswith(b"PAR1"):
-        from pyarrow import parquet
-
-        for field in parquet.read_schema(pa.BufferReader(body)):
-            is_number = pa.types.is_integer(field.type) or pa.types.is_floating(field.type)
-            if field.name in types and (is_number or field.type == pa.bool_()):
-                types[field.name] = field.type
+    own = _parquet_types(body) if body.startswith(b"PAR1") else {}
+    types = {name: own.get(loose_key(name), pa.string()) for name in kept.schema.names}
     return Kept(cells.select(names), pa.schema(types))
+
+
+def _parquet_types(body: bytes) -> dict[str, pa.DataType]:
+    """Those that every form of reply has."""
+    from pyarrow import parquet
+
+    kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean
+    fields = parquet.read_schema(pa.BufferReader(body))
+    return {
+        loose_key(each.name): each.type for each in fields if any(fits(each.type) for fits in kinds)
+    }
 
 
 def checked_rows(model: TrainedModel, given: Any, query: RowsQuery) -> tuple[Instances, bool]:

@@ -32,9 +32,9 @@ def _number(builder: Builder, feature: Feature, name: str) -> Value:
     if isinstance(feature, Category):
         known = feature.categories + feature.rare
         some = known[:_MOST_RESPELT]
-        others = [
-            each for k in some for each in (k.lower(), k.upper(), k.title(), f" {k}", f"{k} ")
-        ]
+        cases = str.lower, str.upper, str.title, str.capitalize
+        others = [case(each) for each in some for case in cases]
+        others += [form.format(each) for each in some for form in (" {}", "{} ", " {} ")]
         keys = list(dict.fromkeys([*known, "", *feature.column.markers, *others]))
         return builder.node(
             "LabelEncoder",

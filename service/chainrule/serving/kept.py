@@ -20,13 +20,13 @@ _JSON_TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.int64(), float: pa.fl
 @dataclass(frozen=True)
 class Kept:
     cells: pa.Table
-    # The types that they are given back in. Cells are cast a chunk at a time, to bound memory.
+    # The names and types that they go back with. Cells are cast a chunk at a time, to bound memory.
     schema: pa.Schema
     # Rows that came as JSON go back as they came, whatever types they mix.
     objects: list[dict[str, Any]] | None = None
 
     def table(self, first: int, count: int) -> pa.Table:
-        return self.cells.slice(first, count).cast(self.schema)
+        return self.cells.slice(first, count).rename_columns(self.schema.names).cast(self.schema)
 
     def records(self, first: int, count: int) -> list[dict[str, Any]]:
         if self.objects is None:
@@ -34,15 +34,18 @@ class Kept:
         return self.objects[first : first + count]
 
 
-def column_names(asked: Sequence[str], present: Collection[str]) -> list[str]:
-    """Commas separate names, unless a column has the whole as its name."""
+def column_names(asked: Sequence[str], present: Collection[str]) -> dict[str, str]:
+    """Each name as it was asked for, with the column's own spelling.
+
+    Commas separate names, unless a column has the whole as its name.
+    """
     names = [name for each in asked for name in ([each] if each in present else each.split(","))]
-    names = respelt(list(dict.fromkeys(names)), present)
-    for name in names:
+    names = list(dict.fromkeys(names))
+    for name in (spelt := respelt(names, present)):
         if name not in present:
             message = f"The rows have no column {quoted(name)} to keep. {suggest(name, present)}"
             raise InvalidInput(message, code="unknown_column", field="keep")
-    return names
+    return dict(zip(names, spelt, strict=True))
 
 
 def kept_from_table(rows: Instances, asked: Sequence[str]) -> Kept:
@@ -50,8 +53,10 @@ def kept_from_table(rows: Instances, asked: Sequence[str]) -> Kept:
         raise _needs_names()
     names = column_names(asked, rows.names)
     with within("keep"):
-        types = [_plainest_type(rows.column(name), rows.arrow[name]) for name in names]
-    return Kept(rows.arrow.select(names), pa.schema(zip(names, types, strict=True)))
+        types = {
+            name: _plainest_type(rows.column(own), rows.arrow[own]) for name, own in names.items()
+        }
+    return Kept(rows.arrow.select(list(names.values())), pa.schema(types))
 
 
 def _plainest_type(column: Column, cells: pa.ChunkedArray) -> pa.DataType:
@@ -72,14 +77,18 @@ def kept_from_objects(rows: Any, asked: Sequence[str]) -> Kept:
     if type(rows) is not list or not rows or any(type(row) is not dict for row in rows):
         raise _needs_names()
     names = column_names(asked, dict.fromkeys(name for row in rows for name in row))
-    objects = [{name: row.get(name) for name in names} for row in rows]
-    cells = pa.table({name: _as_column([row[name] for row in objects]) for name in names})
-    return Kept(cells, cells.schema, objects)
+    objects = [{name: row.get(own) for name, own in names.items()} for row in rows]
+    cells = pa.table({own: _as_column([row.get(own) for row in rows]) for own in names.values()})
+    return Kept(cells, cells.rename_columns(list(names)).schema, objects)
 
 
 def _as_column(values: list[Any]) -> pa.Array:
     """Of the one type that they all have, or else as text."""
     kinds = {type(value) for value in values if value is not None}
+    # The parser has made a float of any integer past 64 bits.
+    if any(type(value) is float and abs(value) >= 2**63 for value in values):
+        message = "A kept number has too many digits to come back unchanged. Send it as a string."
+        raise InvalidInput(message, field="keep")
     fits = all(type(value) is not int or abs(value) < 2**63 for value in values)
     if len(kinds) == 1 and fits and (kind := _JSON_TYPES.get(kinds.pop())):
         return pa.array(values, kind)
@@ -93,7 +102,7 @@ def without_keys(model: TrainedModel, rows: Any, kept: Kept) -> Any:
     """Less the kept columns that the version does not take, which would be warned of or refused."""
     graph = model.network.graph
     taken = set(map(loose_key, model.features or graph.inputs))
-    keys = {name for name in kept.schema.names if loose_key(name) not in taken}
+    keys = {name for name in kept.cells.column_names if loose_key(name) not in taken}
     if not isinstance(rows, Table):
         return [{name: value for name, value in row.items() if name not in keys} for row in rows]
     takes_all = not (model.features or graph.inputs[1:] or graph.vectorizers or rows.photo_column)

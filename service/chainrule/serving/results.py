@@ -196,6 +196,8 @@ def _output_columns(prediction: Prediction) -> Iterator[tuple[str, Any]]:
 
 
 def _explanation_columns(explanations: Explanations) -> Iterator[tuple[str, Any]]:
+    if explanations.classes:
+        yield "explained_class", pa.array(explanations.classes)
     yield "base", explanations.bases
     for name, values in zip(explanations.columns, explanations.contributions.T, strict=True):
         yield f"contribution_{name}", values

@@ -66,6 +66,9 @@ def _simplified(cells: pa.Array) -> pa.Array:
         moments = cells.cast(pa.timestamp("ms", getattr(kind, "tz", None)), safe=False)
         pc.min_max(moments).as_py()  # Fails for years that Python cannot hold.
         return moments
+    if pa.types.is_decimal(kind) and kind.scale == 0:
+        # Databases keep ids so, with more digits than a float has.
+        return cells.cast(pa.string())
     if pa.types.is_decimal(kind) or kind in (pa.float16(), pa.float32()):
         # Through text, so that 0.1 stays 0.1.
         return cells.cast(pa.string()).cast(pa.float64())
