@@ -1,18 +1,19 @@
 """Routes for uploading, listing, reading and deleting datasets."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from flask import Blueprint
 from pydantic import Field
+from typing_extensions import TypedDict
 
 from chainrule import datasets
+from chainrule.datasets.replies import Dataset
 from chainrule.errors import InvalidInput, Schema
 from chainrule.formats.arrays.stored import NAMES, WEIGHTS
 from chainrule.limits import check_limit
 from chainrule.names import check_name
 from chainrule.tabular.reading import ReadOptions
-from chainrule.tabular.table import ColumnType
 from chainrule.web import (
     BINARY,
     PageQuery,
@@ -23,7 +24,6 @@ from chainrule.web import (
     page_of,
     receive_upload,
     route,
-    shape,
 )
 from chainrule.web.bodies import refuse_body
 
@@ -32,43 +32,6 @@ blueprint = Blueprint("datasets", __name__, url_prefix="/api/v1")
 _MOST_VALUES_SHOWN = 2_000_000
 _FILE_PARTS = ("file", *NAMES, WEIGHTS)
 
-_VALUE_COUNT: Any = shape("ValueCount", value=str | bool, count=int)
-_WARNING: Any = shape("DatasetWarning", code=str, column=str | None, message=str)
-_COLUMN: Any = shape(
-    "Column",
-    {
-        "unit": str,
-        "min": float | str,
-        "max": float | str,
-        "mean": float | None,
-        "whole": bool,
-        "height": int,
-        "width": int,
-        "top": list[_VALUE_COUNT],
-    },
-    name=str,
-    type=ColumnType,
-    missing=int,
-    distinct=int | None,
-)
-_ARRAY: Any = shape("Array", shape=list[int], dtype=str, min=float, max=float)
-_DATASET = shape(
-    "Dataset",
-    {
-        "columns": list[_COLUMN],
-        "reading": dict[str, Any],
-        "arrays": dict[str, _ARRAY],
-        "val_rows": int,
-        "test_rows": int,
-        **{f"{name}_shape": list[int] for name in NAMES.values()},
-    },
-    id=str,
-    name=str,
-    kind=Literal["table", "arrays"],
-    rows=int,
-    created_at=str,
-    warnings=list[_WARNING],
-)
 _NAMED = {"description": "Nested lists, or an object with such lists by name."}
 _BODIES = {
     "application/octet-stream": BINARY,
@@ -83,6 +46,11 @@ _BODIES = {
         "properties": {"name": {"type": "string"}, **dict.fromkeys(_FILE_PARTS, BINARY)},
     },
 }
+
+
+class Rows(TypedDict):
+    items: list[dict[str, Any]]
+    next: str | None
 
 
 class UploadQuery(ReadOptions):
@@ -101,7 +69,7 @@ class RowsQuery(Schema):
     cursor: int = Field(0, ge=0, description="The first row, counted from 0.")
 
 
-@route(blueprint, "POST /datasets", query=UploadQuery, body=_BODIES, reply=_DATASET, status=201)
+@route(blueprint, "POST /datasets", query=UploadQuery, body=_BODIES, reply=Dataset, status=201)
 def upload_dataset(query: UploadQuery) -> Reply:
     """Upload a table or arrays.
 
@@ -146,7 +114,7 @@ def _files(upload: Upload) -> Path | dict[str, Path]:
     return upload.body or parts.get("file") or parts
 
 
-@route(blueprint, "GET /datasets", query=DatasetsQuery, reply=page_of(_DATASET))
+@route(blueprint, "GET /datasets", query=DatasetsQuery, reply=page_of(Dataset))
 def list_datasets(query: DatasetsQuery) -> dict[str, Any]:
     """List datasets, newest first."""
     with current_store().read() as tx:
@@ -154,8 +122,8 @@ def list_datasets(query: DatasetsQuery) -> dict[str, Any]:
     return {"items": list(map(datasets.describe_dataset, rows)), "next": cursor}
 
 
-@route(blueprint, "GET /datasets/<dataset>", reply=_DATASET)
-def get_dataset(dataset: str) -> dict[str, Any]:
+@route(blueprint, "GET /datasets/<dataset>", reply=Dataset)
+def get_dataset(dataset: str) -> Dataset:
     """A dataset by id or name: how it was read, and the profile of each column or array."""
     with current_store().read() as tx:
         return datasets.describe_dataset(datasets.find_dataset(tx, dataset))
@@ -165,9 +133,9 @@ def get_dataset(dataset: str) -> dict[str, Any]:
     blueprint,
     "GET /datasets/<dataset>/rows",
     query=RowsQuery,
-    reply=shape("Rows", items=list[dict[str, Any]], next=str | None),
+    reply=Rows,
 )
-def get_rows(dataset: str, query: RowsQuery) -> dict[str, Any]:
+def get_rows(dataset: str, query: RowsQuery) -> Rows:
     """A dataset's first rows, as they were read.
 
     A page holds fewer rows than `limit` when they are very large.

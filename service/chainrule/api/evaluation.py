@@ -13,9 +13,9 @@ from chainrule.api.jobs import IDEMPOTENCY_HEADER, SuccessQuery, accepted, idemp
 from chainrule.data import Data
 from chainrule.datasets import find_dataset, open_dataset
 from chainrule.errors import Overloaded, Schema, Unavailable, within
-from chainrule.inputs import Label
 from chainrule.serving import bulk, load
 from chainrule.serving.predicting import stored_instances
+from chainrule.serving.replies import Comparison, Evaluation
 from chainrule.steps import completed
 from chainrule.web import (
     Reply,
@@ -23,7 +23,6 @@ from chainrule.web import (
     current_store,
     read_json,
     route,
-    shape,
     waiting_slot,
 )
 from chainrule.web.access import check_access
@@ -31,32 +30,6 @@ from chainrule.web.access import check_access
 blueprint = Blueprint("evaluation", __name__, url_prefix="/api/v1")
 
 Json = dict[str, Any]
-_SCORED: Json = {"model": str, "dataset": str, "split": str, "rows": int}
-_EVALUATION = shape(
-    "Evaluation",
-    {
-        "confusion_matrix": Json,
-        "per_class": Json,
-        "calibration": Json,
-        "positive_class": Label | None,
-        "threshold": float | None,
-        "residuals": dict[str, float],
-    },
-    version=int,
-    metrics=dict[str, float],
-    **_SCORED,
-)
-_ENTRY: Any = shape(
-    "Compared",
-    version=int,
-    metrics=dict[str, float],
-    trained_rows=int,
-    difference=float,
-    interval=list[float] | None,
-)
-_COMPARISON = shape(
-    "Comparison", metric=str, best=int, confidence=float, versions=list[_ENTRY], **_SCORED
-)
 
 
 class CompareQuery(SuccessQuery):
@@ -78,7 +51,7 @@ class EvaluateQuery(CompareQuery):
     scope="read",
     query=EvaluateQuery,
     body=bulk.EvaluateRequest,
-    reply=_EVALUATION,
+    reply=Evaluation,
     headers=IDEMPOTENCY_HEADER,
 )
 def evaluate(name: str, query: EvaluateQuery) -> Json | Reply:
@@ -102,7 +75,7 @@ def evaluate(name: str, query: EvaluateQuery) -> Json | Reply:
     scope="read",
     query=CompareQuery,
     body=bulk.CompareRequest,
-    reply=_COMPARISON,
+    reply=Comparison,
     headers=IDEMPOTENCY_HEADER,
 )
 def compare(name: str, query: CompareQuery) -> Json | Reply:

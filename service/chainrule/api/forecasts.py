@@ -18,23 +18,15 @@ from chainrule.model.forecast_warnings import forecast_warnings
 from chainrule.serving import bulk, load
 from chainrule.serving.cache import Served
 from chainrule.serving.forecasts import forecast_rows, forecaster_of, write_forecast
+from chainrule.serving.replies import Forecast
 from chainrule.serving.results import MEDIA_TYPES, WarningTally
 from chainrule.tabular.table import Table
-from chainrule.web import BINARY, Reply, json_reply, route, shape
+from chainrule.web import BINARY, Reply, json_reply, route
 
 blueprint = Blueprint("forecasts", __name__, url_prefix="/api/v1")
 
 # A dataset with more rows goes to a worker.
 _MOST_ROWS = 1_000_000
-_STEP: Any = shape(
-    "ForecastStep",
-    series=str | float | None,
-    time=str | float,
-    prediction=float,
-    quantiles=dict[str, float],
-)
-_WARNING: Any = shape("ForecastWarning", code=str, series=str | float | None, message=str)
-_FORECAST = shape("Forecast", model=str, version=int, forecast=list[_STEP], warnings=list[_WARNING])
 
 
 class ForecastQuery(RowsQuery, WaitQuery):
@@ -48,7 +40,7 @@ class ForecastQuery(RowsQuery, WaitQuery):
     query=ForecastQuery,
     body={"application/json": NewerRows | bulk.DatasetRequest, **FILES},
     reply={
-        "application/json": _FORECAST,
+        "application/json": Forecast,
         "text/csv": BINARY,
         MEDIA_TYPES["parquet"]: BINARY,
         MEDIA_TYPES["jsonl"]: BINARY,

@@ -5,27 +5,30 @@ from typing import Any
 
 from flask import Blueprint, Flask, current_app
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from typing_extensions import TypedDict
 
 from chainrule.errors import Unavailable
 from chainrule.store import tables
 from chainrule.store.database import NOT_MIGRATED
-from chainrule.web import Reply, current_call, current_store, json_reply, route, shape
+from chainrule.web import Reply, current_call, current_store, json_reply, route
 from chainrule.web.metrics import render_metrics
 from chainrule.web.openapi import openapi_document
 
 blueprint = Blueprint("service", __name__)
 
-_HEALTH = shape("Health", status=str)
+
+class Health(TypedDict):
+    status: str
 
 
-@route(blueprint, "GET /healthz", scope="public", reply=_HEALTH, direct=True)
-def alive() -> dict[str, Any]:
+@route(blueprint, "GET /healthz", scope="public", reply=Health, direct=True)
+def alive() -> Health:
     """Whether this process is alive."""
     return {"status": "ok"}
 
 
-@route(blueprint, "GET /readyz", scope="public", reply=_HEALTH, direct=True)
-def ready() -> dict[str, Any]:
+@route(blueprint, "GET /readyz", scope="public", reply=Health, direct=True)
+def ready() -> Health:
     """Whether this process can serve.
 
     503 while the database is down. The broker does not count: jobs are accepted without it.

@@ -1,12 +1,13 @@
 """Jobs: submitting, watching and controlling them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 from flask import Blueprint, Response, request
 from pydantic import Field
 from sqlalchemy import Row
+from typing_extensions import TypedDict
 
 from chainrule import jobs
 from chainrule.datasets import find_dataset
@@ -25,15 +26,22 @@ from chainrule.web import (
     page_of,
     read_json,
     route,
-    shape,
     stream_reply,
     waiting_slot,
 )
 
 blueprint = Blueprint("jobs", __name__, url_prefix="/api/v1")
 
-History = shape("History", history=dict[str, list[float | None]])
-Diagnostics = shape("Diagnostics", snapshots=list[Json], findings=list[Json])
+
+class History(TypedDict):
+    history: Mapping[str, Sequence[float | None]]
+
+
+class Diagnostics(TypedDict):
+    snapshots: list[Json]
+    findings: list[Json]
+
+
 IDEMPOTENCY_HEADER = {"Idempotency-Key": "A retry with the same key and body gets the same job."}
 WorkT = TypeVar("WorkT", bound=Mapping[str, Any])
 _TEXT = {"type": "string"}
@@ -167,17 +175,17 @@ def resume_job(job_id: str, query: WaitQuery) -> Reply:
 
 
 @route(blueprint, "GET /jobs/<job_id>/history", query=AfterQuery, reply=History)
-def get_history(job_id: str, query: AfterQuery) -> Json:
+def get_history(job_id: str, query: AfterQuery) -> History:
     """Get the loss and each metric, one value per epoch."""
     with current_store().read() as tx:
         return {"history": jobs.read_history(tx, jobs.find_job(tx, job_id).id, query.after)}
 
 
 @route(blueprint, "GET /jobs/<job_id>/diagnostics", reply=Diagnostics)
-def get_diagnostics(job_id: str) -> Json:
+def get_diagnostics(job_id: str) -> Diagnostics:
     """Get snapshots of every layer, and findings about the run, each with a fix."""
     with current_store().read() as tx:
-        return jobs.read_diagnostics(tx, jobs.find_job(tx, job_id).id)
+        return cast(Diagnostics, jobs.read_diagnostics(tx, jobs.find_job(tx, job_id).id))
 
 
 @route(

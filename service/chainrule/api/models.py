@@ -11,6 +11,7 @@ from chainrule.api.versions import IMPORT_FORM, IMPORT_PARTS, import_upload, upl
 from chainrule.engine.graph.summary import summary
 from chainrule.errors import InvalidInput, Schema, within
 from chainrule.formats.keras import read_architecture
+from chainrule.registry.replies import Model
 from chainrule.web import (
     PageQuery,
     Reply,
@@ -21,24 +22,9 @@ from chainrule.web import (
     read_json,
     receive_upload,
     route,
-    shape,
 )
 
 blueprint = Blueprint("models", __name__, url_prefix="/api/v1")
-
-MODEL = shape(
-    "Model",
-    {"architecture": dict[str, Any] | None, "version": int, "warnings": list[dict[str, Any]]},
-    id=str,
-    name=str,
-    parameters=int | None,
-    input_shape=list[int | None] | None,
-    output_shape=list[int | None] | None,
-    version_count=int,
-    latest_version=int | None,
-    aliases=dict[str, int],
-    created_at=str,
-)
 
 
 class NewModel(Schema):
@@ -54,7 +40,7 @@ class SummaryQuery(Schema):
     blueprint,
     "POST /models",
     body={"application/json": NewModel, "multipart/form-data": IMPORT_FORM},
-    reply=MODEL,
+    reply=Model,
     status=201,
 )
 def create_model() -> Reply:
@@ -69,20 +55,20 @@ def create_model() -> Reply:
     return json_reply(created, 201, [("Location", location)])
 
 
-def _define_model() -> dict[str, Any]:
+def _define_model() -> Model:
     # An architecture sent as a string has every quote escaped.
     request = NewModel.parse(read_json(2 * limits.ARCHITECTURE_BYTES))
     return _untrained_model(request.name, request.architecture)
 
 
-def _untrained_model(name: str, architecture: bytes | str | dict[str, Any]) -> dict[str, Any]:
+def _untrained_model(name: str, architecture: bytes | str | dict[str, Any]) -> Model:
     with within("architecture"):
         graph = read_architecture(architecture)
     with current_store().write() as tx:
         return registry.describe_model(tx, registry.create_model(tx, name, graph))
 
 
-def _import_model() -> dict[str, Any]:
+def _import_model() -> Model:
     with receive_upload(IMPORT_PARTS, limits.MODEL_FILE_BYTES) as upload:
         name = upload.text("name")
         if name is None:
@@ -93,10 +79,15 @@ def _import_model() -> dict[str, Any]:
         version = import_upload(upload, name)
     with current_store().read() as tx:
         model = registry.describe_model(tx, registry.find_model(tx, name))
-    return model | {field: version[field] for field in ("version", "warnings", "compatibility")}
+    return {
+        **model,
+        "version": version["version"],
+        "warnings": version["warnings"],
+        "compatibility": version["compatibility"],
+    }
 
 
-@route(blueprint, "GET /models", query=PageQuery, reply=page_of(MODEL))
+@route(blueprint, "GET /models", query=PageQuery, reply=page_of(Model))
 def list_models(query: PageQuery) -> dict[str, Any]:
     """List the models, newest first."""
     with current_store().read() as tx:
@@ -104,12 +95,12 @@ def list_models(query: PageQuery) -> dict[str, Any]:
         return {"items": [registry.describe_model(tx, row) for row in models], "next": following}
 
 
-@route(blueprint, "GET /models/<name>", reply=MODEL)
-def get_model(name: str) -> dict[str, Any]:
+@route(blueprint, "GET /models/<name>", reply=Model)
+def get_model(name: str) -> Model:
     """Show a model, with its architecture and aliases."""
     with current_store().read() as tx:
         model = registry.find_model(tx, name)
-        architecture = orjson.Fragment(model.architecture or "null")
+        architecture: Any = orjson.Fragment(model.architecture or "null")
         return {**registry.describe_model(tx, model), "architecture": architecture}
 
 

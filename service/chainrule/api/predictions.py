@@ -22,7 +22,7 @@ from chainrule.api._rows import (
 from chainrule.api.evaluation import find_data, queue
 from chainrule.api.jobs import IDEMPOTENCY_HEADER, WaitQuery, accepted
 from chainrule.errors import Conflict, InvalidInput
-from chainrule.inputs import Instances, Label
+from chainrule.inputs import Instances
 from chainrule.inputs.pipeline import MOST_WARNINGS
 from chainrule.model.explanations import Explainer
 from chainrule.records import as_objects
@@ -30,6 +30,7 @@ from chainrule.serving import bulk, load, predicting
 from chainrule.serving.cache import Served
 from chainrule.serving.encoding import as_exported_takes, as_lists, input_names
 from chainrule.serving.kept import Kept, with_keys_apart
+from chainrule.serving.replies import Encoded, Prediction
 from chainrule.serving.results import MEDIA_TYPES, WarningTally, check_form, write_chunks
 from chainrule.web import (
     BINARY,
@@ -38,7 +39,6 @@ from chainrule.web import (
     current_store,
     json_reply,
     route,
-    shape,
 )
 
 blueprint = Blueprint("predictions", __name__, url_prefix="/api/v1")
@@ -49,36 +49,6 @@ class PredictQuery(RowsQuery, WaitQuery):
     explain: bool = Field(False, description="Add each column's contribution to the prediction.")
 
 
-_WARNING: Any = shape("RowWarning", row=int, column=str, code=str, message=str)
-_WORD: Any = shape("WordContribution", word=str, contribution=float)
-_EXPLANATION: Any = shape(
-    "Explanation",
-    {"class": Label, "words": dict[str, list[_WORD]]},
-    base=float,
-    contributions=dict[str, float],
-)
-_ABOUT = {"model": str, "version": int, "warnings": list[_WARNING]}
-_PREDICTION = shape(
-    "Prediction",
-    {
-        "files": list[str],
-        "kept": list[dict[str, Any]],
-        "explanations": list[_EXPLANATION],
-        "classes": list[Label],
-        "class_names": list[Label],
-        "probabilities": list[list[float]],
-        "warnings_truncated": bool,
-    },
-    predictions=list[Any],
-    **_ABOUT,
-)
-_ENCODED = shape(
-    "Encoded",
-    {"warnings_truncated": bool, "series": list[Label | None]},
-    columns=list[str] | None,
-    encoded=list[Any],
-    **_ABOUT,
-)
 FILES = {
     "application/octet-stream": BINARY,
     "multipart/form-data": {"type": "object", "properties": {"file": BINARY}},
@@ -92,7 +62,7 @@ _RESULT_FILES = {media.partition(";")[0]: BINARY for media in MEDIA_TYPES.values
     scope="predict",
     query=PredictQuery,
     body={"application/json": RowsRequest | bulk.PredictDatasetRequest, **FILES},
-    reply={"application/json": _PREDICTION, **_RESULT_FILES},
+    reply={"application/json": Prediction, **_RESULT_FILES},
     headers=IDEMPOTENCY_HEADER,
     direct=True,
 )
@@ -122,7 +92,7 @@ def predict(name: str, query: PredictQuery) -> Reply:
     scope="predict",
     query=RowsQuery,
     body={"application/json": RowsRequest, **FILES},
-    reply={"application/json": _ENCODED, MEDIA_TYPES["npy"]: BINARY},
+    reply={"application/json": Encoded, MEDIA_TYPES["npy"]: BINARY},
     direct=True,
 )
 def encode(name: str, query: RowsQuery) -> Reply:

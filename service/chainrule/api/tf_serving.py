@@ -1,9 +1,10 @@
 """TensorFlow Serving's REST API."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NotRequired
 
 from flask import Blueprint
+from typing_extensions import TypedDict
 
 from chainrule import registry
 from chainrule.api._inference import (
@@ -19,7 +20,7 @@ from chainrule.model.prediction import Prediction
 from chainrule.serving import tf_serving as messages
 from chainrule.serving.cache import Served
 from chainrule.serving.predicting import predict
-from chainrule.web import Reply, json_reply, route, shape
+from chainrule.web import Reply, json_reply, route
 
 blueprint = Blueprint("tf_serving", __name__, url_prefix="/v1/models")
 
@@ -29,8 +30,18 @@ _BASES = (
     "/<string:name>/versions/<int:version>",
     "/<string:name>/labels/<string:label>",
 )
-_TENSORS = shape("TensorRequest", {"signature_name": str, "instances": list[Any], "inputs": Any})
-_EXAMPLES = shape("ExampleRequest", {"signature_name": str, "context": Json}, examples=list[Json])
+
+
+class TensorRequest(TypedDict):
+    signature_name: NotRequired[str]
+    instances: NotRequired[list[Any]]
+    inputs: NotRequired[Any]
+
+
+class ExampleRequest(TypedDict):
+    examples: list[Json]
+    signature_name: NotRequired[str]
+    context: NotRequired[Json]
 
 
 def _post(verb: str, body: Any) -> Callable:
@@ -63,7 +74,7 @@ def _reply(key: str, value: Any, prediction: Prediction) -> Reply:
     return json_reply({key: value, **warnings})
 
 
-@_post("predict", _TENSORS)
+@_post("predict", TensorRequest)
 @bad_input_is_400
 def predict_tensors(query: StrictQuery, **path: Any) -> Reply:
     """Predict for `instances` (rows) or `inputs` (columns)."""
@@ -86,14 +97,14 @@ def _answer_examples(results: Callable[[Prediction], Any], strict: bool, path: J
     return with_body(answer)
 
 
-@_post("classify", _EXAMPLES)
+@_post("classify", ExampleRequest)
 @bad_input_is_400
 def classify(query: StrictQuery, **path: Any) -> Reply:
     """Each class's label and probability, for each of `examples`."""
     return _answer_examples(messages.classify_results, query.strict, path)
 
 
-@_post("regress", _EXAMPLES)
+@_post("regress", ExampleRequest)
 @bad_input_is_400
 def regress(query: StrictQuery, **path: Any) -> Reply:
     """One number for each of `examples`."""

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from flask import Blueprint
 from pydantic import Field
+from typing_extensions import TypedDict
 
 from chainrule import limits
 from chainrule.engine.fitting.losses import Loss
@@ -21,30 +22,29 @@ from chainrule.records import as_records
 from chainrule.serving.cache import model_cache
 from chainrule.serving.inputs import from_rows
 from chainrule.serving.tensors import nested_shape, to_array
-from chainrule.web import current_store, read_json, route, shape
+from chainrule.web import current_store, read_json, route
 
 blueprint = Blueprint("trace", __name__, url_prefix="/api/v1")
 
-_LAYER = shape(
-    "TracedLayer",
-    name=str,
-    pre_activation=Any,
-    output=Any,
-    output_gradient=Any,
-    weight_gradients=list[Any],
-)
-_TRACE = shape(
-    "Trace",
-    model=str,
-    version=int,
-    loss=float | None,
-    loss_after=float | None,
-    layers=list[_LAYER],  # type: ignore[valid-type]
-    input_gradient=Any,
-    updated_weights=list[Any],
-    gradient_check=dict[str, Any],
-    warnings=list[dict[str, Any]],
-)
+
+class TracedLayer(TypedDict):
+    name: str
+    pre_activation: Any
+    output: Any
+    output_gradient: Any
+    weight_gradients: list[Any]
+
+
+class Trace(TypedDict):
+    model: str
+    version: int
+    loss: float | None
+    loss_after: float | None
+    layers: list[TracedLayer]
+    input_gradient: Any
+    updated_weights: list[Any]
+    gradient_check: dict[str, Any]
+    warnings: list[dict[str, Any]]
 
 
 class TraceQuery(Schema):
@@ -64,7 +64,7 @@ class TraceRequest(Schema):
     scope="read",
     query=TraceQuery,
     body=TraceRequest,
-    reply=_TRACE,
+    reply=Trace,
 )
 def trace_step(name: str, query: TraceQuery) -> dict[str, Any]:
     """Take one training step in float64, and show every layer's values and gradients.

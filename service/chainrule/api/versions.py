@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 from flask import Blueprint, url_for
 from pydantic import Field, StrictInt, model_validator
 from sqlalchemy import Row
+from typing_extensions import TypedDict
 
 from chainrule import limits, registry
 from chainrule.errors import InvalidInput, NotFound, Schema, within
@@ -16,6 +17,7 @@ from chainrule.formats.keras import (
 )
 from chainrule.model.as_onnx import write_onnx
 from chainrule.registry import untrained
+from chainrule.registry.replies import Version
 from chainrule.serving import load
 from chainrule.serving.tensors import to_array
 from chainrule.training.request import Seed
@@ -31,31 +33,10 @@ from chainrule.web import (
     read_json,
     receive_upload,
     route,
-    shape,
 )
 
 blueprint = Blueprint("versions", __name__, url_prefix="/api/v1")
 
-_END: Any = shape("InputOrOutput", name=str, shape=list[int | None], dtype=str)
-VERSION = shape(
-    "Version",
-    {"inputs": list[_END], "outputs": list[_END]},
-    id=str,
-    model=str,
-    version=int,
-    origin=str,
-    aliases=list[str],
-    default=bool,
-    job=str | None,
-    dataset=str | None,
-    parameters=int,
-    settings=dict[str, Any] | None,
-    metrics=dict[str, Any],
-    report=dict[str, Any] | None,
-    warnings=list[dict[str, Any]],
-    compatibility=dict[str, Any],
-    created_at=str,
-)
 IMPORT_PARTS = ("name", "file", "architecture", "weights", "pixels")
 IMPORT_FORM = {
     "type": "object",
@@ -64,6 +45,10 @@ IMPORT_FORM = {
     },
 }
 _ONE = "GET /models/<name>/versions/<version>"
+
+
+class Weights(TypedDict):
+    weights: list[Any]
 
 
 class NewVersion(Schema):
@@ -87,7 +72,7 @@ class NewVersion(Schema):
     blueprint,
     "POST /models/<name>/versions",
     body={"application/json": NewVersion, "multipart/form-data": IMPORT_FORM},
-    reply=VERSION,
+    reply=Version,
     status=201,
 )
 def create_version(name: str) -> Reply:
@@ -109,7 +94,7 @@ def create_version(name: str) -> Reply:
     return json_reply(created, 201, [("Location", location)])
 
 
-def _version_from_json(request: NewVersion, model: Row) -> dict[str, Any]:
+def _version_from_json(request: NewVersion, model: Row) -> Version:
     store = current_store()
     if request.architecture is None:
         pattern = untrained.pattern_for(store, model, request.from_version)
@@ -136,7 +121,7 @@ def uploaded_architecture(upload: Upload) -> bytes:
     return path.read_bytes()
 
 
-def import_upload(upload: Upload, model: Row | str) -> dict[str, Any]:
+def import_upload(upload: Upload, model: Row | str) -> Version:
     """Make a version of uploaded Keras files, in a model or in a new one of that name."""
     store, parts = current_store(), upload.parts
     given = sorted(parts.keys() - {"name", "pixels"})
@@ -161,7 +146,7 @@ def import_upload(upload: Upload, model: Row | str) -> dict[str, Any]:
     return untrained.publish(store, model, trained, "imported", warnings=notes)
 
 
-@route(blueprint, "GET /models/<name>/versions", query=PageQuery, reply=page_of(VERSION))
+@route(blueprint, "GET /models/<name>/versions", query=PageQuery, reply=page_of(Version))
 def list_versions(name: str, query: PageQuery) -> dict[str, Any]:
     """List a model's versions, newest first."""
     with current_store().read() as tx:
@@ -169,8 +154,8 @@ def list_versions(name: str, query: PageQuery) -> dict[str, Any]:
         return {"items": [registry.describe_version(tx, row) for row in rows], "next": following}
 
 
-@route(blueprint, _ONE, reply=VERSION)
-def get_version(name: str, version: str) -> dict[str, Any]:
+@route(blueprint, _ONE, reply=Version)
+def get_version(name: str, version: str) -> Version:
     """Show a version, by number or alias: its settings, dataset, job, metrics and report."""
     with current_store().read() as tx:
         return registry.describe_version(tx, registry.resolve_version(tx, name, version))
@@ -227,8 +212,8 @@ def download_weights(name: str, version: str, query: ExportQuery) -> Reply:
     return content, 200, [("Content-Type", "application/x-hdf5")]
 
 
-@route(blueprint, f"{_ONE}/weights.json", reply=shape("Weights", weights=list[Any]))
-def download_weights_json(name: str, version: str) -> dict[str, Any]:
+@route(blueprint, f"{_ONE}/weights.json", reply=Weights)
+def download_weights_json(name: str, version: str) -> Weights:
     """The weights as nested lists, in the order of `get_weights()`."""
     trained = registry.load_version(current_store(), _find(name, version))
     return {"weights": trained.network.get_weights()}

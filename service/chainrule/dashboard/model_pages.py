@@ -1,5 +1,6 @@
 """Pages about what is stored: datasets, models and versions."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -67,7 +68,7 @@ def model_page(name: str, query: ListQuery) -> str:
     )
 
 
-def _with_default_version(tx: Connection, model: dict[str, Any]) -> dict[str, Any]:
+def _with_default_version(tx: Connection, model: Mapping[str, Any]) -> dict[str, Any]:
     """`default` is the version that answers a request that names none."""
     try:
         default = registry.describe_version(tx, registry.resolve_version(tx, model["name"]))
@@ -99,7 +100,7 @@ def version_page(name: str, reference: str) -> str:
     )
 
 
-def _example_row(graph: Graph, version: dict[str, Any], has_dataset: bool) -> str:
+def _example_row(graph: Graph, version: Mapping[str, Any], has_dataset: bool) -> str:
     """The first training row, or else zeros, as JSON to edit."""
     shapes = [[size or 1 for size in shape] for shape in graph.input_shapes]
     if sum(map(np.prod, shapes)) > _MOST_EXAMPLE_VALUES:

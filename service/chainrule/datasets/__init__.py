@@ -2,10 +2,11 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from sqlalchemy import Connection, Row, or_, select
 
+from chainrule.datasets.replies import Dataset
 from chainrule.datasets.uploads import read_upload
 from chainrule.errors import ChainruleError, Conflict, InvalidInput, NotFound, quoted, suggest
 from chainrule.formats.arrays import ArrayData, open_arrays
@@ -75,9 +76,15 @@ def list_datasets(
     return page(tx, query, limit, cursor)
 
 
-def describe_dataset(row: Row) -> dict[str, Any]:
-    facts = {"id": row.id, "name": row.name, "kind": row.kind, "rows": row.rows}
-    return {**facts, "created_at": timestamp(row.created_at), **row.details}
+def describe_dataset(row: Row) -> Dataset:
+    return {
+        "id": row.id,
+        "name": row.name,
+        "kind": row.kind,
+        "rows": row.rows,
+        "created_at": timestamp(row.created_at),
+        **cast(Dataset, row.details),
+    }
 
 
 def open_dataset(store: Store, row: Row) -> ArrayData | Table:

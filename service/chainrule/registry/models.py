@@ -1,6 +1,6 @@
 """Models: a name, and the architecture that its jobs train unless they bring their own."""
 
-from typing import Any
+from typing import Any, cast
 
 from sqlalchemy import Connection, Row, delete, func, select
 
@@ -10,6 +10,7 @@ from chainrule.formats.keras import read_architecture, write_architecture
 from chainrule.model.trained import describe_ends
 from chainrule.names import check_name, timestamp
 from chainrule.registry.freshness import changing
+from chainrule.registry.replies import Model
 from chainrule.store import Store, insert_row
 from chainrule.store.pagination import page
 from chainrule.store.tables import aliases, models, versions
@@ -79,13 +80,13 @@ def alias_targets(tx: Connection, model_id: str) -> dict[str, int]:
     return {row.name: row.number for row in rows}
 
 
-def describe_model(tx: Connection, model: Row) -> dict[str, Any]:
+def describe_model(tx: Connection, model: Row) -> Model:
     counting = select(func.count(), func.max(versions.c.number))
     count, latest = tx.execute(counting.where(versions.c.model_id == model.id)).one()
     return {
         "id": model.id,
         "name": model.name,
-        **model.details,
+        **cast(Model, model.details),
         "version_count": count,
         "latest_version": latest,
         "aliases": alias_targets(tx, model.id),

@@ -15,6 +15,7 @@ from chainrule.inputs.image import Image, Pixels
 from chainrule.model.trained import TrainedModel
 from chainrule.registry.freshness import changing
 from chainrule.registry.models import create_model, model_graph
+from chainrule.registry.replies import Version
 from chainrule.registry.versions import (
     Origin,
     add_version,
@@ -94,7 +95,7 @@ def with_pixels(trained: TrainedModel, pixels: Any) -> TrainedModel:
 
 def publish(
     store: Store, model: Row | str, trained: TrainedModel, origin: Origin, **details: Any
-) -> dict[str, Any]:
+) -> Version:
     """Add a version to a model and describe it. Given a name, create the model with it."""
     saved = save_version_files(store, trained)
     with changing(store) as tx:

@@ -1,7 +1,7 @@
 """Versions: numbered from 1 and never changed, each with its own architecture and weights."""
 
 import re
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 from sqlalchemy import Connection, Row, bindparam, delete, exists, select, update
 
@@ -12,6 +12,7 @@ from chainrule.model.trained import TrainedModel
 from chainrule.names import timestamp
 from chainrule.registry.freshness import changing
 from chainrule.registry.models import alias_targets, find_model, require_no_alias
+from chainrule.registry.replies import Version
 from chainrule.store import Store, insert_row, new_id
 from chainrule.store.pagination import page
 from chainrule.store.tables import aliases, models, versions
@@ -21,12 +22,6 @@ Origin = Literal["trained", "imported", "weights", "initial"]
 
 PRODUCTION = "production"
 _NUMBER = re.compile(r"[0-9]{1,9}")
-_ALWAYS_DESCRIBED: dict[str, Any] = {
-    "settings": None,
-    "metrics": {},
-    "report": None,
-    "warnings": [],
-}
 
 # Predictions run these a hundred times a second: they are built once, and leave out `details`.
 _VERSIONS = (
@@ -155,7 +150,7 @@ def _aliases_of(tx: Connection, version: Row) -> list[str]:
     return list(tx.scalars(query.order_by(aliases.c.name)))
 
 
-def describe_version(tx: Connection, version: Row) -> dict[str, Any]:
+def describe_version(tx: Connection, version: Row) -> Version:
     query = select(versions.c.details, models.c.name).join_from(versions, models)
     found = tx.execute(query.where(versions.c.id == version.id)).first()
     if found is None:
@@ -171,8 +166,11 @@ def describe_version(tx: Connection, version: Row) -> dict[str, Any]:
         "job": version.job_id,
         "dataset": version.dataset_id,
         "created_at": timestamp(version.created_at),
-        **_ALWAYS_DESCRIBED,
-        **found.details,
+        "settings": None,
+        "metrics": {},
+        "report": None,
+        "warnings": [],
+        **cast(Version, found.details),
     }
 
 

@@ -3,7 +3,7 @@
 from chainrule.web.bodies import parse_json, read_body, read_json
 from chainrule.web.call import current_call, current_store
 from chainrule.web.replies import Reply, json_reply, stream_reply, waiting_slot
-from chainrule.web.routes import BINARY, PageQuery, page_of, route, shape
+from chainrule.web.routes import BINARY, PageQuery, page_of, route
 from chainrule.web.uploads import Upload, is_multipart, receive_upload
 
 __all__ = [
@@ -21,7 +21,6 @@ __all__ = [
     "read_json",
     "receive_upload",
     "route",
-    "shape",
     "stream_reply",
     "waiting_slot",
 ]

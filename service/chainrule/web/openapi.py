@@ -5,23 +5,46 @@ import re
 from collections import Counter
 from http import HTTPStatus
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NotRequired
 
 from flask import Flask
 from pydantic import TypeAdapter
+from typing_extensions import TypedDict
 from werkzeug.routing import Rule
 
 from chainrule.errors import Schema
 from chainrule.web.replies import has_plain_errors
-from chainrule.web.routes import Route, needed_scope, shape
+from chainrule.web.routes import Route, needed_scope
 
 _PARAMETER = re.compile(r"<(?:(\w+)(?:\(.*?\))?:)?(\w+)>")
-_DETAIL: Any = shape("Detail", {"field": str}, message=str)
-_PROBLEM = shape("Problem", code=str, message=str, details=list[_DETAIL])
-_ERROR = shape("Error", error=_PROBLEM)
-_PLAIN_ERROR = shape("PlainError", error=str)
+
+
+class Detail(TypedDict):
+    message: str
+    field: NotRequired[str]
+
+
+class Problem(TypedDict):
+    code: str
+    message: str
+    details: list[Detail]
+
+
+class Error(TypedDict):
+    error: Problem
+
+
+class PlainError(TypedDict):
+    error: str
+
+
 # The schema of an event stream describes each event.
-_EVENT = shape("Event", {"id": str, "event": str, "data": str})
+
+
+class Event(TypedDict):
+    id: NotRequired[str]
+    event: NotRequired[str]
+    data: NotRequired[str]
 
 
 class _Schemas:
@@ -40,7 +63,7 @@ class _Schemas:
     def content(self, declared: Any) -> dict[str, Any]:
         by_media_type = declared if isinstance(declared, dict) else {"application/json": declared}
         return {
-            media: {"schema": self.of(_EVENT if media == "text/event-stream" else kind)}
+            media: {"schema": self.of(Event if media == "text/event-stream" else kind)}
             for media, kind in by_media_type.items()
         }
 
@@ -90,7 +113,7 @@ def _operation(rule: Rule, method: str, route: Route, schemas: _Schemas) -> dict
     success: dict[str, Any] = {"description": HTTPStatus(route.status).phrase}
     if route.status != HTTPStatus.NO_CONTENT:
         success["content"] = schemas.content(route.reply or dict[str, Any])
-    error = schemas.content(_PLAIN_ERROR if has_plain_errors(rule.rule) else _ERROR)
+    error = schemas.content(PlainError if has_plain_errors(rule.rule) else Error)
     operation = {
         "tags": [rule.endpoint.partition(".")[0]],
         "summary": summary,

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, wraps
-from typing import Any, Literal, NotRequired
+from typing import Any, Literal
 from urllib.parse import parse_qs
 
 from flask import Blueprint
@@ -110,11 +110,6 @@ class PageQuery(Schema):
     cursor: str | None = Field(None, description="The `next` of the previous page.")
 
 
-def shape(name: str, /, optional: Mapping[str, Any] | None = None, **fields: Any) -> Any:
-    """The type of a JSON reply, for the documentation: shape("Alias", name=str, version=int)."""
-    fields |= {field: NotRequired[kind] for field, kind in (optional or {}).items()}
-    return TypedDict(name, fields)  # type: ignore[operator]
-
-
 def page_of(item: Any) -> Any:
-    return shape(f"{item.__name__}Page", items=list[item], next=str | None)
+    """The type of a list's reply."""
+    return TypedDict(f"{item.__name__}Page", {"items": list[item], "next": str | None})  # type: ignore[operator]
