@@ -2,16 +2,16 @@
 
 import numpy as np
 
+from chainrule.engine import layers as L  # noqa: N812
 from chainrule.engine.fitting.recipe import Recipe
 from chainrule.engine.fitting.rows import Rows
-from chainrule.engine.graph import Graph
+from chainrule.engine.graph import Graph, Node
 from chainrule.engine.graph.network import Network
-from chainrule.engine.layers import InputLayer
 from chainrule.engine.training import Trainer
 
 
 def sequential(shape, *layers, seed=0):
-    return Network.initial(Graph.sequential([InputLayer(shape=shape), *layers]), seed)
+    return Network.initial(Graph.sequential([L.InputLayer(shape=shape), *layers]), seed)
 
 
 def trainer_for(network, x, y, validation=None, **recipe):
@@ -36,3 +36,17 @@ def blobs(rows, columns=8, classes=3, spread=1.0, seed=0):
 
 def optimizer(name, **config):
     return {"class_name": name, "config": config}
+
+
+def reading_sequences(layer, is_masked):
+    """The nodes from four words to the layer's flattened outputs, and the names of those."""
+    tables = [
+        L.Embedding(name=name, input_dim=9, output_dim=3, mask_zero=is_masked) for name in "ab"
+    ]
+    takes_two = layer.takes_several_inputs and not isinstance(
+        layer, L.LSTM | L.GRU | L.Bidirectional
+    )
+    node = Node(layer.model_copy(update={"name": "it"}), ("a", "b") if takes_two else ("a",))
+    flat = [Node(L.Flatten(name=f"flat{i}"), (name,)) for i, name in enumerate(node.outputs)]
+    nodes = [Node(L.InputLayer(name="in", shape=(4,))), *(Node(each, ("in",)) for each in tables)]
+    return [*nodes, node, *flat], [each.name for each in flat]

@@ -12,7 +12,7 @@ from chainrule.engine.graph.network import Network
 from chainrule.engine.inspection.gradient_check import check_gradients
 from chainrule.engine.inspection.trace import trace
 from chainrule.engine.operations.activations import ACTIVATIONS
-from tests.engine.networks import sequential
+from tests.engine.networks import reading_sequences, sequential
 
 LAYERS = [
     ((4,), L.Dense(units=3)),
@@ -171,17 +171,9 @@ def test_a_merge_shares_out_the_gradient(merge, pooled):
 @pytest.mark.parametrize("is_masked", [False, True])
 @pytest.mark.parametrize("layer", READERS, ids=lambda layer: type(layer).__name__)
 def test_a_layer_of_sequences_passes_on_the_true_gradient(layer, is_masked):
-    tables = [
-        L.Embedding(name=name, input_dim=9, output_dim=3, mask_zero=is_masked) for name in "ab"
-    ]
-    takes_two = layer.takes_several_inputs and not isinstance(
-        layer, L.LSTM | L.GRU | L.Bidirectional
-    )
-    node = Node(layer.model_copy(update={"name": "it"}), ("a", "b") if takes_two else ("a",))
-    flat = [Node(L.Flatten(name=f"flat{i}"), (name,)) for i, name in enumerate(node.outputs)]
-    nodes = [Node(L.InputLayer(name="in", shape=(4,))), *(Node(each, ("in",)) for each in tables)]
-    last = Node(L.Concatenate(name="out"), tuple(each.name for each in flat))
-    graph = Graph("sequences", [*nodes, node, *flat, last], ["out"])
+    nodes, ends = reading_sequences(layer, is_masked)
+    last = Node(L.Concatenate(name="out"), tuple(ends))
+    graph = Graph("sequences", [*nodes, last], ["out"])
     x = np.array([[1, 2, 3, 4], [0, 0, 5, 6], [7, 8, 0, 0], [2, 0, 1, 0]])
     assert_gradients_hold(Network.initial(graph, 0), x)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from chainrule.engine import layers as L  # noqa: N812
-from chainrule.engine.graph import Graph, Node
+from chainrule.engine.graph import Graph
 from chainrule.engine.graph.network import Network
 from chainrule.engine.operations.activations import ACTIVATIONS
 from chainrule.errors import InvalidInput
@@ -12,7 +12,7 @@ from chainrule.formats.keras import import_model
 from chainrule.formats.pretrained import BASES, load_base
 from chainrule.model.as_onnx import write_onnx
 from chainrule.model.trained import TrainedModel
-from tests.engine.networks import sequential
+from tests.engine.networks import reading_sequences, sequential
 from tests.engine.test_gradients import LAYERS, MERGES, READERS
 from tests.formats.keras import graphs, models
 from tests.support.onnx_files import outputs_of
@@ -48,16 +48,8 @@ def test_an_activation(name):
     "layer", [*READERS, *(each() for each in MERGES)], ids=lambda v: type(v).__name__
 )
 def test_a_layer_of_sequences(layer, is_masked):
-    tables = [
-        L.Embedding(name=name, input_dim=9, output_dim=3, mask_zero=is_masked) for name in "ab"
-    ]
-    takes_two = layer.takes_several_inputs and not isinstance(
-        layer, L.LSTM | L.GRU | L.Bidirectional
-    )
-    node = Node(layer.model_copy(update={"name": "it"}), ("a", "b") if takes_two else ("a",))
-    nodes = [Node(L.InputLayer(name="in", shape=(4,))), *(Node(each, ("in",)) for each in tables)]
-    flat = [Node(L.Flatten(name=f"flat{i}"), (name,)) for i, name in enumerate(node.outputs)]
-    graph = Graph("sequences", [*nodes, node, *flat], [each.name for each in flat])
+    nodes, ends = reading_sequences(layer, is_masked)
+    graph = Graph("sequences", nodes, ends)
     x = np.array([[1, 2, 3, 4], [0, 0, 5, 6], [7, 8, 0, 0], [2, 0, 1, 0], [0, 0, 0, 0]])
     assert_reproduced(Network.initial(graph, 0), x)
 
