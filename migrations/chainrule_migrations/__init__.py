@@ -11,6 +11,6 @@ def configuration(connection: Connection) -> Config:
     return config
 
 
-def upgrade(connection: Connection) -> None:
-    """Bring the tables up to date, inside the caller's transaction."""
-    command.upgrade(configuration(connection), "head")
+def upgrade(connection: Connection, revision: int | None = None) -> None:
+    """Bring the tables up to that revision or else up to date, inside the caller's transaction."""
+    command.upgrade(configuration(connection), f"{revision:04}" if revision else "head")

@@ -1,5 +1,7 @@
 """The Flask application."""
 
+from multiprocessing.connection import Connection
+
 from flask import Flask
 from flask_swagger_ui import get_swaggerui_blueprint
 from werkzeug.routing import BaseConverter
@@ -24,6 +26,7 @@ from chainrule.api import (
 from chainrule.settings import Settings
 from chainrule.store import Store
 from chainrule.web.gateway import Gateway
+from chainrule.web.helpers import Helpers
 
 _ROUTE_MODULES = (
     *(datasets, models, versions, aliases, jobs, sweeps),
@@ -39,7 +42,8 @@ class _Colonless(BaseConverter):
     part_isolating = True
 
 
-def create_app(settings: Settings, key_required: bool) -> Flask:
+def create_app(settings: Settings, key_required: bool, orders: Connection | None = None) -> Flask:
+    """Without `orders` for helper processes, heavy work runs in this one."""
     app = Flask("chainrule", static_folder=None)
     app.url_map.converters["string"] = _Colonless
     app.url_map.merge_slashes = False
@@ -54,5 +58,5 @@ def create_app(settings: Settings, key_required: bool) -> Flask:
     store = Store(settings)
     # The first call to the broker is slow, so the first job should not be the one to make it.
     store.wake_workers()
-    app.wsgi_app = Gateway(app, store, key_required)  # type: ignore[method-assign]
+    app.wsgi_app = Gateway(app, store, key_required, Helpers(orders) if orders else None)  # type: ignore[method-assign]
     return app

@@ -65,6 +65,10 @@ class NotAcceptable(ChainruleError):
     status, code = 406, "not_acceptable"
 
 
+class RequestTimeout(ChainruleError):
+    status, code = 408, "request_timeout"
+
+
 class Conflict(ChainruleError):
     status, code = 409, "conflict"
 
@@ -83,6 +87,10 @@ class InvalidInput(ChainruleError):
 
 class Overloaded(ChainruleError):
     status, code = 429, "overloaded"
+
+
+class DamagedFile(ChainruleError):
+    status, code = 500, "damaged_file"
 
 
 class Unavailable(ChainruleError):

@@ -10,9 +10,13 @@ DECOMPRESSED_BYTES = 32 * GB
 # JSON is parsed whole, and takes several times its size in memory.
 JSON_BYTES = 256 * MB
 JSON_DEPTH = 64
+JSON_VALUES = 25_000_000
 ARCHITECTURE_BYTES = 8 * MB
+# An architecture that is sent as a string has every quote escaped.
+DEFINITION_BYTES = 2 * ARCHITECTURE_BYTES
 MODEL_FILE_BYTES = 2 * GB
 TABLE_COLUMNS = 20_000
+SHEET_CELLS = 10_000_000
 IMAGE_BYTES = 64 * MB
 IMAGE_PIXELS = 64_000_000
 PHOTOS = 1_000_000
@@ -27,6 +31,8 @@ VALUES_PER_ROW = 500_000_000
 NAMED_ARRAYS = 256
 EPOCHS = 1_000_000
 PREDICTION_ROWS = 100_000
+PREDICTION_FILE_ROWS = 2_000_000
+PREDICTION_CELLS = 50_000_000
 FORECAST_ROWS = 1_000_000
 FORECAST_STEPS = 10_000
 # The weights of a traced network and the values that its rows make, together.
@@ -39,3 +45,11 @@ def check_limit(amount: int, limit: int, what: str, fix: str) -> None:
         raise TooLarge(
             f"{what} is {amount:,}, and the limit is {limit:,}. {fix}", code="limit_exceeded"
         )
+
+
+def check_json_size(text: bytes) -> None:
+    """Before parsing. A list, an object or a text takes about three times a number's memory."""
+    if len(text) * 3 > JSON_VALUES:
+        count = text.count(b",") + 2 * text.count(b"[") + 4 * text.count(b"{") + text.count(b'"')
+        fix = "Send less in one request, or send NPY, CSV or JSON Lines."
+        check_limit(count, JSON_VALUES, "The JSON's count of values", fix)

@@ -10,7 +10,13 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from multiprocessing.process import BaseProcess
+from typing import Any
 
+from chainrule.logs import configure_logging
+
+# Forked children inherit the imports and the compiled kernels, so they are ready at once. The
+# system libraries of macOS may crash after a fork.
+START_METHOD = "spawn" if sys.platform == "darwin" else "fork"
 _POLL_SECONDS = 0.05
 _RESTART_SECONDS = 1
 _STOP_SECONDS = 15
@@ -33,7 +39,7 @@ def when_orphaned(parent: int, action: Callable[[], object]) -> None:
 def supervise(
     parts: Mapping[str, Callable[[], object]], on_start: Callable[[], object] = lambda: None
 ) -> None:
-    """Run each part in a forked process until a signal says to stop."""
+    """Run each part in a process of its own until a signal says to stop."""
     signals: list[int] = []
     for number in _STOP_SIGNALS:
         # Under nohup, a closed terminal must stay harmless.
@@ -54,26 +60,35 @@ def supervise(
         _stop(list(children.values()))
 
 
-def _start(name: str, part: Callable[[], object]) -> BaseProcess:
-    supervisor = os.getpid()
-
-    def run() -> None:
-        # In a group of its own, Ctrl-C does not reach a training process before it has saved a
-        # checkpoint, and whatever the part starts can be killed together.
-        os.setpgid(0, 0)
-        for number in _STOP_SIGNALS:
-            signal.signal(number, signal.SIG_DFL)
-        when_orphaned(supervisor, _stop_own_group)
-        try:
-            part()
-        except Exception:
-            _log.exception("The %s failed.", name)
-            sys.exit(1)
-
-    # Forked children inherit the imports and the compiled kernels, so they are ready at once.
-    child = multiprocessing.get_context("fork").Process(target=run, name=name)
+def start_process(name: str, target: Callable[..., object], *arguments: Any) -> BaseProcess:
+    level = logging.getLevelName(logging.getLogger().level).lower()
+    context: Any = multiprocessing.get_context(START_METHOD)
+    child = context.Process(target=_run, args=(level, target, arguments), name=name)
     child.start()
     return child
+
+
+def _run(log_level: str, target: Callable[..., object], arguments: tuple) -> None:
+    configure_logging(log_level)
+    try:
+        target(*arguments)
+    except Exception:
+        _log.exception("The %s failed.", multiprocessing.current_process().name)
+        sys.exit(1)
+
+
+def _start(name: str, part: Callable[[], object]) -> BaseProcess:
+    return start_process(name, _run_part, part, os.getpid())
+
+
+def _run_part(part: Callable[[], object], supervisor: int) -> None:
+    # In a group of its own, Ctrl-C does not reach a training process before it has saved a
+    # checkpoint, and whatever the part starts can be killed together.
+    os.setpgid(0, 0)
+    for number in _STOP_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)
+    when_orphaned(supervisor, _stop_own_group)
+    part()
 
 
 def _stop_own_group() -> None:

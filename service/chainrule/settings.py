@@ -1,10 +1,11 @@
 """What an operator can set. Each field is also the environment variable CHAINRULE_<FIELD>."""
 
 import ipaddress
-import os
 import re
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -18,12 +19,18 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from chainrule.limits import MB
+from chainrule.machine import usable_memory
+
 _URL = r"^[\w+]+://"
 _SECRET = re.compile(r"(whsec_)?([A-Za-z0-9+/]{4})+([A-Za-z0-9+/]{2,3}={0,2})?")
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def host_name(authority: str) -> str:
+    try:
+        return urlsplit(f"//{authority}").hostname or ""
+    except ValueError:
+        return ""
 
 
 def is_loopback(host: str) -> bool:
@@ -64,9 +71,17 @@ class Settings(BaseSettings):
 
     max_queued_jobs: PositiveInt = 10_000
     max_job_memory_mb: PositiveInt = 16_384
+    body_timeout_seconds: PositiveFloat = 30
     max_open_streams: PositiveInt = 200
     file_cache_mb: PositiveInt = 20_480
-    model_cache_mb: PositiveInt = 1_024
+    model_cache_mb: PositiveInt = Field(
+        default_factory=lambda: min(1_024, usable_memory() // MB // 4)
+    )
+
+    @cached_property
+    def allowed_names(self) -> frozenset[str]:
+        listed = self.allowed_hosts.replace(",", " ").split()
+        return frozenset(host_name(entry.split("//")[-1]) for entry in listed) - {""}
 
     @field_validator("webhook_secret")
     @classmethod

@@ -5,7 +5,7 @@ import io
 import numpy as np
 import psutil
 
-from benchmarks.faults import job_processes
+from benchmarks.faults.deployments import job_processes
 from chainrule.limits import MB
 from tests.support.service import XOR, Service, checked, dense_architecture
 

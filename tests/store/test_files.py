@@ -1,11 +1,14 @@
 import os
 import resource
-import time
+from functools import partial
 
 import pytest
 
-from chainrule.errors import DiskFull, NotFound, Unavailable
+from chainrule.errors import DamagedFile, DiskFull, NotFound, Unavailable
 from chainrule.limits import MB
+from chainrule.store import insert_row
+from chainrule.store.disk import remove_abandoned_scratch
+from chainrule.store.tables import datasets
 
 
 def test_files_are_read_listed_and_deleted_by_folder(store):
@@ -14,12 +17,12 @@ def test_files_are_read_listed_and_deleted_by_folder(store):
     files.put("jobs/a/checkpoint", b"3")
     files.put("jobs/ab/checkpoint", b"4")
     assert files.read("jobs/a/result/two") == files.path("jobs/a/result/two").read_bytes() == b"2"
-    assert sorted(files.names("jobs/a")) == ["checkpoint", "result"]
-    assert files.written_at("jobs/a") == pytest.approx(time.time(), abs=60)
+    assert sorted(files.names("jobs/a")) == ["checkpoint", "result/one", "result/two"]
     files.delete("jobs/a/checkpoint")
-    assert files.names("jobs/a") == ["result"]
+    assert sorted(files.names("jobs/a")) == ["result/one", "result/two"]
     files.delete("jobs/a")
-    assert files.names("jobs") == ["ab"]
+    assert files.names("jobs") == ["ab/checkpoint"]
+    assert not files.recorded("jobs/a/result/one") and files.recorded("jobs/ab/checkpoint")
     for fetch in (files.read, files.path):
         with pytest.raises(NotFound):
             fetch("jobs/a/result/two")
@@ -41,7 +44,7 @@ def test_only_scratch_folders_that_nobody_holds_are_removed(open_store):
         abandoned.mkdir()
         for folder in (held, abandoned):
             os.utime(folder, (0, 0))
-        files.remove_abandoned_scratch()
+        remove_abandoned_scratch(held.parents[1])
         assert held.exists() and not abandoned.exists()
 
 
@@ -77,5 +80,31 @@ def test_the_s3_cache_drops_the_least_recently_used_file(servers, open_store):
 
 def test_a_bucket_that_does_not_exist_is_reported(servers, open_store):
     store = open_store({**servers.s3.environment, "CHAINRULE_STORAGE_URL": "s3://absent"})
-    with pytest.raises(Unavailable, match="bucket"):
-        store.files.put("datasets/a/x", b"1")
+    for action in (partial(store.files.put, content=b"1"), store.files.read, store.files.names):
+        with pytest.raises(Unavailable, match="'absent' does not exist"):
+            action("datasets/a/x")
+
+
+def test_a_damaged_copy_of_a_file_in_s3_is_fetched_again(servers, open_store):
+    files = open_store(servers.new_environment()).files
+    files.put("datasets/a/x", b"whole")
+    files.path("datasets/a/x").write_bytes(b"half")
+    assert files.path("datasets/a/x").read_bytes() == b"whole"
+
+
+def test_a_file_without_a_checksum_gets_one_at_its_first_use(store):
+    with store.write() as tx:
+        insert_row(tx, datasets, id="a", name="a", kind="arrays", rows=1, details={})
+    store.files.storage.put_all("datasets/a", {"x": b"first"})
+    assert store.files.read("datasets/a/x") == b"first"
+    store.files.storage.put_all("datasets/a", {"x": b"other"})
+    for fetch in (store.files.read, store.files.path, store.files.verify):
+        with pytest.raises(DamagedFile):
+            fetch("datasets/a/x")
+
+
+def test_files_that_no_row_came_to_own_are_removed(store):
+    with pytest.raises(NotFound), store.files.kept_if_owned("versions/a"):
+        store.files.put("versions/a/x", b"1")
+        raise NotFound("The model is gone.")
+    assert store.files.names("versions") == []

@@ -12,9 +12,12 @@ import uuid
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import psycopg
 import redis
 import requests
+
+PGBOUNCER = shutil.which("pgbouncer") or shutil.which("/usr/sbin/pgbouncer")
 
 
 def free_port():
@@ -31,6 +34,12 @@ def wait_until(condition, what, seconds=120):
             raise TimeoutError(f"Waited {seconds} s for {what}.")
         time.sleep(0.02)
     return value
+
+
+def signal_all(processes, action):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            getattr(process, action)()
 
 
 def postgres_program(name):
@@ -73,6 +82,17 @@ class Server:
             yield
         finally:
             self.start()
+
+    @contextmanager
+    def frozen(self):
+        """It keeps its connections, and answers none."""
+        top = psutil.Process(self.process.pid)
+        top.suspend()
+        signal_all(processes := [top, *top.children()], "suspend")
+        try:
+            yield
+        finally:
+            signal_all(processes, "resume")
 
     def _is_ready(self):
         if self.process.poll() is not None:
@@ -137,6 +157,34 @@ class Postgres(Server):
 
     def _url(self, database):
         return f"postgresql://chainrule@127.0.0.1:{self.port}/{database}"
+
+
+class PgBouncer(Server):
+    """In transaction mode, with few connections, so that clients get each other's."""
+
+    user = Postgres.user
+
+    def __init__(self, postgres):
+        super().__init__()
+        self.postgres = postgres
+        (self.folder / "users").write_text('"chainrule" ""\n')
+        (self.folder / "ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={postgres.port}\n[pgbouncer]\n"
+            f"listen_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = trust\nauth_file = users\npool_mode = transaction\n"
+            "default_pool_size = 3\nserver_round_robin = 1\n"
+        )
+        if self.user:
+            shutil.chown(self.folder, self.user)
+
+    def command(self):
+        return [PGBOUNCER, "ini"]
+
+    def ping(self):
+        socket.create_connection(("127.0.0.1", self.port)).close()
+
+    def new_database(self):
+        return self.postgres.new_database().replace(f":{self.postgres.port}/", f":{self.port}/")
 
 
 class S3(Server):

@@ -1,5 +1,6 @@
 """What a later release stored is refused by name, and never misread."""
 
+import io
 import json
 import sqlite3
 from contextlib import closing
@@ -10,7 +11,8 @@ from sqlalchemy import text
 
 from chainrule.errors import Conflict
 from chainrule.model.trained import TrainedModel
-from chainrule.store import tables
+from chainrule.settings import Settings
+from chainrule.store import Store, tables
 from chainrule.tabular import table as table_module
 from chainrule.training.plan import Plan
 from tests.support.servers import wait_until
@@ -66,7 +68,9 @@ def test_a_checkpoint_a_sweep_and_then_the_whole_folder():
         wait_until(lambda: checked(service.get(path))["epoch"], "an epoch")
         checked(service.post(f"{path}/cancel"))
         (checkpoint,) = wait_until(lambda: [*service.data_dir.rglob("checkpoints/*.npz")], "a file")
-        np.savez(checkpoint, format=99)
+        np.savez(later := io.BytesIO(), format=99)
+        with Store(Settings(data_dir=service.data_dir)) as store:
+            store.files.put("/".join(checkpoint.parts[-4:]), later.getvalue())
         assert checked(service.post(f"{path}/resume?wait=60"))["error"]["code"] == "newer_format"
 
         with closing(sqlite3.connect(service.data_dir / "chainrule.db")) as database, database:

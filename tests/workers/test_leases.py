@@ -1,5 +1,3 @@
-import os
-
 import numpy as np
 import pytest
 from sqlalchemy import select
@@ -7,15 +5,17 @@ from sqlalchemy import select
 from chainrule.jobs import cancel_job, find_job
 from chainrule.settings import Settings
 from chainrule.store import insert_row
-from chainrule.store.tables import datasets, jobs
+from chainrule.store.tables import jobs
+from chainrule_workers import queue as job_queue
+from chainrule_workers import runner
 from chainrule_workers.checkpoints import Checkpoints
 from chainrule_workers.cores import Machine
-from chainrule_workers.janitor import Janitor, remove_orphans, remove_spent_checkpoints
-from chainrule_workers.leases import Lease, LeaseLost, claim
+from chainrule_workers.janitor import Janitor, remove_spent_checkpoints
+from chainrule_workers.leases import Lease, LeaseLost
 
 TWO_CORES = Machine("here", 2)
-LARGE = {"work_per_step": 1e9, "work": 1e13}
-LONG = {"work_per_step": 1e4, "work": 1e13}
+LARGE = {"work_per_step": 1e9, "expected_seconds": 500}
+LONG = {"work_per_step": 1e4, "expected_seconds": 500}
 
 
 def queue(store, **values):
@@ -23,6 +23,11 @@ def queue(store, **values):
     empty = {"progress": {"fraction": 0}, "request": {}, "settings": {}, "warnings": []}
     with store.write() as tx:
         return insert_row(tx, jobs, status="queued", **names, **empty, **values).id
+
+
+def claim(store, machine):
+    with store.write() as tx:
+        return job_queue.claim(store, tx, machine)
 
 
 def stored(store, job_id):
@@ -50,6 +55,31 @@ def test_jobs_are_claimed_oldest_first_and_once_each(store):
     queued = [queue(store) for _ in range(3)]
     assert [claim(store, TWO_CORES).id for _ in queued] == queued
     assert claim(store, TWO_CORES) is None
+
+
+def test_only_a_far_shorter_job_goes_before_an_older_one(store):
+    hour, other_hour, minute, two_seconds, second = (
+        queue(store, expected_seconds=seconds) for seconds in (3600, 2000, 60, 2, 0.1)
+    )
+    claimed = [claim(store, TWO_CORES).id for _ in range(5)]
+    assert claimed == [two_seconds, second, minute, hour, other_hour]
+
+
+def test_jobs_run_together_only_while_they_fit_in_memory(store):
+    first, _ = (queue(store, memory_bytes=600, **LONG) for _ in range(2))
+    small = Machine("here", 2, memory_bytes=1000)
+    assert claim(store, small).id == first
+    assert claim(store, small) is None
+
+
+def test_a_stream_of_short_jobs_does_not_starve_a_long_one(open_store, monkeypatch):
+    store, order = open_store({}), []
+    long = queue(store, **LONG)
+    short = [queue(store) for _ in range(3)]
+    monkeypatch.setattr(runner, "_MOST_OVERTAKING_SECONDS", 0)
+    monkeypatch.setattr(runner, "run_attempt", lambda lease, *_: order.append(lease.job.id))
+    runner.Runner(store, TWO_CORES).answer_call()
+    assert order == [short[0], long, *short[1:]]
 
 
 def test_a_stale_attempt_can_neither_write_nor_move_the_checkpoint(store):
@@ -99,10 +129,11 @@ def test_a_job_whose_worker_does_not_answer_is_cancelled_without_it(store):
 
 def test_a_large_job_waits_for_cores_and_only_brief_jobs_pass_it(store):
     first, second = queue(store, **LARGE), queue(store, **LARGE)
+    assert claim(store, Machine("here", 4)).id == first
     queue(store, **LONG)
-    brief = queue(store, work_per_step=100, work=10_000)
-    claimed = [claim(store, Machine("here", 4)) for _ in range(3)]
-    assert [job and (job.id, job.threads) for job in claimed] == [(first, 4), (brief, 1), None]
+    brief = queue(store, work_per_step=100, expected_seconds=0.1)
+    claimed = [claim(store, Machine("here", 4)) for _ in range(2)]
+    assert [job and (job.id, job.threads) for job in claimed] == [(brief, 1), None]
     assert claim(store, Machine("elsewhere", 4)).id == second
 
 
@@ -123,19 +154,6 @@ def test_workers_share_a_machine_unless_they_are_given_cores_of_their_own():
     assert Machine.detect(Settings()) == Machine.detect(Settings())
     own = Machine.detect(Settings(worker_cores=3))
     assert (own.cores, own.threads_for(1e12), own.threads_for(1e5)) == (3, 3, 1)
-
-
-def test_only_old_folders_without_a_row_are_removed(open_store):
-    store = open_store({})
-    with store.write() as tx:
-        owned = insert_row(tx, datasets, name="d", kind="arrays", rows=1, details={}).id
-    for name in (owned, "old", "recent"):
-        store.files.put(f"datasets/{name}/x", b"1")
-        path = store.files.path(f"datasets/{name}/x")
-        for aged in [] if name == "recent" else [path, path.parent]:
-            os.utime(aged, (0, 0))
-    remove_orphans(store)
-    assert set(store.files.names("datasets")) == {owned, "recent"}
 
 
 def test_checkpoints_that_outlive_a_succeeded_job_are_removed(store):

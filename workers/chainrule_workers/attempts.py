@@ -8,13 +8,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import Row, case
+from sqlalchemy import case
 
-from chainrule.errors import ChainruleError, DiskFull, Unavailable
-from chainrule.store import NOW, Store
+from chainrule.engine.runtime.threads import using_threads
+from chainrule.errors import ChainruleError, DamagedFile, DiskFull, Unavailable
+from chainrule.store import NOW
 from chainrule.store.tables import jobs
 from chainrule.sweeps import advance_sweeps
 from chainrule_workers.leases import OUTAGES, Lease, LeaseLost, heartbeat_seconds
+from chainrule_workers.turns import Turn
 from chainrule_workers.work import Bulk, Training
 
 logger = logging.getLogger(__name__)
@@ -29,13 +31,13 @@ _RELEASED = {
 }
 
 
-def run_attempt(store: Store, job: Row, is_stopping: Callable[[], bool]) -> None:
-    lease = Lease(store, job)
+def run_attempt(lease: Lease, turn: Turn, is_stopping: Callable[[], bool]) -> None:
+    store, job = lease.store, lease.job
     log = {"job_id": job.id, "attempt": job.attempt}
     logger.info("A job started", extra={**log, "threads": job.threads})
     try:
-        with lease.kept_alive():
-            outcome = _Attempt(lease, is_stopping).run()
+        with lease.kept_alive(), using_threads(job.threads):
+            outcome = _Attempt(lease, turn, is_stopping).run()
     except LeaseLost:
         outcome = "superseded"
     logger.info("An attempt ended", extra={**log, "outcome": outcome})
@@ -44,12 +46,11 @@ def run_attempt(store: Store, job: Row, is_stopping: Callable[[], bool]) -> None
 
 
 class _Attempt:
-    def __init__(self, lease: Lease, is_stopping: Callable[[], bool]) -> None:
-        self._lease = lease
+    def __init__(self, lease: Lease, turn: Turn, is_stopping: Callable[[], bool]) -> None:
+        self._lease, self._turn = lease, turn
         self._settings = lease.store.settings
         self._is_stopping = is_stopping
         self._work: Training | Bulk | None = None
-        self._first_report: tuple[float, float] | None = None
 
     def run(self) -> str:
         files = self._lease.store.files
@@ -58,7 +59,7 @@ class _Attempt:
                 scratch = self._patiently(lambda: stack.enter_context(files.scratch()))
                 self._work = work = self._patiently(partial(self._open, scratch))
                 if self._step_to_the_end(work):
-                    self._patiently(work.succeed)
+                    self._patiently(partial(work.succeed, stack))
                     return "succeeded"
                 with suppress(*OUTAGES):
                     work.checkpoint()
@@ -84,27 +85,37 @@ class _Attempt:
                     work.checkpoint()
                 saved = time.monotonic()
             if time.monotonic() - reported >= _REPORT_SECONDS:
-                with suppress(*OUTAGES), self._lease.write(progress=self._progress(work)) as tx:
-                    work.record(tx, final=False)
+                with suppress(*OUTAGES):
+                    self._report(work)
+                    if self._gives_way(work):
+                        return False
                 reported = time.monotonic()
             if self._lease.cancel_requested or self._is_stopping():
                 return False
         return True
 
-    def _progress(self, work: Training | Bulk) -> dict[str, Any]:
-        """The time left follows from the pace since the first report, which is past the set-up."""
-        progress, now = work.progress(), time.monotonic()
-        self._first_report = self._first_report or (now, progress["fraction"])
-        since, fraction_then = self._first_report
-        if (gained := progress["fraction"] - fraction_then) <= 0:
-            return progress
-        left = (1 - progress["fraction"]) * (now - since) / gained
-        return {**progress, "eta_seconds": round(left, 2)}
+    def _report(self, work: Training | Bulk) -> None:
+        progress = self._turn.paced(work.progress())
+        with self._lease.write(
+            progress=progress, expected_seconds=self._turn.expected_seconds
+        ) as tx:
+            work.record(tx, final=False)
+            self._turn.look_at_queue(tx)
+
+    def _gives_way(self, work: Training | Bulk) -> bool:
+        before = self._turn.lent_seconds
+        try:
+            return self._turn.gives_way(self._lease, work.checkpoint)
+        finally:
+            work.discount(self._turn.lent_seconds - before)
 
     def _end(self, outcome: str, **values: Any) -> str:
         def commit() -> None:
             progress = {"progress": self._work.progress()} if self._work else {}
-            with self._lease.write(**values, **progress) as tx:
+            with (
+                self._lease.store.reserve.borrowed(),
+                self._lease.write(**values, **progress) as tx,
+            ):
                 if self._work:
                     self._work.record(tx, final=True)
 
@@ -125,6 +136,8 @@ class _Attempt:
                 time.sleep(heartbeat_seconds(self._lease.store))
 
     def _error(self, failure: Exception) -> dict[str, Any]:
+        if isinstance(failure, DamagedFile):
+            logger.error(failure.message, extra={"job_id": self._lease.job.id})
         if isinstance(failure, ChainruleError):
             return failure.as_json()
         logger.error("A job failed", exc_info=failure, extra={"job_id": self._lease.job.id})

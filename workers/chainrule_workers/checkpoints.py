@@ -2,11 +2,12 @@
 
 import itertools
 import logging
+from zipfile import BadZipFile
 
 import numpy as np
 from sqlalchemy import Row
 
-from chainrule.errors import NotFound, check_format
+from chainrule.errors import DamagedFile, NotFound, check_format
 from chainrule.store import Store
 from chainrule.store.tables import jobs
 from chainrule_workers.leases import Lease, LeaseLost
@@ -31,22 +32,24 @@ class Checkpoints:
         if not (name := self._lease.job.checkpoint):
             return None
         try:
-            path = self._files.path(f"{self._folder}/{name}")
-        except NotFound:
-            # A backup's rows can be older than its files. Starting over gives the same weights.
-            logger.warning("The checkpoint is gone", extra={"job_id": self._lease.job.id})
+            with np.load(self._files.path(f"{self._folder}/{name}"), allow_pickle=False) as archive:
+                check_format(int(archive["format"]), _FORMAT, "checkpoint")
+                keys = [key for key in archive if key.startswith("state/")]
+                state = {key.removeprefix("state/"): archive[key] for key in keys}
+                self._fraction = float(archive["fraction"])
+                return state
+        # One from format 1 may have been damaged before it got its checksum.
+        except (DamagedFile, NotFound, BadZipFile, EOFError, ValueError) as fault:
+            # Starting over gives the same weights.
+            extra = {"job_id": self._lease.job.id, "cause": str(fault).partition(". ")[0]}
+            logger.warning("The checkpoint is unusable, so the job starts again", extra=extra)
             return None
-        with np.load(path, allow_pickle=False) as archive:
-            check_format(int(archive["format"]), _FORMAT, "checkpoint")
-            self._fraction = float(archive["fraction"])
-            keys = [key for key in archive if key.startswith("state/")]
-            return {key.removeprefix("state/"): archive[key] for key in keys}
 
-    def save(self, state: State, fraction: float) -> None:
+    def save(self, state: State, fraction: float) -> bool:
         """Publish the file, then point the row at it, then remove the files before it."""
         # Only progress forgives crashes, or a job that always dies at one point would never end.
         if fraction <= self._fraction:
-            return
+            return False
         name = f"{self._lease.job.attempt}-{next(self._numbers)}.npz"
         self.may_exist = True
         arrays: dict = {f"state/{key}": array for key, array in state.items()}
@@ -63,6 +66,7 @@ class Checkpoints:
             attempt = other.partition("-")[0]
             if other != name and attempt.isdigit() and int(attempt) <= self._lease.job.attempt:
                 self._files.delete(f"{self._folder}/{other}")
+        return True
 
 
 def made_progress(job: Row) -> bool:

@@ -3,11 +3,12 @@
 import math
 import os
 import socket
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from chainrule.settings import Settings, usable_cores
+from chainrule.machine import job_memory, usable_cores, visible_cores
+from chainrule.settings import Settings
 
 # Multiply-adds in a step. Up to here, the matrix products are too small for a second thread.
 ONE_THREAD_WORK = 9e6
@@ -20,11 +21,13 @@ class Machine:
 
     name: str
     cores: int
+    memory_bytes: int = field(default_factory=job_memory)
 
     @classmethod
     def detect(cls, settings: Settings) -> Self:
-        if allowance := settings.worker_cores or _container_quota():
-            return cls(f"{socket.gethostname()}/{os.getpid()}", allowance)
+        if settings.worker_cores or usable_cores() < visible_cores():
+            own = settings.worker_cores or usable_cores()
+            return cls(f"{socket.gethostname()}/{os.getpid()}", own)
         # Containers on one host have different host names, but the same boot id.
         host = _read("/proc/sys/kernel/random/boot_id") or socket.gethostname()
         pinned = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
@@ -41,13 +44,6 @@ class Machine:
         """One or two threads share cores well. A larger team gets a core for each thread."""
         wanted = [*running, threads]
         return not running or sum(wanted) <= self.cores or max(wanted) <= 2
-
-
-def _container_quota() -> int | None:
-    quota, _, period = _read("/sys/fs/cgroup/cpu.max").partition(" ")
-    if quota.isdigit() and (cores := max(1, int(quota) // int(period))) < usable_cores():
-        return cores
-    return None
 
 
 def _read(path: str) -> str:

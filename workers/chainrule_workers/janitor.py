@@ -1,4 +1,4 @@
-"""Recovery that needs only the database: expired leases, lost wake-up calls and orphaned files."""
+"""Recovery that needs only the database: expired leases, waiting sweeps and leftover files."""
 
 import logging
 import time
@@ -7,17 +7,17 @@ from collections.abc import Callable
 from sqlalchemy import Row, select
 
 from chainrule.jobs import record_ends
+from chainrule.maintenance.audit import set_aside_unknown
 from chainrule.store import NOW, Store
-from chainrule.store.tables import datasets, jobs, versions
+from chainrule.store.disk import remove_abandoned_scratch
+from chainrule.store.tables import jobs
 from chainrule.sweeps import advance_sweeps
 from chainrule_workers.checkpoints import drop_checkpoints, made_progress
-from chainrule_workers.leases import OUTAGES, has_queued_jobs, heartbeat_seconds
+from chainrule_workers.leases import OUTAGES, heartbeat_seconds
 
 logger = logging.getLogger(__name__)
 
 MOST_CRASHES = 3
-# Files are written before their row, and a large upload to S3 takes a while.
-ORPHAN_GRACE_SECONDS = 3600
 _TIDYING_SECONDS = 3600
 _EXPIRED = (jobs.c.status == "running") & (jobs.c.lease_expires_at < NOW)
 
@@ -37,7 +37,7 @@ class Janitor:
     def recover(self) -> None:
         survive(self._expire_leases)
         survive(lambda: advance_sweeps(self._store))
-        survive(self._repeat_wake_up_call)
+        survive(self._store.files.remove_discarded)
 
     def _expire_leases(self) -> None:
         """A lease must be found expired twice running: no heartbeat gets through an outage."""
@@ -62,11 +62,7 @@ class Janitor:
                 record_ends(tx, [job_id])
                 extra = {"job_id": job_id, "attempt": attempt, "status": outcome["status"]}
                 logger.warning("A job's lease expired", extra=extra)
-
-    def _repeat_wake_up_call(self) -> None:
-        with self._store.read() as tx:
-            if has_queued_jobs(tx):
-                self._store.wake_workers()
+        self._store.wake_workers()
 
 
 def _after_crash(job: Row) -> dict:
@@ -87,24 +83,11 @@ def _after_crash(job: Row) -> dict:
 
 def tidy_forever(store: Store) -> None:
     while True:
-        survive(lambda: remove_orphans(store))
+        remove_abandoned_scratch(store.settings.data_dir)
+        store.reserve.fill()
+        survive(lambda: set_aside_unknown(store))
         survive(lambda: remove_spent_checkpoints(store))
         time.sleep(_TIDYING_SECONDS)
-
-
-def remove_orphans(store: Store) -> None:
-    """Remove the folders that a killed process wrote and no row came to own."""
-    store.files.remove_abandoned_scratch()
-    for table in (datasets, versions, jobs):
-        names = store.files.names(table.name)
-        for start in range(0, len(names), 500):
-            batch = names[start : start + 500]
-            with store.read() as tx:
-                owned = set(tx.scalars(select(table.c.id).where(table.c.id.in_(batch))))
-            for folder in (f"{table.name}/{name}" for name in batch if name not in owned):
-                if store.files.written_at(folder) < time.time() - ORPHAN_GRACE_SECONDS:
-                    logger.info("Removing the orphaned folder %s", folder)
-                    store.files.delete(folder)
 
 
 def remove_spent_checkpoints(store: Store) -> None:

@@ -4,11 +4,11 @@ They use Celery's solo pool under our own supervisor. The prefork pool can stop 
 child is killed: an idle one dies holding its queue's lock, and a replacement may never get work.
 """
 
+import logging
 import os
 import signal
 import threading
 import warnings
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -17,20 +17,18 @@ from celery.apps.worker import Worker
 from celery.exceptions import SecurityWarning
 from threadpoolctl import threadpool_limits
 
-from chainrule.engine.runtime.threads import using_threads
+from chainrule.machine import yield_to_predictions
 from chainrule.processes import supervise
 from chainrule.settings import Settings
 from chainrule.store import Store
 from chainrule.store.broker import QUEUE, TASK, broker_options
 from chainrule.warm_up import warm_up
-from chainrule_workers.attempts import run_attempt
 from chainrule_workers.cores import Machine
 from chainrule_workers.janitor import Janitor, tidy_forever
-from chainrule_workers.leases import OUTAGES, claim
+from chainrule_workers.runner import Runner
 from chainrule_workers.webhooks import Sender
 
-# Training gives way to serving when both want a core.
-_NICENESS = 19
+logger = logging.getLogger(__name__)
 
 
 class _Worker(Worker):
@@ -43,27 +41,23 @@ def run_worker(settings: Settings, children: int) -> None:
     warm_up()
     child = partial(_run_child, settings, Machine.detect(settings))
     parts = {f"job process {n + 1}": partial(child, is_first=n == 0) for n in range(children)}
-    supervise(parts, on_start=lambda: None)
+    supervise(parts)
 
 
 def _run_child(settings: Settings, machine: Machine, is_first: bool) -> None:
-    os.nice(_NICENESS)
+    yield_to_predictions()
     store, app = Store(settings), _celery_app(settings)
-    working, stopping = threading.Lock(), threading.Event()
+    runner = Runner(store, machine)
     # BLAS serves only small side jobs here, and its idle threads would spin beside the engine's.
     threadpool_limits(1, "blas")
 
     @app.task(name=TASK)
     def run_queued_jobs() -> None:
-        # After an outage, the janitor calls again.
-        with working, suppress(*OUTAGES):
-            while not stopping.is_set() and (job := claim(store, machine)):
-                with using_threads(job.threads):
-                    run_attempt(store, job, stopping.is_set)
+        runner.answer_call()
 
     def stop(*_: Any) -> None:
-        stopping.set()
-        threading.Thread(target=_exit_when_free, args=[working], daemon=True).start()
+        runner.stopping.set()
+        threading.Thread(target=_exit_when_free, args=[runner.working], daemon=True).start()
 
     threading.Thread(target=Janitor(store).recover_forever, name="janitor", daemon=True).start()
     if is_first:
@@ -72,6 +66,8 @@ def _run_child(settings: Settings, machine: Machine, is_first: bool) -> None:
         sender = Sender(store, str(settings.webhook_url), settings.webhook_secret)
         threading.Thread(target=sender.send_forever, name="webhooks", daemon=True).start()
     signal.signal(signal.SIGTERM, stop)
+    logger.info("A job process is ready")
+    threading.Thread(target=runner.watch_queue, name="queue-watch", daemon=True).start()
     # With a receiver here, Celery leaves our logging as it is.
     signals.setup_logging.connect(lambda **_: None, weak=False)
     # Its warning about root concerns pickled messages, and only JSON is accepted.
@@ -87,6 +83,9 @@ def _exit_when_free(working: threading.Lock) -> None:
 
 
 def _celery_app(settings: Settings) -> Celery:
+    # They are meant for another program, and Celery would put them above our settings.
+    for name in [name for name in os.environ if name.startswith("CELERY_")]:
+        del os.environ[name]
     broker = broker_options(settings)
     app = Celery("chainrule")
     app.conf.update(

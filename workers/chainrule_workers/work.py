@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,9 @@ from chainrule.jobs.history import (
     write_document,
 )
 from chainrule.jobs.results import add_job_version, save_trial_model
-from chainrule.registry import SavedVersion, load_version, save_version_files, set_alias
+from chainrule.limits import MB, check_limit
+from chainrule.machine import job_memory
+from chainrule.registry import SavedVersion, load_version, saved_version, set_alias
 from chainrule.serving.bulk import BulkRun
 from chainrule.serving.promotion import Challenge, Verdict
 from chainrule.store import NOW
@@ -35,6 +38,9 @@ _DIAGNOSTICS_SECONDS = 2
 class Training:
     def __init__(self, lease: Lease, scratch: Path) -> None:
         self._lease, self._store, self._job = lease, lease.store, lease.job
+        fix = "Use a smaller network or batch_size, or give the worker more memory and resume it."
+        what = "The job's estimated memory in MB"
+        check_limit(lease.job.memory_bytes // MB, job_memory() // MB, what, fix)
         self._run = self._open_run(scratch)
         self._checkpoints = Checkpoints(lease)
         self._diagnosed = time.monotonic()
@@ -70,8 +76,12 @@ class Training:
     def progress(self) -> dict[str, Any]:
         return self._run.progress()
 
-    def checkpoint(self) -> None:
-        self._checkpoints.save(self._run.state(), self.progress()["fraction"])
+    def checkpoint(self) -> bool:
+        """Whether it has saved new progress."""
+        return self._checkpoints.save(self._run.state(), self.progress()["fraction"])
+
+    def discount(self, seconds: float) -> None:
+        self._run.discount(seconds)
 
     def record(self, tx: Connection, *, final: bool) -> None:
         append_history(tx, self._job.id, self._run.history)
@@ -79,15 +89,19 @@ class Training:
             write_document(tx, self._job.id, "diagnostics", self._run.diagnostics)
             self._diagnosed = time.monotonic()
 
-    def succeed(self) -> None:
-        """Files first. One transaction then ends the job and makes its version."""
+    def succeed(self, attempt: ExitStack) -> None:
+        """Files first. One transaction then ends the job and makes its version.
+
+        After an outage it is called again. Files that no version came to own go with the `attempt`.
+        """
         store, job = self._store, self._job
         model, metrics, report = self._run.result()
-        self._discard_unused_files()
         verdict = self._judge()
         if job.sweep_id:
             save_trial_model(store, job, model)
-        self._saved = saved = None if job.sweep_id else save_version_files(store, model)
+        elif not self._saved:
+            self._saved = attempt.enter_context(saved_version(store, model))
+        saved = self._saved
         with self._lease.write(
             status="succeeded",
             finished_at=NOW,
@@ -102,12 +116,6 @@ class Training:
                 add_job_version(tx, job.id, saved)
         if self._checkpoints.may_exist:
             drop_checkpoints(store, job.id)
-
-    def _discard_unused_files(self) -> None:
-        """Those of a try that met an outage. After a long one, they may be gone as orphans."""
-        if self._saved:
-            self._lease.update()  # The job is still running, so that try did not commit.
-            self._store.files.delete(f"versions/{self._saved.id}")
 
     def _judge(self) -> Verdict | None:
         if not (asked := self._job.request.get("promote")):
@@ -141,13 +149,16 @@ class Bulk:
     def progress(self) -> dict[str, Any]:
         return {"fraction": self._fraction}
 
-    def checkpoint(self) -> None:
+    def checkpoint(self) -> bool:
+        return False
+
+    def discount(self, seconds: float) -> None:
         pass
 
     def record(self, tx: Connection, *, final: bool) -> None:
         pass
 
-    def succeed(self) -> None:
+    def succeed(self, attempt: ExitStack) -> None:
         result = self._run.result
         progress = {"fraction": 1.0, "metrics": result.get("metrics", {})}
         self._lease.update(status="succeeded", finished_at=NOW, progress=progress, result=result)

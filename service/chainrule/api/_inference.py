@@ -8,11 +8,10 @@ import orjson
 from pydantic import Field
 from sqlalchemy import Row
 
-from chainrule import registry
+from chainrule import limits, load, registry
 from chainrule.errors import ChainruleError, Schema, TooLarge
-from chainrule.serving import load
 from chainrule.serving.cache import Served, model_cache
-from chainrule.web import Reply, current_call, current_store, parse_json, read_body
+from chainrule.web import Reply, current_store, parse_json, read_body
 
 
 class StrictQuery(Schema):
@@ -29,17 +28,7 @@ def sibling_numbers(version: Row) -> list[int]:
 
 
 def with_body(answer: Callable[[bytes], Reply]) -> Reply:
-    """Answer from the request's body: at once if it is small, and otherwise in its turn."""
-    environ = current_call().environ
-    declared = int(environ.get("CONTENT_LENGTH") or 0)
-    if 0 < declared <= load.LARGE_BODY_BYTES and "HTTP_CONTENT_ENCODING" not in environ:
-        return answered(answer, read_body())
-    with load.admission():
-        body = read_body()
-        if len(body) > load.LARGE_BODY_BYTES:
-            with load.turn():
-                return answered(answer, body)
-    return answered(answer, body)
+    return answered(answer, read_body(limits.JSON_BYTES, load.LARGE))
 
 
 def parse_rows(body: bytes) -> Any:
@@ -47,6 +36,7 @@ def parse_rows(body: bytes) -> Any:
 
     Rows have their shape checked anyway. Call this within `answered`, which sees to the rest.
     """
+    limits.check_json_size(body)
     try:
         return orjson.loads(body)
     except orjson.JSONDecodeError:

@@ -10,7 +10,7 @@ import orjson
 import pyarrow as pa
 from pydantic import Field, StrictBool
 
-from chainrule import limits
+from chainrule import limits, load
 from chainrule.api._inference import answered, parse_rows, served, with_body
 from chainrule.errors import BadRequest, InvalidInput, Schema, quoted, within
 from chainrule.formats.arrays import NPY_SIGNATURE, read_npy
@@ -18,7 +18,6 @@ from chainrule.formats.images import is_image
 from chainrule.inputs import Instances
 from chainrule.inputs.image import Pixels
 from chainrule.model.trained import TrainedModel
-from chainrule.serving import load
 from chainrule.serving.bulk import PredictDatasetRequest
 from chainrule.serving.cache import Served
 from chainrule.serving.inputs import from_rows
@@ -40,6 +39,9 @@ _NEXT_RECORD = re.compile(rb"\}[ \t\r\0]*\n[\s\0]*\{")
 _BARE_ROWS = re.compile(rb"\s*\[\s*[-\d\[\]]")
 # Text with neither a delimiter nor a line end is no table, but an attempt at JSON.
 _BARE_WORDS = re.compile(rb"[^,;|\0-\x1f]*")
+# Gzip, zip, Parquet and xls.
+_PACKED = (b"\x1f\x8b", b"PK\x03\x04", b"PAR1", b"\xd0\xcf\x11\xe0")
+_SMALL_TABLE_BYTES = 1 << 16
 _DATASET_FIELDS = set(PredictDatasetRequest.model_fields)
 
 
@@ -73,10 +75,12 @@ def with_rows(name: str, query: RowsQuery, answer: Callable[[Served, Any, bytes]
 
     if not is_multipart():
         return with_body(from_body)
-    with load.admission(), receive_upload(["file"], limits.JSON_BYTES) as upload, load.turn():
-        if "file" not in upload.parts:
-            raise InvalidInput("Send the rows as the part `file`.", field="file")
-        return answered(from_body, upload.parts["file"].read_bytes())
+    upload = receive_upload(["file"], limits.JSON_BYTES)
+    if "file" not in upload.parts:
+        raise InvalidInput("Send the rows as the part `file`.", field="file")
+    if upload.size > load.LARGE_BODY_BYTES:
+        load.hand_off(load.LARGE)
+    return answered(from_body, upload.parts["file"].read_bytes())
 
 
 def _with_pixels(model: TrainedModel, pixels: Pixels) -> TrainedModel:
@@ -108,7 +112,10 @@ def _read(model: TrainedModel, body: bytes, query: RowsQuery) -> Any:
                 return request
     elif _BARE_ROWS.match(body):
         raise _not_in_an_object()
-    with load.turn(), current_store().files.scratch() as folder:
+    # A few packed bytes can stand for any amount.
+    if body.startswith(_PACKED) or len(body) > _SMALL_TABLE_BYTES:
+        load.hand_off(load.ORDINARY)
+    with current_store().files.scratch() as folder:
         return _read_table(model, body, query, folder)
 
 
@@ -148,7 +155,7 @@ def _as_written(model: TrainedModel, body: bytes, query: RowsQuery, kept: Kept) 
     texts = {name: Column(name, "text", markers=("",)) for name in names}
     known = [texts.pop(column.name, column) for column in model.columns]
     plain = query.model_copy(update={"types": [], "missing": []})
-    with load.turn(), current_store().files.scratch() as folder:
+    with current_store().files.scratch() as folder:
         (folder / "body").write_bytes(body)
         table = read_table(
             folder / "body", folder / "table", plain, [*texts.values(), *known], True

@@ -3,7 +3,8 @@
 from flask import Blueprint
 from pydantic import Field
 
-from chainrule import jobs, sweeps
+from chainrule import jobs, load, sweeps
+from chainrule.api.jobs import history_of
 from chainrule.charts.curves import history_chart, trials_chart
 from chainrule.charts.histograms import histograms_chart
 from chainrule.charts.network import network_chart
@@ -35,9 +36,7 @@ def _image(chart: str) -> Reply:
 @route(blueprint, "GET /jobs/<job_id>/history.svg", query=MetricQuery, reply=_SVG)
 def draw_history(job_id: str, query: MetricQuery) -> Reply:
     """The loss or a metric by epoch, on training and held-out rows."""
-    with current_store().read() as tx:
-        history = jobs.read_history(tx, jobs.find_job(tx, job_id).id)
-    return _image(history_chart(history, query.metric or "loss"))
+    return _image(history_chart(history_of(job_id), query.metric or "loss"))
 
 
 @route(blueprint, "GET /jobs/<job_id>/histograms.svg", reply=_SVG)
@@ -51,6 +50,7 @@ def draw_histograms(job_id: str) -> Reply:
 @route(blueprint, "GET /sweeps/<sweep_id>/curves.svg", query=MetricQuery, reply=_SVG)
 def draw_trials(sweep_id: str, query: MetricQuery) -> Reply:
     """A sweep's trials on one chart, by the metric that ranks them unless another is named."""
+    load.hand_off(load.ORDINARY)
     with current_store().read() as tx:
         sweep = sweeps.describe_sweep(tx, sweeps.find_sweep(tx, sweep_id))
         metric = query.metric or sweeps.charted_metric(tx, sweep)
@@ -67,5 +67,6 @@ def draw_network(name: str, version: str) -> Reply:
 @route(blueprint, f"{_VERSION}/boundary.svg", query=BoundaryQuery, reply=_SVG)
 def draw_boundary(name: str, version: str, query: BoundaryQuery) -> Reply:
     """What a version with two numeric inputs answers at every point of the plane."""
+    load.hand_off(load.ORDINARY)
     served = model_cache(current_store()).get(name, version)
     return _image(boundary_chart(current_store(), served.row, served.model, query.dataset))

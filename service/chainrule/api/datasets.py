@@ -7,7 +7,7 @@ from flask import Blueprint
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from chainrule import datasets
+from chainrule import datasets, load
 from chainrule.datasets.replies import Dataset
 from chainrule.errors import InvalidInput, Schema
 from chainrule.formats.arrays.stored import NAMES, WEIGHTS
@@ -30,6 +30,7 @@ from chainrule.web.bodies import refuse_body
 blueprint = Blueprint("datasets", __name__, url_prefix="/api/v1")
 
 _MOST_VALUES_SHOWN = 2_000_000
+_MOST_VALUES_IN_PLACE = 20_000
 _FILE_PARTS = ("file", *NAMES, WEIGHTS)
 
 _NAMED = {"description": "Nested lists, or an object with such lists by name."}
@@ -87,11 +88,13 @@ def upload_dataset(query: UploadQuery) -> Reply:
         **{k: v for k, v in query if k in ReadOptions.model_fields}
     )
     if query.from_dataset is None:
-        with receive_upload(("name", *_FILE_PARTS), families=NAMES) as upload:
-            name, files = _name(query, upload), _files(upload)
-            row = datasets.create_dataset(current_store(), name, files, options)
+        upload = receive_upload(("name", *_FILE_PARTS), families=NAMES)
+        name, files = _name(query, upload), _files(upload)
+        load.hand_off_upload(upload.size)
+        row = datasets.create_dataset(current_store(), name, files, options)
     else:
         refuse_body("from_dataset names the table")
+        load.hand_off(load.UPLOADS)
         row = datasets.retype_dataset(current_store(), query.name, query.from_dataset, options)
     location = ("Location", f"/api/v1/datasets/{row.id}")
     return json_reply(datasets.describe_dataset(row), 201, [location])
@@ -145,6 +148,8 @@ def get_rows(dataset: str, query: RowsQuery) -> Rows:
         row = datasets.find_dataset(tx, dataset)
     data = datasets.open_dataset(store, row)
     check_limit(data.row_size, _MOST_VALUES_SHOWN, "The size of a row", "It cannot be shown.")
+    if data.row_size * query.limit > _MOST_VALUES_IN_PLACE:
+        load.hand_off(load.ORDINARY)
     start = min(query.cursor, data.rows)
     items = data.records(start, min(query.limit, _MOST_VALUES_SHOWN // data.row_size))
     end = start + len(items)

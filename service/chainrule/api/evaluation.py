@@ -7,13 +7,13 @@ from flask import Blueprint
 from pydantic import Field
 from sqlalchemy import Row
 
-from chainrule import jobs, registry
+from chainrule import jobs, load, registry
 from chainrule.api._inference import served, sibling_numbers
 from chainrule.api.jobs import IDEMPOTENCY_HEADER, SuccessQuery, accepted, idempotency_key
 from chainrule.data import Data
 from chainrule.datasets import find_dataset, open_dataset
 from chainrule.errors import Overloaded, Schema, Unavailable, within
-from chainrule.serving import bulk, load
+from chainrule.serving import bulk
 from chainrule.serving.predicting import stored_instances
 from chainrule.serving.replies import Comparison, Evaluation
 from chainrule.steps import completed
@@ -64,9 +64,11 @@ def evaluate(name: str, query: EvaluateQuery) -> Json | Reply:
     dataset, data = find_data(request.dataset)
     if request.background or bulk.is_large(version.model, stored_instances(data, request.split)[0]):
         bulk.check_evaluation(version.model, data, request)
-        return _outcome(queue("evaluate", version.row, dataset, request), request, query)
-    with load.turn():
-        return completed(bulk.evaluation(version.row, version.model, dataset, data, request))
+        return _outcome(
+            queue("evaluate", version.row, query.version, dataset, request), request, query
+        )
+    load.hand_off(load.LARGE)
+    return completed(bulk.evaluation(version.row, version.model, dataset, data, request))
 
 
 @route(
@@ -90,10 +92,10 @@ def compare(name: str, query: CompareQuery) -> Json | Reply:
     if request.background or any(
         bulk.is_large(served(name, number).model, instances, len(numbers)) for number in numbers
     ):
-        job = queue("evaluate", versions[0], dataset, request, versions=numbers)
+        job = queue("evaluate", versions[0], None, dataset, request, versions=numbers)
         return _outcome(job, request, query)
-    with load.turn():
-        return completed(bulk.comparison(current_store(), versions, dataset, data, request))
+    load.hand_off(load.LARGE)
+    return completed(bulk.comparison(current_store(), versions, dataset, data, request))
 
 
 def _find_versions(name: str, references: list[int | str] | None) -> list[Row]:
@@ -113,12 +115,21 @@ def find_data(name_or_id: str) -> tuple[Row, Data]:
 
 
 def queue(
-    kind: str, version: Row, dataset: Row, request: Schema, work_per_step: int = 0, **resolved: Any
+    kind: str,
+    version: Row,
+    reference: str | None,
+    dataset: Row,
+    request: Schema,
+    work_per_step: int = 0,
+    **resolved: Any,
 ) -> Row:
+    """`reference` is how the request named the version. A retry's may mean another by then."""
     check_access(current_call(), "write")
     asked = request.model_dump(mode="json", exclude_defaults=True) | resolved
+    named = [kind, version.model, asked, *filter(None, [reference])]
+    identity = jobs.retry_identity(idempotency_key(), named)
     return jobs.submit_bulk_job(
-        current_store(), kind, version, dataset, asked, idempotency_key(), work_per_step
+        current_store(), kind, version, dataset, asked, identity, work_per_step
     )
 
 

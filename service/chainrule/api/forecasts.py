@@ -15,9 +15,9 @@ from chainrule.data import part_of
 from chainrule.errors import InvalidInput
 from chainrule.model.backtest import as_history
 from chainrule.model.forecast_warnings import forecast_warnings
-from chainrule.serving import bulk, load
+from chainrule.serving import bulk
 from chainrule.serving.cache import Served
-from chainrule.serving.forecasts import forecast_rows, forecaster_of, write_forecast
+from chainrule.serving.forecasts import forecast_rows, forecaster_of, windows_for, write_forecast
 from chainrule.serving.replies import Forecast
 from chainrule.serving.results import MEDIA_TYPES, WarningTally
 from chainrule.tabular.table import Table
@@ -68,6 +68,7 @@ def forecast(name: str, query: ForecastQuery) -> Reply:
                 job = queue(
                     "predict",
                     version.row,
+                    query.version,
                     dataset,
                     request,
                     format="jsonl" if form == "json" else form,
@@ -75,29 +76,28 @@ def forecast(name: str, query: ForecastQuery) -> Reply:
                 return accepted(job, query.wait, query)
         else:
             table = history_in(model, given, query)
-        with load.turn():
-            windows = forecaster.windows(table)
-            fix = "Send fewer series, or a dataset with background."
-            limits.check_limit(
-                len(windows.series.names) * windows.window.horizon,
-                limits.FORECAST_ROWS,
-                "The number of rows to return",
-                fix,
+        windows = windows_for(forecaster, table)
+        fix = "Send fewer series, or a dataset with background."
+        limits.check_limit(
+            len(windows.series.names) * windows.window.horizon,
+            limits.FORECAST_ROWS,
+            "The number of rows to return",
+            fix,
+        )
+        warnings = forecast_warnings(forecaster, windows, table)
+        if warnings and query.strict:
+            message = f"{warnings[0]['message']} With strict, every warning is an error."
+            raise InvalidInput(message, code=warnings[0]["code"])
+        if form == "json":
+            return json_reply(
+                {
+                    "model": version.name,
+                    "version": version.number,
+                    "forecast": forecast_rows(model, windows),
+                    "warnings": warnings,
+                }
             )
-            warnings = forecast_warnings(forecaster, windows, table)
-            if warnings and query.strict:
-                message = f"{warnings[0]['message']} With strict, every warning is an error."
-                raise InvalidInput(message, code=warnings[0]["code"])
-            if form == "json":
-                return json_reply(
-                    {
-                        "model": version.name,
-                        "version": version.number,
-                        "forecast": forecast_rows(model, windows),
-                        "warnings": warnings,
-                    }
-                )
-            list(write_forecast(model, windows, form, file := io.BytesIO()))
-            return file_reply(version, file, form, WarningTally(warnings))
+        list(write_forecast(model, windows, form, file := io.BytesIO()))
+        return file_reply(version, file, form, WarningTally(warnings))
 
     return with_rows(name, query, answer)

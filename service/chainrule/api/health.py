@@ -7,9 +7,7 @@ from flask import Blueprint, Flask, current_app
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from typing_extensions import TypedDict
 
-from chainrule.errors import Unavailable
-from chainrule.store import tables
-from chainrule.store.database import NOT_MIGRATED
+from chainrule.health import require_ready
 from chainrule.web import Reply, current_call, current_store, json_reply, route
 from chainrule.web.metrics import render_metrics
 from chainrule.web.openapi import openapi_document
@@ -31,10 +29,9 @@ def alive() -> Health:
 def ready() -> Health:
     """Whether this process can serve.
 
-    503 while the database is down. The broker does not count: jobs are accepted without it.
+    503 while the database is down or the disk is full. Jobs run without the broker.
     """
-    if current_store().revision() < tables.REVISION:
-        raise Unavailable(NOT_MIGRATED)
+    require_ready(current_store())
     return {"status": "ok"}
 
 

@@ -9,7 +9,7 @@ from pydantic import Field
 from sqlalchemy import Row
 from typing_extensions import TypedDict
 
-from chainrule import jobs
+from chainrule import jobs, limits, load
 from chainrule.datasets import find_dataset
 from chainrule.errors import Conflict, InvalidInput, Overloaded, Schema, Unavailable, quoted
 from chainrule.jobs.replies import Job, Json, Status
@@ -22,6 +22,7 @@ from chainrule.web import (
     Reply,
     current_call,
     current_store,
+    here_or_in_helper,
     json_reply,
     page_of,
     read_json,
@@ -44,6 +45,7 @@ class Diagnostics(TypedDict):
 
 IDEMPOTENCY_HEADER = {"Idempotency-Key": "A retry with the same key and body gets the same job."}
 WorkT = TypeVar("WorkT", bound=Mapping[str, Any])
+_MANY_EPOCHS = 10_000
 _TEXT = {"type": "string"}
 
 
@@ -129,8 +131,14 @@ def _describe(job: Row) -> Job:
 )
 def submit_job(query: WaitQuery) -> Reply:
     """Check a training job and queue it. Read `status` in the reply, or set `require_success`."""
-    job = jobs.submit_job(current_store(), JobRequest.parse(read_json()), idempotency_key())
-    return accepted(job, query.wait, query)
+    return accepted(here_or_in_helper(_submit), query.wait, query)
+
+
+def _submit() -> Row:
+    """Apart from the waiting, which must not keep a helper."""
+    request = read_json(limits.DEFINITION_BYTES)
+    load.hand_off(load.ORDINARY)
+    return jobs.submit_job(current_store(), JobRequest.parse(request), idempotency_key())
 
 
 @route(blueprint, "GET /jobs", query=JobsQuery, reply=page_of(Job))
@@ -177,8 +185,14 @@ def resume_job(job_id: str, query: WaitQuery) -> Reply:
 @route(blueprint, "GET /jobs/<job_id>/history", query=AfterQuery, reply=History)
 def get_history(job_id: str, query: AfterQuery) -> History:
     """Get the loss and each metric, one value per epoch."""
+    return {"history": history_of(job_id, query.after)}
+
+
+def history_of(job_id: str, after: int = 0) -> dict[str, list[float]]:
+    if _find(job_id).progress.get("epoch", 0) - after > _MANY_EPOCHS:
+        load.hand_off(load.ORDINARY)
     with current_store().read() as tx:
-        return {"history": jobs.read_history(tx, jobs.find_job(tx, job_id).id, query.after)}
+        return jobs.read_history(tx, job_id, after)
 
 
 @route(blueprint, "GET /jobs/<job_id>/diagnostics", reply=Diagnostics)

@@ -3,11 +3,11 @@
 from typing import Any
 
 import orjson
-from flask import Blueprint, url_for
+from flask import Blueprint
 from pydantic import Field
 
 from chainrule import limits, registry
-from chainrule.api.versions import IMPORT_FORM, IMPORT_PARTS, import_upload, uploaded_architecture
+from chainrule.api.versions import IMPORT_FORM, import_upload, receive_import, uploaded_architecture
 from chainrule.engine.graph.summary import summary
 from chainrule.errors import InvalidInput, Schema, within
 from chainrule.formats.keras import read_architecture
@@ -20,7 +20,6 @@ from chainrule.web import (
     json_reply,
     page_of,
     read_json,
-    receive_upload,
     route,
 )
 
@@ -51,13 +50,12 @@ def create_model() -> Reply:
     no version yet.
     """
     created = _import_model() if is_multipart() else _define_model()
-    location = url_for(".get_model", name=created["name"])
+    location = f"{blueprint.url_prefix}/models/{created['name']}"
     return json_reply(created, 201, [("Location", location)])
 
 
 def _define_model() -> Model:
-    # An architecture sent as a string has every quote escaped.
-    request = NewModel.parse(read_json(2 * limits.ARCHITECTURE_BYTES))
+    request = NewModel.parse(read_json(limits.DEFINITION_BYTES))
     return _untrained_model(request.name, request.architecture)
 
 
@@ -69,14 +67,14 @@ def _untrained_model(name: str, architecture: bytes | str | dict[str, Any]) -> M
 
 
 def _import_model() -> Model:
-    with receive_upload(IMPORT_PARTS, limits.MODEL_FILE_BYTES) as upload:
-        name = upload.text("name")
-        if name is None:
-            raise InvalidInput("The part 'name' is required, as in -F name=NAME.", field="name")
-        registry.check_model_name(name)
-        if upload.parts.keys() - {"name"} == {"architecture"}:
-            return _untrained_model(name, uploaded_architecture(upload))
-        version = import_upload(upload, name)
+    upload = receive_import()
+    name = upload.text("name")
+    if name is None:
+        raise InvalidInput("The part 'name' is required, as in -F name=NAME.", field="name")
+    registry.check_model_name(name)
+    if upload.parts.keys() - {"name"} == {"architecture"}:
+        return _untrained_model(name, uploaded_architecture(upload))
+    version = import_upload(upload, name)
     with current_store().read() as tx:
         model = registry.describe_model(tx, registry.find_model(tx, name))
     return {

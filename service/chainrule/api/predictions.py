@@ -8,7 +8,7 @@ import numpy as np
 from flask import Blueprint, Response, send_file
 from pydantic import Field
 
-from chainrule import jobs
+from chainrule import jobs, load
 from chainrule.api._forms import file_reply, wanted_form
 from chainrule.api._rows import (
     RowsQuery,
@@ -26,9 +26,10 @@ from chainrule.inputs import Instances
 from chainrule.inputs.pipeline import MOST_WARNINGS
 from chainrule.model.explanations import Explainer
 from chainrule.records import as_objects
-from chainrule.serving import bulk, load, predicting
+from chainrule.serving import bulk, predicting
 from chainrule.serving.cache import Served
 from chainrule.serving.encoding import as_exported_takes, as_lists, input_names
+from chainrule.serving.forecasts import windows_for
 from chainrule.serving.kept import Kept, with_keys_apart
 from chainrule.serving.replies import Encoded, Prediction
 from chainrule.serving.results import MEDIA_TYPES, WarningTally, check_form, write_chunks
@@ -101,21 +102,19 @@ def encode(name: str, query: RowsQuery) -> Reply:
     def answer(version: Served, given: Any, _body: bytes) -> Reply:
         model = version.model
         if model.forecaster:
-            with load.turn():
-                windows = model.forecaster.windows(history_in(model, given, query))
-                predicting.check_reply_size(
-                    len(windows.series.names) * model.network.graph.input_shape[0]
-                )
-                x = model.forecaster.encode(windows, windows.series.ends)[0]
-                return _encoded_reply(
-                    version, x, {"columns": None, "series": windows.series.names}, []
-                )
+            windows = windows_for(model.forecaster, history_in(model, given, query))
+            predicting.check_reply_size(
+                len(windows.series.names) * model.network.graph.input_shape[0]
+            )
+            x = model.forecaster.encode(windows, windows.series.ends)[0]
+            return _encoded_reply(version, x, {"columns": None, "series": windows.series.names}, [])
         instances, strict = checked_rows(model, given, query)
         values = sum(map(math.prod, predicting.sized_graph(model, instances).input_shapes))
         predicting.check_reply_size(predicting.row_count(instances) * values)
-        with predicting.room_for(model, instances):
-            x, warnings = as_exported_takes(model, instances, strict)
-            return _encoded_reply(version, x, {"columns": input_names(model)}, warnings)
+        if predicting.row_count(instances) * values >= load.LARGE_REPLY_VALUES:
+            load.hand_off(load.LARGE)
+        x, warnings = as_exported_takes(model, instances, strict)
+        return _encoded_reply(version, x, {"columns": input_names(model)}, warnings)
 
     return with_rows(name, query, answer)
 
@@ -180,7 +179,7 @@ def _predict_dataset(
     }
     rows = min(predicting.row_count(instances), predicting.CHUNK_ROWS)
     work = rows * passes * predicting.sized_graph(version.model, instances).multiply_adds
-    job = queue("predict", version.row, dataset, request, work, **settings)
+    job = queue("predict", version.row, query.version, dataset, request, work, **settings)
     return accepted(job, query.wait, query)
 
 
@@ -192,29 +191,27 @@ def _prediction_reply(
     explainer: Explainer | None,
 ) -> Reply:
     model, form = version.model, wanted_form()
-    with predicting.room_for(model, instances, explainer.passes if explainer else 1):
-        if form != "json":
-            check_form(form, kept, explainer is not None)
-            chunks = predicting.predict_in_chunks(model, instances, strict, explainer)
-            file, rows, warnings = io.BytesIO(), predicting.row_count(instances), WarningTally()
-            for _, chunk in write_chunks(form, chunks, rows, file, kept):
-                warnings.add(chunk.warnings)
-            return file_reply(version, file, form, warnings)
-        prediction = predicting.predict_at_once(model, instances, strict)
-        fields: dict[str, Any] = {"predictions": as_objects(prediction.predictions)}
-        if kept:
-            fields["kept"] = kept.records(0, len(prediction.predictions))
-        if prediction.files:
-            fields["files"] = prediction.files
-        if prediction.class_names is not None:
-            fields["classes"] = prediction.classes
-            fields["class_names"] = prediction.class_names
-            fields["probabilities"] = prediction.probabilities
-        if explainer:
-            fields["explanations"] = predicting.explain(
-                explainer, instances, prediction.predictions
-            )
-        return _json_reply(version, fields, prediction.warnings)
+    predicting.make_room(model, instances, explainer.passes if explainer else 1)
+    if form != "json":
+        check_form(form, kept, explainer is not None)
+        chunks = predicting.predict_in_chunks(model, instances, strict, explainer)
+        file, rows, warnings = io.BytesIO(), predicting.row_count(instances), WarningTally()
+        for _, chunk in write_chunks(form, chunks, rows, file, kept):
+            warnings.add(chunk.warnings)
+        return file_reply(version, file, form, warnings)
+    prediction = predicting.predict_at_once(model, instances, strict)
+    fields: dict[str, Any] = {"predictions": as_objects(prediction.predictions)}
+    if kept:
+        fields["kept"] = kept.records(0, len(prediction.predictions))
+    if prediction.files:
+        fields["files"] = prediction.files
+    if prediction.class_names is not None:
+        fields["classes"] = prediction.classes
+        fields["class_names"] = prediction.class_names
+        fields["probabilities"] = prediction.probabilities
+    if explainer:
+        fields["explanations"] = predicting.explain(explainer, instances, prediction.predictions)
+    return _json_reply(version, fields, prediction.warnings)
 
 
 def _json_reply(version: Served, fields: dict[str, Any], warnings: list) -> Reply:

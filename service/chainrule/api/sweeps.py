@@ -6,7 +6,7 @@ from flask import Blueprint
 from pydantic import Field
 from sqlalchemy import Row
 
-from chainrule import limits, sweeps
+from chainrule import limits, load, sweeps
 from chainrule.api.jobs import (
     IDEMPOTENCY_HEADER,
     WaitQuery,
@@ -21,6 +21,7 @@ from chainrule.web import (
     PageQuery,
     Reply,
     current_store,
+    here_or_in_helper,
     json_reply,
     page_of,
     read_json,
@@ -58,8 +59,7 @@ def submit_sweep(query: WaitQuery) -> Reply:
     maps them to lists or ranges, and `search` draws as many combinations as `trials` says.
     `job.folds` scores each trial by cross-validation.
     """
-    request = sweeps.SweepRequest.parse(read_json(4 * limits.ARCHITECTURE_BYTES))
-    sweep = sweeps.submit_sweep(current_store(), request, idempotency_key())
+    sweep = here_or_in_helper(_submit)
     described = _describe(sweep)
     if query.wait:
         # The sweep is queued by now, and a refusal would have the client submit it again.
@@ -67,6 +67,15 @@ def submit_sweep(query: WaitQuery) -> Reply:
             described = _describe(after_waiting(sweep, query.wait, sweeps.wait_for_sweep))
     location = ("Location", f"{blueprint.url_prefix}/sweeps/{sweep.id}")
     return json_reply(query.check(described, "sweep"), 202, [location])
+
+
+def _submit() -> Row:
+    """Apart from the waiting, which must not keep a helper."""
+    request = read_json(2 * limits.DEFINITION_BYTES)
+    load.hand_off(load.ORDINARY)
+    return sweeps.submit_sweep(
+        current_store(), sweeps.SweepRequest.parse(request), idempotency_key()
+    )
 
 
 @route(blueprint, "GET /sweeps", query=SweepsQuery, reply=page_of(SweepSummary))

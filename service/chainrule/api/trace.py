@@ -7,7 +7,7 @@ from flask import Blueprint
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from chainrule import limits
+from chainrule import limits, load
 from chainrule.engine.fitting.losses import Loss
 from chainrule.engine.fitting.optimizers import Optimizer
 from chainrule.engine.fitting.recipe import read_loss
@@ -73,6 +73,7 @@ def trace_step(name: str, query: TraceQuery) -> dict[str, Any]:
     version does not change.
     """
     request = TraceRequest.parse(read_json(16 * limits.MB))
+    load.hand_off(load.ORDINARY)
     version = model_cache(current_store()).get(name, query.version)
     model, graph = version.model, version.model.network.graph
     x, warnings = model.encode(from_rows(model, _as_batch(model, request.x), "x"))

@@ -1,13 +1,15 @@
 """Versions, and their downloads."""
 
+from itertools import chain
 from typing import Any, Literal, Self
 
-from flask import Blueprint, url_for
+import orjson
+from flask import Blueprint
 from pydantic import Field, StrictInt, model_validator
 from sqlalchemy import Row
 from typing_extensions import TypedDict
 
-from chainrule import limits, registry
+from chainrule import limits, load, registry
 from chainrule.errors import InvalidInput, NotFound, Schema, within
 from chainrule.formats.keras import (
     read_architecture,
@@ -16,10 +18,11 @@ from chainrule.formats.keras import (
     write_weights,
 )
 from chainrule.model.as_onnx import write_onnx
+from chainrule.model.trained import TrainedModel
 from chainrule.registry import untrained
 from chainrule.registry.replies import Version
-from chainrule.serving import load
-from chainrule.serving.tensors import to_array
+from chainrule.serving.cache import model_cache
+from chainrule.serving.tensors import json_pieces, to_array
 from chainrule.training.request import Seed
 from chainrule.web import (
     BINARY,
@@ -33,6 +36,7 @@ from chainrule.web import (
     read_json,
     receive_upload,
     route,
+    stream_file,
 )
 
 blueprint = Blueprint("versions", __name__, url_prefix="/api/v1")
@@ -44,6 +48,7 @@ IMPORT_FORM = {
         part: {"type": "string"} if part in ("name", "pixels") else BINARY for part in IMPORT_PARTS
     },
 }
+_MANY_PARAMETERS = 10_000_000
 _ONE = "GET /models/<name>/versions/<version>"
 
 
@@ -84,13 +89,15 @@ def create_version(name: str) -> Reply:
     with current_store().read() as tx:
         model = registry.find_model(tx, name)
     if is_multipart():
-        with receive_upload(IMPORT_PARTS, limits.MODEL_FILE_BYTES) as upload:
-            if upload.text("name") not in (None, name):
-                raise InvalidInput("The URL names another model. Leave out 'name'.", field="name")
-            created = import_upload(upload, model)
+        upload = receive_import()
+        if upload.text("name") not in (None, name):
+            raise InvalidInput("The URL names another model. Leave out 'name'.", field="name")
+        created = import_upload(upload, model)
     else:
-        created = _version_from_json(NewVersion.parse(read_json()), model)
-    location = url_for(".get_version", name=name, version=created["version"])
+        request = NewVersion.parse(read_json(limits.JSON_BYTES, load.UPLOADS))
+        load.hand_off(load.ORDINARY)
+        created = _version_from_json(request, model)
+    location = f"{blueprint.url_prefix}/models/{name}/versions/{created['version']}"
     return json_reply(created, 201, [("Location", location)])
 
 
@@ -112,6 +119,12 @@ def _version_from_json(request: NewVersion, model: Row) -> Version:
         to_array(values, f"weights.{index}") for index, values in enumerate(request.weights or ())
     ]
     return untrained.publish(store, model, untrained.from_weights(pattern, arrays), "weights")
+
+
+def receive_import() -> Upload:
+    upload = receive_upload(IMPORT_PARTS, limits.MODEL_FILE_BYTES)
+    load.hand_off_upload(upload.size)
+    return upload
 
 
 def uploaded_architecture(upload: Upload) -> bytes:
@@ -175,11 +188,17 @@ def _find(name: str, version: str) -> Row:
         return registry.resolve_version(tx, name, version)
 
 
-def _stored(
-    version: Row, filename: str, content_type: str = "application/json"
-) -> tuple[bytes, int, list[tuple[str, str]]]:
+def _load_in_helper(name: str, version: str) -> TrainedModel:
+    with current_store().read() as tx:
+        found = registry.resolve_version(tx, name, version)
+        parameters = registry.describe_version(tx, found)["parameters"]
+    load.hand_off(load.LARGE if parameters > _MANY_PARAMETERS else load.ORDINARY)
+    return registry.load_version(current_store(), found)
+
+
+def _stored(version: Row, filename: str) -> tuple[bytes, int, list[tuple[str, str]]]:
     content = registry.read_version_file(current_store(), version, filename)
-    return content, 200, [("Content-Type", content_type)]
+    return content, 200, [("Content-Type", "application/json")]
 
 
 class ExportQuery(Schema):
@@ -205,24 +224,28 @@ def download_architecture(name: str, version: str, query: ExportQuery) -> Reply:
 @route(blueprint, f"{_ONE}/weights.h5", query=ExportQuery, reply={"application/x-hdf5": BINARY})
 def download_weights(name: str, version: str, query: ExportQuery) -> Reply:
     """The weights, for Keras's `load_weights`."""
+    headers = [("Content-Type", "application/x-hdf5")]
     if not query.keras:
-        return _stored(_find(name, version), "weights.h5", "application/x-hdf5")
-    trained = registry.load_version(current_store(), _find(name, version))
+        path = registry.version_file_path(current_store(), _find(name, version), "weights.h5")
+        return stream_file(path, 200, headers)
+    trained = _load_in_helper(name, version)
     content = write_weights(trained.exported(), trained.compile_config, query.release)
-    return content, 200, [("Content-Type", "application/x-hdf5")]
+    return content, 200, headers
 
 
 @route(blueprint, f"{_ONE}/weights.json", reply=Weights)
-def download_weights_json(name: str, version: str) -> Weights:
+def download_weights_json(name: str, version: str) -> Reply:
     """The weights as nested lists, in the order of `get_weights()`."""
-    trained = registry.load_version(current_store(), _find(name, version))
-    return {"weights": trained.network.get_weights()}
+    network = model_cache(current_store()).get(name, version).model.network
+    arrays = [network.weights[layer][spec.name] for layer, spec in network.specs()]
+    chunks = chain([b'{"weights":'], json_pieces(arrays), [b"}"])
+    return chunks, 200, [("Content-Type", "application/json")]
 
 
 @route(blueprint, f"{_ONE}/model.keras", query=ExportQuery, reply={"application/zip": BINARY})
 def download_model(name: str, version: str, query: ExportQuery) -> Reply:
     """The whole model, for Keras's `load_model`."""
-    trained = registry.load_version(current_store(), _find(name, version))
+    trained = _load_in_helper(name, version)
     archive = write_keras_zip(trained.exported(), trained.compile_config, query.release)
     attachment = ("Content-Disposition", "attachment; filename=model.keras")
     return archive, 200, [("Content-Type", "application/zip"), attachment]
@@ -239,9 +262,8 @@ class OnnxQuery(Schema):
 @route(blueprint, f"{_ONE}/model.onnx", query=OnnxQuery, reply={"application/octet-stream": BINARY})
 def download_onnx(name: str, version: str, query: OnnxQuery) -> Reply:
     """The model for any ONNX runtime. A table model takes its raw columns."""
-    trained = registry.load_version(current_store(), _find(name, version))
-    with load.turn():
-        content = write_onnx(trained, [int(size) for size in query.sizes.split(",") if size])
+    trained = _load_in_helper(name, version)
+    content = write_onnx(trained, [int(size) for size in query.sizes.split(",") if size])
     attachment = ("Content-Disposition", "attachment; filename=model.onnx")
     return content, 200, [("Content-Type", "application/octet-stream"), attachment]
 
@@ -250,10 +272,9 @@ def download_onnx(name: str, version: str, query: OnnxQuery) -> Reply:
 def download_preprocessing(name: str, version: str) -> Reply:
     """How a table's row becomes the network's input."""
     found = _find(name, version)
-    try:
-        return _stored(found, "preprocessing.json")
-    except NotFound:
+    if not orjson.loads(_stored(found, "model.json")[0])["has_preprocessing"]:
         raise NotFound(
             "This version takes arrays as they are. Only one trained on a table has preprocessing.",
             code="no_preprocessing",
-        ) from None
+        )
+    return _stored(found, "preprocessing.json")

@@ -15,7 +15,7 @@ from chainrule.charts.versions import boundary_chart
 from chainrule.dashboard.formatting import PAGE_SIZE
 from chainrule.dashboard.work_pages import ListQuery, dataset_name
 from chainrule.engine.graph import Graph
-from chainrule.errors import InvalidInput, NotFound, TooLarge
+from chainrule.errors import DamagedFile, InvalidInput, NotFound, TooLarge
 from chainrule.serving.cache import model_cache
 from chainrule.tabular.table import Table
 from chainrule.web import current_store, route
@@ -86,7 +86,7 @@ def version_page(name: str, reference: str) -> str:
         version = registry.describe_version(tx, row)
         dataset = dataset_name(tx, row.dataset_id)
     boundary = None
-    with suppress(InvalidInput, TooLarge):
+    with suppress(InvalidInput, TooLarge, DamagedFile):
         boundary = boundary_chart(store, row, model)
     return render_template(
         "dashboard/version.html",
@@ -114,4 +114,7 @@ def _example_row(graph: Graph, version: Mapping[str, Any], has_dataset: bool) ->
         return orjson.dumps(zeros if len(zeros) > 1 else zeros.popitem()[1]).decode()
     with current_store().read() as tx:
         row = datasets.find_dataset(tx, version["dataset"])
-    return orjson.dumps(datasets.open_dataset(current_store(), row).records(0, 1)[0]["x"]).decode()
+    with suppress(DamagedFile):
+        first = datasets.open_dataset(current_store(), row).records(0, 1)[0]
+        return orjson.dumps(first["x"]).decode()
+    return ""

@@ -12,7 +12,7 @@ from chainrule.errors import ChainruleError, Conflict, InvalidInput, NotFound, q
 from chainrule.formats.arrays import ArrayData, open_arrays
 from chainrule.formats.arrays.stored import file_names
 from chainrule.names import timestamp
-from chainrule.store import Store, insert_row, new_id
+from chainrule.store import Store, discard, insert_row, new_id
 from chainrule.store.pagination import page
 from chainrule.store.tables import datasets
 from chainrule.store.usage import require_unused
@@ -27,14 +27,16 @@ def create_dataset(
 ) -> Row:
     """From one file of any format, from one file for each array, or from a stored table."""
     dataset_id = new_id()
+    stored = f"datasets/{dataset_id}"
     with store.files.scratch() as folder:
         kind, rows, details = read_upload(upload, folder / TABLE_FILE, options)
         files = file_names(details["arrays"]).values() if kind == "arrays" else [TABLE_FILE]
-        for file in files:
-            store.files.move_in(f"datasets/{dataset_id}/{file}", folder / file)
-    with store.write() as tx:
         values = {"name": name or dataset_id, "kind": kind, "rows": rows, "details": details}
-        return insert_row(tx, datasets, id=dataset_id, **values)
+        with store.files.kept_if_owned(stored):
+            for file in files:
+                store.files.move_in(f"{stored}/{file}", folder / file)
+            with store.write() as tx:
+                return insert_row(tx, datasets, id=dataset_id, **values)
 
 
 def retype_dataset(store: Store, name: str | None, reference: str, options: ReadOptions) -> Row:
@@ -115,7 +117,7 @@ class DatasetCache:
 
 
 def delete_dataset(store: Store, reference: str) -> None:
-    with store.write() as tx:
+    with store.deleting() as tx:
         row, *others = _matches(tx, reference, 10)
         if others and row.id != reference:
             raise Conflict(
@@ -125,4 +127,4 @@ def delete_dataset(store: Store, reference: str) -> None:
             )
         require_unused(tx, "dataset", row.id)
         tx.execute(datasets.delete().where(datasets.c.id == row.id))
-    store.files.delete(f"datasets/{row.id}")
+        discard(tx, f"datasets/{row.id}")

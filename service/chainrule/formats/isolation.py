@@ -23,6 +23,7 @@ from chainrule.errors import ChainruleError, DiskFull, InvalidInput, TooLarge
 from chainrule.limits import GB
 
 _ERRORS = {kind.status: kind for kind in (TooLarge, DiskFull)}
+_CACHE_VARIABLES = ("HOME", "NUMBA_CACHE_DIR", "XDG_CACHE_HOME")
 # Each process may use all of its memory allowance, so only a few run at once.
 _places = threading.BoundedSemaphore(4)
 
@@ -51,6 +52,7 @@ def _environment() -> dict[str, str]:
     return {
         "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
         "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", ""),
+        **{name: os.environ[name] for name in _CACHE_VARIABLES if name in os.environ},
         "HDF5_PLUGIN_PRELOAD": "::",
         "OPENBLAS_NUM_THREADS": "1",
     }
@@ -131,7 +133,7 @@ def _serve(seconds: int, memory_bytes: int) -> None:
     # The default action of SIGALRM ends the process even inside a C loop, and with no parent.
     signal.alarm(seconds)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    with suppress(ValueError):  # The limit in force is already lower.
+    with suppress(ValueError, OSError):  # The limit in force is lower, or macOS refuses it.
         resource.setrlimit(resource.RLIMIT_DATA, (memory_bytes, memory_bytes))
     for request in sys.stdin:
         _send(_answer(*json.loads(request)), sys.stdout.buffer)

@@ -14,6 +14,7 @@ from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from chainrule.errors import InvalidInput, quoted, suggest
 from chainrule.formats.worksheet_formats import formatted_cells
+from chainrule.limits import SHEET_CELLS, check_limit
 
 # A sheet with less than this share of the largest one's values is taken for notes.
 _NOTES = 0.25
@@ -34,6 +35,10 @@ def read_sheet(path: str, kind: str, wanted: str | None) -> dict[str, Any]:
     else:
         name = _named(wanted, names)
         sheet = load(name)
+    fix = "Delete any stray cell far from the table, or save the sheet as CSV."
+    check_limit(
+        sheet.height * sheet.width, SHEET_CELLS, "The number of cells that the sheet spans", fix
+    )
     rows, (top, left) = [list(map(_plain, row)) for row in sheet.to_python()], sheet.start or (0, 0)
     formats = formatted_cells(ZipFile(content), name) if kind == "xlsx" else {}
     for (row, column), shown in formats.items():

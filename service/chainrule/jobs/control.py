@@ -6,7 +6,7 @@ from chainrule.errors import Conflict, Overloaded
 from chainrule.jobs.following import wait_for_job
 from chainrule.jobs.records import count_queued, find_job, record_ends
 from chainrule.registry import require_same_target
-from chainrule.store import NOW, Store
+from chainrule.store import NOW, Store, discard
 from chainrule.store.tables import datasets, jobs, models, sweeps, versions
 from chainrule.store.usage import LIVE
 
@@ -21,10 +21,10 @@ def request_cancel(tx: Connection, which: ColumnElement[bool]) -> None:
 
 
 def cancel_job(store: Store, job_id: str) -> Row:
-    with store.write() as tx:
+    with store.deleting() as tx:
         request_cancel(tx, jobs.c.id == find_job(tx, job_id).id)
     wait_for_job(store, job_id, _CANCEL_PATIENCE_SECONDS)
-    with store.write() as tx:
+    with store.deleting() as tx:
         still_running = (jobs.c.status == "running") & jobs.c.cancel_requested
         _end_as_cancelled(tx, (jobs.c.id == job_id) & still_running)
         job = find_job(tx, job_id)
@@ -63,13 +63,13 @@ def resume_job(store: Store, job_id: str) -> Row:
 
 def delete_job(store: Store, job_id: str) -> None:
     """Remove an ended job with its history and checkpoint. Its version stays."""
-    with store.write() as tx:
+    with store.deleting() as tx:
         job = find_job(tx, job_id)
         if job.status in LIVE:
             raise Conflict(f"The job is {job.status}. Cancel it, then delete it.", code="in_use")
         _refuse_trial(tx, job, "Delete the sweep, and its trials go with it.")
         tx.execute(jobs.delete().where(jobs.c.id == job_id))
-    store.files.delete(f"jobs/{job_id}")
+        discard(tx, f"jobs/{job_id}")
 
 
 def _refuse_trial(tx: Connection, job: Row, fix: str) -> None:

@@ -1,11 +1,13 @@
 """Turning a job's model into a version: at once, or, for a trial, when its sweep has chosen it."""
 
+from contextlib import AbstractContextManager
+
 from sqlalchemy import Connection, Row
 
 from chainrule.jobs.history import read_document
 from chainrule.jobs.records import find_job
 from chainrule.model.trained import TrainedModel
-from chainrule.registry import SavedVersion, add_version, default_version, save_version_files
+from chainrule.registry import SavedVersion, add_version, default_version, saved_version
 from chainrule.store import Store
 from chainrule.store.tables import jobs
 from chainrule.training.reporting.flags import disqualifying_flag
@@ -15,10 +17,10 @@ def save_trial_model(store: Store, job: Row, model: TrainedModel) -> None:
     store.files.put_all(_model_folder(job), model.to_files())
 
 
-def stage_trial_version(store: Store, job: Row) -> SavedVersion:
+def stage_trial_version(store: Store, job: Row) -> AbstractContextManager[SavedVersion]:
     """Copy a succeeded trial's model to where versions live, ahead of `add_job_version`."""
     model = TrainedModel.from_files(lambda name: store.files.read(f"{_model_folder(job)}/{name}"))
-    return save_version_files(store, model)
+    return saved_version(store, model)
 
 
 def add_job_version(

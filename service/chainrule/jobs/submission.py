@@ -40,6 +40,11 @@ from chainrule.training.planning.planner import Trial, make_plan
 from chainrule.training.request import JobRequest
 
 _LONGEST_KEY = 255
+# In multiply-adds.
+_WORK_A_SECOND = 2e10
+_LEAST_EPOCH_SECONDS = 1e-4
+_EPOCHS_UNTIL_STOPPED = 50
+_BULK_ROW_SECONDS = 3e-6
 
 
 @dataclass(frozen=True)
@@ -73,11 +78,10 @@ def submit_bulk_job(
     version: Row,
     dataset: Row,
     request: dict[str, Any],
-    idempotency_key: str | None = None,
+    identity: dict[str, str],
     work_per_step: int = 0,
 ) -> Row:
     """Queue a "predict" or "evaluate" job over a whole dataset."""
-    identity = retry_identity(idempotency_key, [kind, version.model, request])
     inputs = {
         "model_id": version.model_id,
         "source_version_id": version.id,
@@ -86,6 +90,7 @@ def submit_bulk_job(
     values = {
         "kind": kind,
         "work_per_step": work_per_step,
+        "expected_seconds": dataset.rows * _BULK_ROW_SECONDS,
         "model": version.model,
         "request": request,
         "settings": {**request, "version": version.number},
@@ -140,7 +145,8 @@ def prepare_job(store: Store, request: JobRequest, trial: Trial | None = None) -
         plan.memory_bytes // MB,
         store.settings.max_job_memory_mb,
         "The job's estimated memory in MB",
-        "Use a smaller network or batch_size, or raise CHAINRULE_MAX_JOB_MEMORY_MB.",
+        "Use a smaller network or batch_size. The limit is CHAINRULE_MAX_JOB_MEMORY_MB, or the "
+        "machine's memory if that is less.",
     )
     found = {
         "dataset_id": dataset,
@@ -216,12 +222,21 @@ def queue_job(
         warnings=plan.warnings,
         progress={"epoch": 0, "epochs": plan.epochs, "fraction": 0.0},
         work_per_step=plan.work_per_step,
-        work=plan.work,
+        expected_seconds=_expected_seconds(plan),
+        memory_bytes=plan.memory_bytes,
         **prepared.inputs,
         **identity,
     )
     write_document(tx, job.id, "plan", plan.model_dump(mode="json"))
     return job
+
+
+def _expected_seconds(plan: Plan) -> float:
+    """Roughly. Once the job runs, its worker measures the pace."""
+    seconds = plan.work / _WORK_A_SECOND + plan.epochs * _LEAST_EPOCH_SECONDS
+    if plan.recipe.get("early_stopping"):
+        seconds *= min(1, _EPOCHS_UNTIL_STOPPED / plan.epochs)
+    return min(seconds, plan.max_seconds or seconds)
 
 
 def _insert(tx: Connection, max_queued_jobs: int, **values: Any) -> Row:

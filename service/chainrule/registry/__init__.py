@@ -32,7 +32,8 @@ from chainrule.registry.versions import (
     load_version,
     read_version_file,
     resolve_version,
-    save_version_files,
+    saved_version,
+    version_file_path,
     version_numbers,
 )
 
@@ -68,7 +69,8 @@ __all__ = [
     "require_same_target",
     "resolve_version",
     "roll_back_alias",
-    "save_version_files",
+    "saved_version",
     "set_alias",
+    "version_file_path",
     "version_numbers",
 ]

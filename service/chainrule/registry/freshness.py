@@ -21,8 +21,8 @@ def hold_until_fresh() -> None:
 
 
 @contextmanager
-def changing(store: Store) -> Iterator[Connection]:
+def changing(store: Store, *, deletes: bool = False) -> Iterator[Connection]:
     """A write that changes what a name resolves to."""
-    with store.write() as tx:
+    with store.deleting() if deletes else store.write() as tx:
         yield tx
     hold_until_fresh()

@@ -11,7 +11,7 @@ from chainrule.model.trained import describe_ends
 from chainrule.names import check_name, timestamp
 from chainrule.registry.freshness import changing
 from chainrule.registry.replies import Model
-from chainrule.store import Store, insert_row
+from chainrule.store import Store, discard, insert_row
 from chainrule.store.pagination import page
 from chainrule.store.tables import aliases, models, versions
 from chainrule.store.usage import require_unused
@@ -96,14 +96,14 @@ def describe_model(tx: Connection, model: Row) -> Model:
 
 def delete_model(store: Store, name: str) -> None:
     """Delete a model with all its versions."""
-    with changing(store) as tx:
+    with changing(store, deletes=True) as tx:
         model = find_model(tx, name)
         require_unused(tx, "model", model.id)
         require_no_alias(list(alias_targets(tx, model.id)), "model")
         version_ids = tx.scalars(select(versions.c.id).filter_by(model_id=model.id)).all()
         tx.execute(delete(models).filter_by(id=model.id))
-    for version_id in version_ids:
-        store.files.delete(f"versions/{version_id}")
+        for version_id in version_ids:
+            discard(tx, f"versions/{version_id}")
 
 
 def require_no_alias(names: list[str], what: str) -> None:

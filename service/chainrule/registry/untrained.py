@@ -22,7 +22,7 @@ from chainrule.registry.versions import (
     describe_version,
     load_version,
     resolve_version,
-    save_version_files,
+    saved_version,
     version_numbers,
 )
 from chainrule.store import Store
@@ -97,7 +97,6 @@ def publish(
     store: Store, model: Row | str, trained: TrainedModel, origin: Origin, **details: Any
 ) -> Version:
     """Add a version to a model and describe it. Given a name, create the model with it."""
-    saved = save_version_files(store, trained)
-    with changing(store) as tx:
+    with saved_version(store, trained) as saved, changing(store) as tx:
         row = create_model(tx, model, trained.network.graph) if isinstance(model, str) else model
         return describe_version(tx, add_version(tx, row.id, saved, origin, **details))

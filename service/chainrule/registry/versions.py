@@ -1,6 +1,9 @@
 """Versions: numbered from 1 and never changed, each with its own architecture and weights."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, cast
 
 from sqlalchemy import Connection, Row, bindparam, delete, exists, select, update
@@ -13,7 +16,7 @@ from chainrule.names import timestamp
 from chainrule.registry.freshness import changing
 from chainrule.registry.models import alias_targets, find_model, require_no_alias
 from chainrule.registry.replies import Version
-from chainrule.store import Store, insert_row, new_id
+from chainrule.store import Store, discard, insert_row, new_id
 from chainrule.store.pagination import page
 from chainrule.store.tables import aliases, models, versions
 from chainrule.store.usage import require_unused
@@ -91,13 +94,15 @@ def has_given_weights(tx: Connection, model_id: str) -> bool:
     return bool(tx.scalar(select(exists().where(versions.c.model_id == model_id, brought))))
 
 
-def save_version_files(store: Store, trained: TrainedModel) -> SavedVersion:
-    """The slow half of making a version, done before the transaction that adds it."""
+@contextmanager
+def saved_version(store: Store, trained: TrainedModel) -> Iterator[SavedVersion]:
+    """The slow half of making a version. Unless the block adds it, its files are removed."""
     exports = compatibility(trained.network.graph) | {"onnx": onnx_compatibility(trained)}
     facts = {**trained.describe(), "compatibility": exports}
     saved = SavedVersion(new_id(), facts)
-    store.files.put_all(f"versions/{saved.id}", trained.to_files())
-    return saved
+    with store.files.kept_if_owned(folder := f"versions/{saved.id}"):
+        store.files.put_all(folder, trained.to_files())
+        yield saved
 
 
 def add_version(
@@ -132,6 +137,10 @@ def add_version(
 
 def read_version_file(store: Store, version: Row, name: str) -> bytes:
     return store.files.read(f"versions/{version.id}/{name}")
+
+
+def version_file_path(store: Store, version: Row, name: str) -> Path:
+    return store.files.path(f"versions/{version.id}/{name}")
 
 
 def load_version(store: Store, version: Row) -> TrainedModel:
@@ -175,9 +184,9 @@ def describe_version(tx: Connection, version: Row) -> Version:
 
 
 def delete_version(store: Store, model: str, reference: str) -> None:
-    with changing(store) as tx:
+    with changing(store, deletes=True) as tx:
         version = resolve_version(tx, model, reference)
         require_no_alias(_aliases_of(tx, version), "version")
         require_unused(tx, "version", version.id)
         tx.execute(delete(versions).filter_by(id=version.id))
-    store.files.delete(f"versions/{version.id}")
+        discard(tx, f"versions/{version.id}")

@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass, field
 from functools import cache
+from multiprocessing import current_process
 from threading import Condition, Lock
 from typing import Any, NamedTuple
 
@@ -46,8 +47,10 @@ class _Answer:
 class _Loaded(LRUCache):
     def __setitem__(self, version_id: str, served: Served) -> None:
         super().__setitem__(version_id, served)
-        _loads.inc()
-        _cached_bytes.set(self.currsize)
+        # Every process that counts leaves a file behind, and helpers come and go.
+        if current_process().name != "helper":
+            _loads.inc()
+            _cached_bytes.set(self.currsize)
 
 
 class ModelCache:

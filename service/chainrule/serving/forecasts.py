@@ -7,12 +7,14 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
+from chainrule import load
 from chainrule.errors import InvalidInput
 from chainrule.inputs.window import Windows
 from chainrule.model.forecaster import Forecaster
 from chainrule.model.trained import TrainedModel
 from chainrule.serving.table_files import table_writer
 from chainrule.steps import completed
+from chainrule.tabular.table import Table
 
 _CHUNK_ROWS = 20_000
 
@@ -25,6 +27,16 @@ def forecaster_of(model: TrainedModel) -> Forecaster:
         )
         raise InvalidInput(message, code="not_a_forecast")
     return model.forecaster
+
+
+def windows_for(forecaster: Forecaster, history: Table | None) -> Windows:
+    """For a reply. Much history, or many rows to return, are handed off."""
+    if history is not None and history.rows > _CHUNK_ROWS:
+        load.hand_off(load.LARGE)
+    windows = forecaster.windows(history)
+    if len(windows.series.names) * max(windows.window.horizon, windows.window.length) > _CHUNK_ROWS:
+        load.hand_off(load.LARGE)
+    return windows
 
 
 def forecast_rows(

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from chainrule import load
 from chainrule.data import Data, part_of
 from chainrule.engine.graph import Graph
 from chainrule.engine.runtime.threads import side_by_side
@@ -17,7 +17,6 @@ from chainrule.limits import check_limit
 from chainrule.model.explanations import Explainer
 from chainrule.model.prediction import Prediction
 from chainrule.model.trained import TrainedModel
-from chainrule.serving import load
 from chainrule.serving.inputs import USE_A_DATASET
 from chainrule.serving.results import Chunk
 from chainrule.tabular.table import Table
@@ -29,12 +28,13 @@ _CHUNK_PASSES = 100_000
 _CHUNK_VALUES = 4_000_000
 _CHUNK_MULTIPLY_ADDS = 1_000_000_000
 _SAMPLE_ROWS = 256
-_AT_ONCE = nullcontext()
+_FEW_PHOTOS = 16
+_MOST_VALUES_IN_PLACE = 50_000_000
 
 
 def predict(model: TrainedModel, instances: Instances, strict: bool) -> Prediction:
-    with room_for(model, instances):
-        return predict_at_once(model, instances, strict)
+    make_room(model, instances)
+    return predict_at_once(model, instances, strict)
 
 
 def predict_at_once(model: TrainedModel, instances: Instances, strict: bool) -> Prediction:
@@ -57,21 +57,27 @@ def _are_photos(instances: Instances) -> bool:
     return isinstance(instances, Table) and instances.photo_column is not None
 
 
-def room_for(
-    model: TrainedModel, instances: Instances, passes: int = 1
-) -> AbstractContextManager[None]:
-    """Small work runs at once, large work waits its turn, and a reply past the limit is refused."""
-    rows, graph = row_count(instances), sized_graph(model, instances)
+def make_room(model: TrainedModel, instances: Instances, passes: int = 1) -> None:
+    """Small work runs at once, large work is handed off, and a reply past the limit is refused."""
+    rows = row_count(instances)
+    if rows > 1 and _are_photos(instances):
+        load.hand_off(load.ORDINARY if rows <= _FEW_PHOTOS else load.LARGE)
+    graph = sized_graph(model, instances)
+    values = rows * passes * graph.values_per_row
+    outputs = rows * sum(map(math.prod, graph.output_shapes))
     if (
-        rows * passes * graph.multiply_adds < load.LARGE_MULTIPLY_ADDS
-        and rows * passes * graph.values_per_row < load.LARGE_VALUES
+        values < load.LARGE_VALUES
+        and outputs * passes < load.LARGE_REPLY_VALUES
+        and rows * passes * graph.multiply_adds < load.LARGE_MULTIPLY_ADDS
     ):
-        return _AT_ONCE
-    check_reply_size(rows * sum(map(math.prod, graph.output_shapes)))
+        return
+    check_reply_size(outputs)
     if passes > 1:
         most = _MOST_PASSES_TO_EXPLAIN // passes
         check_limit(rows, most, "The number of rows to explain", USE_A_DATASET)
-    return load.turn()
+    # One row does not wait for a turn. The engine lets other threads run while it works.
+    if rows > 1 or values > _MOST_VALUES_IN_PLACE or outputs >= load.LARGE_REPLY_VALUES:
+        load.hand_off(load.LARGE)
 
 
 def check_reply_size(values: int) -> None:

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Row
 from chainrule import registry
 from chainrule.data import part_of
 from chainrule.datasets import find_dataset, open_dataset
-from chainrule.errors import InvalidInput, NotFound
+from chainrule.errors import DamagedFile, InvalidInput, NotFound
 from chainrule.holdout.split import NEW
 from chainrule.holdout.structure import Structure
 from chainrule.model import comparison
@@ -93,7 +93,7 @@ class Challenge:
             return Contest(True, "No version held the alias.")
         try:
             contest = self._contest(registry.load_version(self.store, rival), rival.number)
-        except (InvalidInput, NotFound) as error:
+        except (InvalidInput, NotFound, DamagedFile) as error:
             reason = f"It could not be compared with version {rival.number}. {error.message}"
             contest = Contest(False, reason)
         if flag := disqualifying_flag(self.outcome.report):

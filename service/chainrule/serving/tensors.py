@@ -1,17 +1,21 @@
 """Nested JSON lists as arrays. NumPy alone would read "1", true and null as numbers."""
 
+import math
 import struct
 from collections.abc import Iterator
 from itertools import chain, starmap
 from typing import Any
 
 import numpy as np
+import orjson
 
 from chainrule.errors import InvalidInput, quoted
 
 _MOST_AXES = 16
 _FLOAT32 = np.dtype(np.float32)
 _LARGEST = float(np.finfo(np.float32).max)
+
+_PIECE_VALUES = 50_000
 
 
 def to_array(values: Any, field: str, dtype: np.dtype = _FLOAT32) -> np.ndarray:
@@ -91,3 +95,25 @@ def _faults(value: Any, shape: list[int]) -> Iterator[tuple[str, str, str]]:
         for index, element in enumerate(value):
             for position, code, problem in _faults(element, shape[1:]):
                 yield f"[{index}]{position}", code, problem
+
+
+def json_pieces(values: list[np.ndarray] | np.ndarray) -> Iterator[bytes]:
+    """Nested lists of numbers, in pieces that take a few milliseconds each."""
+    yield b"["
+    is_fine = isinstance(values, np.ndarray) and math.prod(values.shape[1:]) <= _PIECE_VALUES
+    step = _PIECE_VALUES // max(1, np.size(values[:1])) if is_fine else 1
+    for start in range(0, len(values), step):
+        comma = b"," if start else b""
+        if is_fine:
+            yield comma + _dumps(values[start : start + step])[1:-1]
+        elif values[start].ndim:
+            pieces = json_pieces(values[start])
+            yield comma + next(pieces)
+            yield from pieces
+        else:
+            yield comma + _dumps(values[start][()])
+    yield b"]"
+
+
+def _dumps(values: Any) -> bytes:
+    return orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)

@@ -2,7 +2,9 @@
 
 import logging
 import threading
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qsl, quote, urlencode
 
 from chainrule.errors import InvalidInput
 from chainrule.settings import Settings
@@ -15,14 +17,22 @@ logger = logging.getLogger(__name__)
 
 QUEUE = "chainrule"
 TASK = "chainrule.run_queued_jobs"
+_SCHEMES = ("redis", "rediss", "redis+socket", "filesystem")
 
 
 def broker_options(settings: Settings) -> dict[str, Any]:
     """The arguments of a kombu connection."""
     if settings.broker_url and settings.broker_url != "filesystem://":
-        # Without these, publishing to a frozen Redis blocks for ever.
-        timeouts = {"socket_timeout": 2, "socket_connect_timeout": 1, "max_retries": 0}
-        return {"hostname": settings.broker_url, "transport": None, "transport_options": timeouts}
+        options = {
+            # Without these, publishing to a frozen Redis blocks for ever.
+            "socket_timeout": 2,
+            "socket_connect_timeout": 1,
+            "max_retries": 0,
+            # An acknowledgement that meets an outage would keep a worker's one slot for good.
+            "ack_emulation": False,
+        }
+        url = _with_verified_tls(settings.broker_url)
+        return {"hostname": url, "transport": None, "transport_options": options}
     folder = settings.data_dir / "broker"
     folder.mkdir(parents=True, exist_ok=True)
     folders = dict.fromkeys(("data_folder_in", "data_folder_out", "control_folder"), str(folder))
@@ -33,18 +43,40 @@ def broker_options(settings: Settings) -> dict[str, Any]:
     }
 
 
+def _with_verified_tls(url: str) -> str:
+    """Left to itself, kombu accepts any certificate."""
+    address, _, query = url.partition("?")
+    if not address.lower().startswith("rediss://"):
+        return url
+    verified = {"ssl_cert_reqs": "required", "ssl_check_hostname": "true"}
+    return f"{address}?{urlencode(verified | dict(parse_qsl(query)), quote_via=quote)}"
+
+
 def check_broker_url(settings: Settings) -> None:
-    """It connects to nothing. With an unusable URL, jobs would be accepted and never start."""
-    if settings.broker_url:
+    """It connects to nothing. With an unusable URL, a worker would be restarted for ever."""
+    if url := settings.broker_url:
         from kombu import Connection
 
-        try:
-            Connection(**broker_options(settings)).get_transport_cls()
-        except (KeyError, ValueError, ImportError):
-            raise InvalidInput(
-                "CHAINRULE_BROKER_URL is not of the form redis://:password@host:6379/0. "
-                "Percent-encode any punctuation in the password."
-            ) from None
+        with suppress(KeyError, ValueError, TypeError, ImportError):
+            if url.partition("://")[0] in _SCHEMES:
+                Connection(**broker_options(settings)).get_transport_cls()
+                return
+        raise InvalidInput(
+            "CHAINRULE_BROKER_URL is not of the form redis://:password@host:6379/0, or rediss:// "
+            "for TLS. Percent-encode any punctuation in the password."
+        )
+
+
+def broker_fault(settings: Settings) -> str | None:
+    """Why the broker cannot be reached, if it cannot."""
+    from kombu import Connection
+
+    try:
+        with Connection(**broker_options(settings)) as connection:
+            connection.ensure_connection(max_retries=0)
+    except Exception as error:  # Each transport has errors of its own.
+        return str(error)
+    return None
 
 
 class Waker:
@@ -74,7 +106,7 @@ class Waker:
             except Exception as error:  # Each transport has errors of its own.
                 self._wanted.clear()
                 if not failing:
-                    logger.warning("Could not wake the workers; the janitor will retry: %s", error)
+                    logger.warning("The broker failed, so jobs start a moment later: %s", error)
                 failing = True
 
 

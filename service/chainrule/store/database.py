@@ -5,6 +5,8 @@ import secrets
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
 import orjson
@@ -15,14 +17,17 @@ from sqlalchemy.sql.functions import FunctionElement
 
 from chainrule.errors import DiskFull, InvalidInput, Unavailable
 from chainrule.settings import Settings
+from chainrule.store.disk import DISK_FULL, Reserve
 
 logger = logging.getLogger(__name__)
 
-DISK_FULL = "The disk is full, so nothing was stored. Free some space and try again."
+SQLITE_FILE = "chainrule.db"
 NOT_MIGRATED = "The database is not set up for this release. Run `chainrule migrate`."
 _LOCK_WAIT_SECONDS = 15
 # PostgreSQL ends the transaction of a frozen process after this long, so that others can write.
 _STALLED_WRITER_SECONDS = 5
+_ANSWER_SECONDS = 4
+_answer_seconds: ContextVar[float | None] = ContextVar("answer_seconds", default=_ANSWER_SECONDS)
 _WRITERS_LOCK = int.from_bytes(b"chainrul")
 _POSTGRES_DISK_FULL = "53100"
 _POSTGRES_NO_TABLE_OR_COLUMN = ("42P01", "42703")
@@ -61,8 +66,45 @@ def to_json(value: Any) -> str:
     return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS).decode()
 
 
-def connect(settings: Settings) -> Engine:
-    embedded = URL.create("sqlite", database=str(settings.data_dir / "chainrule.db"))
+class Database:
+    def __init__(self, settings: Settings) -> None:
+        self.engine = _connect(settings)
+        file = self.engine.dialect.name == "sqlite" and self.engine.url.database
+        self.reserve = Reserve(Path(file).parent if file else settings.data_dir)
+
+    @contextmanager
+    def read(self, *, unhurried: bool = False) -> Iterator[Connection]:
+        """Each statement sees all that was committed before it, and holds no lock afterwards.
+
+        Unless it is `unhurried`, one that gets no answer in a few seconds counts as an outage.
+        """
+        seconds = None if unhurried else _ANSWER_SECONDS
+        with _translated_errors(), self.engine.connect() as tx, _answering_within(seconds):
+            yield tx
+
+    @contextmanager
+    def write(self, *, unhurried: bool = False) -> Iterator[Connection]:
+        """A transaction that commits when the block ends.
+
+        Writers take turns on both databases, so what one has checked stays true until it commits.
+        Do slow work, files included, before or after.
+        """
+        seconds = None if unhurried else _LOCK_WAIT_SECONDS + _ANSWER_SECONDS
+        with self.read() as tx, _answering_within(seconds), _exclusive_transaction(tx):
+            yield tx
+
+
+@contextmanager
+def _answering_within(seconds: float | None) -> Iterator[None]:
+    token = _answer_seconds.set(seconds)
+    try:
+        yield
+    finally:
+        _answer_seconds.reset(token)
+
+
+def _connect(settings: Settings) -> Engine:
+    embedded = URL.create("sqlite", database=str(settings.data_dir / SQLITE_FILE))
     try:
         url = make_url(settings.database_url or embedded)
     except ValueError:
@@ -71,7 +113,7 @@ def connect(settings: Settings) -> Engine:
             "Percent-encode any punctuation in the password."
         ) from None
     options: dict[str, Any] = {
-        # The drivers begin nothing by themselves: see `exclusive_transaction`.
+        # The drivers begin nothing by themselves: see `_exclusive_transaction`.
         "isolation_level": "AUTOCOMMIT",
         "json_serializer": to_json,
         "json_deserializer": orjson.loads,
@@ -85,9 +127,9 @@ def connect(settings: Settings) -> Engine:
         event.listen(engine, "connect", _configure_sqlite)
         return engine
     if url.get_backend_name() in ("postgres", "postgresql"):
-        url = url.set(drivername="postgresql+psycopg")
-        patience = {"connect_timeout": 3, "keepalives_idle": 10, "tcp_user_timeout": 15_000}
-        return create_engine(url, connect_args=patience, pool_pre_ping=True, **options)
+        from chainrule.store.postgres import postgres_engine  # Its driver is slow to import.
+
+        return postgres_engine(url, _answer_seconds.get, options)
     raise InvalidInput("CHAINRULE_DATABASE_URL must start with postgresql:// or sqlite:///.")
 
 
@@ -99,7 +141,7 @@ def _configure_sqlite(connection: sqlite3.Connection, _record: Any) -> None:
 
 
 @contextmanager
-def exclusive_transaction(tx: Connection) -> Iterator[None]:
+def _exclusive_transaction(tx: Connection) -> Iterator[None]:
     """Take the writers' lock at the start. Taking it at the first write would lose updates."""
     try:
         if tx.dialect.name == "sqlite":
@@ -120,7 +162,7 @@ def exclusive_transaction(tx: Connection) -> Iterator[None]:
 
 
 @contextmanager
-def translated_errors() -> Iterator[None]:
+def _translated_errors() -> Iterator[None]:
     try:
         yield
     except (exc.DataError, OverflowError) as error:

@@ -1,190 +1,213 @@
-"""Write-once files. A key such as `versions/<id>/weights.h5` is whole or absent, never partial."""
+"""Write-once files. The database has a checksum of each, which is compared before every use."""
 
-import errno
-import fcntl
 import logging
-import os
-import shutil
-import tempfile
-import time
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
-from chainrule.errors import ChainruleError, DiskFull, NotFound, Unavailable
-from chainrule.settings import Settings
-from chainrule.store.database import DISK_FULL, new_id
+import xxhash
+from cachetools import TTLCache
+from sqlalchemy import Connection, bindparam, exists, select
+
+from chainrule.errors import ChainruleError, DamagedFile, NotFound
+from chainrule.limits import MB
+from chainrule.store.database import NOW, Database
+from chainrule.store.disk import scratch_folder
+from chainrule.store.storage import Storage, damaged, storage_errors
+from chainrule.store.tables import backups, datasets, discarded_folders, files, jobs, versions
 
 logger = logging.getLogger(__name__)
 
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-# Long enough for whoever made a scratch folder to have locked it.
-_SCRATCH_GRACE_SECONDS = 10
+# A key starts with the name of one of these tables, and the id of the row that owns the file.
+OWNERS = {table.name: table for table in (datasets, versions, jobs)}
+SET_ASIDE = "set-aside"
+# A mapped file is read through again after this long, since a failing disk changes no timestamp.
+_TRUSTED_SECONDS = 3600
+_RECORDED = select(files.c.size, files.c.checksum).where(files.c.key == bindparam("key"))
+_REMOVABLE = select(discarded_folders).where(~exists().where(backups.c.expires_at > NOW))
+T = TypeVar("T")
 
 
-class Files(ABC):
-    """Files lie under the id of their database, which so never takes another's for orphans."""
+class Checksum(NamedTuple):
+    size: int
+    checksum: str
 
-    def __init__(self, settings: Settings, installation: Callable[[], str]) -> None:
-        self._scratch = settings.data_dir / "scratch"
-        self._installation = installation
+    @classmethod
+    def of(cls, content: bytes | Path) -> "Checksum":
+        if not isinstance(content, Path):
+            return cls(len(content), xxhash.xxh3_64(content).hexdigest())
+        digest = xxhash.xxh3_64()
+        with content.open("rb") as file:
+            while block := file.read(MB):
+                digest.update(block)
+            return cls(file.tell(), digest.hexdigest())
 
-    @abstractmethod
-    def put_all(self, folder: str, contents: Mapping[str, bytes]) -> None:
-        """Write several files, given by name, into one folder."""
 
-    @abstractmethod
-    def move_in(self, key: str, source: Path) -> None:
-        """Store a finished scratch file, which is gone afterwards."""
+def folder_of(key: str) -> str:
+    """Such as `versions/<id>`."""
+    return "/".join(key.split("/")[:2])
 
-    @abstractmethod
-    def read(self, key: str) -> bytes: ...
 
-    @abstractmethod
-    def path(self, key: str) -> Path:
-        """A local path to open or memory-map at once. It stays readable while it is open."""
+def is_owned(tx: Connection, key: str) -> bool:
+    table, row_id = key.split("/")[:2]
+    return bool(tx.scalar(select(exists().where(OWNERS[table].c.id == row_id))))
 
-    @abstractmethod
-    def names(self, folder: str) -> list[str]:
-        """The files and folders directly inside a folder."""
 
-    @abstractmethod
-    def written_at(self, folder: str) -> float:
-        """When anything in a folder was last written, in seconds since 1970."""
+def discard(tx: Connection, folder: str) -> None:
+    """In the transaction that deletes its owner. Only so is a folder known to be unwanted."""
+    tx.execute(files.delete().filter_by(folder=folder))
+    tx.execute(discarded_folders.insert().values(folder=folder))
 
-    @abstractmethod
-    def _remove(self, key: str) -> None: ...
+
+class Files:
+    """None of its methods may be called inside a transaction that writes."""
+
+    def __init__(self, database: Database, storage: Storage, data_dir: Path) -> None:
+        self.storage = storage
+        self._database, self._data_dir = database, data_dir
+        self._verified: TTLCache = TTLCache(4096, _TRUSTED_SECONDS)
+        self._lock = threading.Lock()
+
+    def scratch(self) -> AbstractContextManager[Path]:
+        return scratch_folder(self._data_dir)
 
     def put(self, key: str, content: bytes) -> None:
         folder, _, name = key.rpartition("/")
         self.put_all(folder, {name: content})
 
-    def delete(self, key: str) -> None:
-        """Remove a file or a folder that no row refers to. The janitor makes up for a failure."""
+    def put_all(self, folder: str, contents: Mapping[str, bytes]) -> None:
+        self.storage.put_all(folder, contents)
+        self._record({f"{folder}/{name}": Checksum.of(each) for name, each in contents.items()})
+
+    def move_in(self, key: str, source: Path) -> None:
+        """Store a finished scratch file, which is gone afterwards."""
+        checksum = Checksum.of(source)
+        self.storage.move_in(key, source)
+        self._record({key: checksum})
+
+    def read(self, key: str) -> bytes:
+        content = self._fetch(key, self.storage.read)
+        self._compare(key, Checksum.of(content))
+        return content
+
+    def path(self, key: str) -> Path:
+        """A local path to open or memory-map at once. It stays readable while it is open."""
+
         try:
-            self._remove(key.rstrip("/"))
+            return self._fetch(key, lambda key: self._verified_path(key, self.storage.path(key)))
+        except DamagedFile:
+            # The damage may be in a local copy alone.
+            return self.verify(key)
+
+    def verify(self, key: str) -> Path:
+        """Like `path`, but it reads all the stored bytes now."""
+        with self._lock:
+            self._verified.pop(key, None)
+        return self._fetch(key, lambda key: self._verified_path(key, self.storage.fresh_path(key)))
+
+    def recorded(self, key: str) -> Checksum | None:
+        with self._database.read() as tx:
+            row = tx.execute(_RECORDED, {"key": key}).first()
+        return Checksum(*row) if row else None
+
+    def names(self, folder: str) -> list[str]:
+        """Of the files below a folder."""
+        return [key.removeprefix(f"{folder}/") for key, _ in self.storage.list(folder)]
+
+    def delete(self, key: str) -> None:
+        """Remove a file or a folder that nothing refers to. A failure only leaves it there."""
+        below = (files.c.key == key) | files.c.key.startswith(f"{key}/")
+        try:
+            with self._database.reserve.borrowed(), self._database.write() as tx:
+                tx.execute(files.delete().filter_by(folder=folder_of(key)).where(below))
+            self.storage.remove(key)
         except ChainruleError as error:
             logger.warning("Could not remove %s: %s", key, error)
 
     @contextmanager
-    def scratch(self) -> Iterator[Path]:
-        """A local folder for the length of the block. A full disk inside it raises DiskFull."""
-        with full_disk_reported():
-            self._scratch.mkdir(parents=True, exist_ok=True)
-            self.remove_abandoned_scratch()
-            folder = Path(tempfile.mkdtemp(dir=self._scratch))
-            try:
-                with _opened(folder) as descriptor:
-                    fcntl.flock(descriptor, fcntl.LOCK_SH)
-                    yield folder
-            finally:
-                shutil.rmtree(folder, ignore_errors=True)
+    def kept_if_owned(self, folder: str) -> Iterator[None]:
+        """Around the writing of a new folder and of the row that is to own it."""
+        try:
+            yield
+        except BaseException:
+            # A commit that seemed to fail may be on its way, and a write waits for it.
+            with self._database.reserve.borrowed():
+                self._delete_unless_owned(folder, self._database.write)
+            raise
+        self._delete_unless_owned(folder, self._database.read)
 
-    def remove_abandoned_scratch(self) -> None:
-        """A scratch folder that nobody has locked was left by a killed process."""
-        for folder in self._scratch.glob("*"):
-            with suppress(OSError), _opened(folder) as descriptor:
-                if folder.stat().st_mtime < time.time() - _SCRATCH_GRACE_SECONDS:
-                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    shutil.rmtree(folder)
+    def _delete_unless_owned(
+        self, folder: str, transaction: Callable[[], AbstractContextManager[Connection]]
+    ) -> None:
+        with suppress(ChainruleError):
+            with transaction() as tx:
+                is_spare = not is_owned(tx, folder)
+            if is_spare:
+                self.delete(folder)
 
+    def remove_discarded(self) -> None:
+        """It leaves them while a backup is being taken. The janitor makes up for a failure."""
+        try:
+            with self._database.read() as tx:
+                folders = tx.scalars(_REMOVABLE).all()
+            for start in range(0, len(folders), 100):
+                for folder in (batch := folders[start : start + 100]):
+                    self.storage.remove(folder)
+                with self._database.write() as tx:
+                    is_gone = discarded_folders.c.folder.in_(batch)
+                    tx.execute(discarded_folders.delete().where(is_gone))
+        except ChainruleError as error:
+            logger.warning("Could not remove deleted files yet: %s", error)
 
-class LocalFiles(Files):
-    def __init__(self, settings: Settings, installation: Callable[[], str], root: Path) -> None:
-        super().__init__(settings, installation)
-        self._root = root
+    def _record(self, checksums: Mapping[str, Checksum]) -> None:
+        rows = [
+            {"key": key, "folder": folder_of(key), **checksum._asdict()}
+            for key, checksum in checksums.items()
+        ]
+        with self._database.write() as tx:
+            tx.execute(files.delete().where(files.c.key.in_(checksums)))
+            tx.execute(files.insert(), rows)
 
-    def put_all(self, folder: str, contents: Mapping[str, bytes]) -> None:
-        with self._drafts(folder, contents) as drafts:
-            for name, content in contents.items():
-                drafts[name].write_bytes(content)
-
-    def move_in(self, key: str, source: Path) -> None:
-        folder, _, name = key.rpartition("/")
-        with self._drafts(folder, [name]) as drafts:
-            shutil.move(source, drafts[name])
-
-    def read(self, key: str) -> bytes:
-        with _storage_errors():
-            return self.path(key).read_bytes()
-
-    def path(self, key: str) -> Path:
-        if not (path := self._locate(key)).is_file():
-            raise missing_file(key)
+    def _verified_path(self, key: str, path: Path) -> Path:
+        with storage_errors(key):
+            stamp = self.storage.stamp(path)
+            with self._lock:
+                if self._verified.get(key) == stamp:
+                    return path
+            self._compare(key, Checksum.of(path))
+        with self._lock:
+            self._verified[key] = stamp
         return path
 
-    def names(self, folder: str) -> list[str]:
-        return [path.name for path in self._locate(folder).glob("*")]
+    def _compare(self, key: str, found: Checksum) -> None:
+        recorded = self.recorded(key)
+        if recorded is None:
+            # Format 1 has no checksums, so such a file is taken as it is first seen.
+            with suppress(ChainruleError), self._database.write() as tx:
+                if is_owned(tx, key) and not tx.execute(_RECORDED, {"key": key}).first():
+                    tx.execute(
+                        files.insert().values(key=key, folder=folder_of(key), **found._asdict())
+                    )
+        elif fault := size_fault(recorded.size, found.size):
+            raise damaged(key, fault)
+        elif found != recorded:
+            raise damaged(key, "has other bytes than were stored")
 
-    def written_at(self, folder: str) -> float:
-        top = self._locate(folder)
-        with _storage_errors():
-            return max(path.stat().st_mtime for path in [top, *top.rglob("*")])
-
-    def _remove(self, key: str) -> None:
-        path = self._locate(key)
-        with _storage_errors(), suppress(FileNotFoundError):
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
-
-    def _locate(self, key: str) -> Path:
-        return self._root / self._installation() / key
-
-    @contextmanager
-    def _drafts(self, folder: str, names: Iterable[str]) -> Iterator[dict[str, Path]]:
-        """Paths to write to. Once all are written, they are synced and take their real names."""
-        directory = self._locate(folder)
-        drafts = {name: directory / f"{name}.{new_id()}.draft" for name in names}
-        with _storage_errors():
-            changed = [directory]
-            while not changed[-1].exists():
-                changed.append(changed[-1].parent)
-            directory.mkdir(parents=True, exist_ok=True)
-            try:
-                yield drafts
-                for name, draft in drafts.items():
-                    _sync(draft)
-                    draft.rename(directory / name)
-            except OSError:
-                for draft in drafts.values():
-                    draft.unlink(missing_ok=True)
-                raise
-            for path in changed:
-                _sync(path)
+    def _fetch(self, key: str, fetch: Callable[[str], T]) -> T:
+        with suppress(FileNotFoundError):
+            return fetch(key)
+        with self._database.read() as tx:
+            if not is_owned(tx, key):
+                raise NotFound(f"What the stored file {key} belonged to has been deleted.")
+        # It was set aside under an older database, and this one knows it.
+        with suppress(FileNotFoundError):
+            self.storage.rename(f"{SET_ASIDE}/{key}", key)
+        with suppress(FileNotFoundError):
+            return fetch(key)
+        raise damaged(key, "is missing")
 
 
-def missing_file(key: str) -> NotFound:
-    return NotFound(f"The stored file {key} is gone: what it belonged to has been deleted.")
-
-
-@contextmanager
-def full_disk_reported() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno in _NO_ROOM:
-            raise DiskFull(DISK_FULL) from error
-        raise
-
-
-@contextmanager
-def _storage_errors() -> Iterator[None]:
-    try:
-        with full_disk_reported():
-            yield
-    except OSError as error:
-        raise Unavailable(f"The file storage failed: {error.strerror}. Try again.") from error
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[int]:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
-
-
-def _sync(path: Path) -> None:
-    with _opened(path) as descriptor:
-        os.fsync(descriptor)
+def size_fault(stored: int, found: int) -> str | None:
+    return None if found == stored else f"has {found:,} bytes, where {stored:,} were stored"

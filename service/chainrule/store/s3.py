@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from itertools import chain
 from pathlib import Path
 
 from obstore.exceptions import BaseError
@@ -14,85 +15,107 @@ from obstore.store import S3Store
 from chainrule.errors import Unavailable
 from chainrule.limits import MB
 from chainrule.settings import Settings
-from chainrule.store.files import Files, full_disk_reported, missing_file
+from chainrule.store.disk import full_disk_reported, scratch_folder
+from chainrule.store.storage import Entry, Storage
 
 logger = logging.getLogger(__name__)
 
 # A path that was just handed out must last until its caller has opened it.
 _EVICTION_GRACE_SECONDS = 2
+_ANSWER_SECONDS = 30
+# The client counts the sending of a body as waiting for the answer, and sends 60 MB at once.
+_SLOWEST_BYTES_A_SECOND = 100_000
+_BYTES_IN_FLIGHT = 60 * MB
 
 
-class S3Files(Files):
+class S3Storage(Storage):
     """The endpoint, region and credentials come from the usual AWS_* variables."""
 
-    def __init__(self, settings: Settings, installation: Callable[[], str], url: str) -> None:
-        super().__init__(settings, installation)
+    def __init__(self, installation: Callable[[], str], url: str, settings: Settings) -> None:
+        super().__init__(installation)
+        self._url, self._data_dir = url.rstrip("/"), settings.data_dir
         self._cache = settings.data_dir / "cache"
         self._cache_bytes = settings.file_cache_mb * MB
-        self._bucket = S3Store.from_url(
-            url,
+        self._bucket = self._client(_ANSWER_SECONDS)
+
+    def _client(self, answer_seconds: float) -> S3Store:
+        return S3Store.from_url(
+            self._url,
             # The timeout covers a whole download, so stalls are caught by the read timeout.
             client_options={
                 "allow_http": True,
                 "timeout": timedelta(hours=6),
-                "read_timeout": timedelta(seconds=30),
+                "read_timeout": timedelta(seconds=answer_seconds),
             },
             retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=10)},
         )
 
+    def _put(self, key: str, content: bytes | Path, size: int) -> None:
+        sending = min(size, _BYTES_IN_FLIGHT) / _SLOWEST_BYTES_A_SECOND
+        bucket = self._bucket if size < MB else self._client(_ANSWER_SECONDS + sending)
+        with self._errors():
+            bucket.put(self._name(key), content)
+
     def put_all(self, folder: str, contents: Mapping[str, bytes]) -> None:
-        with _bucket_errors():
-            for name, content in contents.items():
-                self._bucket.put(self._locate(f"{folder}/{name}"), content)
+        for name, content in contents.items():
+            self._put(f"{folder}/{name}", content, len(content))
 
     def move_in(self, key: str, source: Path) -> None:
-        with _bucket_errors():
-            self._bucket.put(self._locate(key), source)
+        self._put(key, source, source.stat().st_size)
         self._keep(key, source)
 
     def read(self, key: str) -> bytes:
-        with _bucket_errors(reading=key):
-            return bytes(self._bucket.get(self._locate(key)).bytes())
+        with self._errors(is_reading=True):
+            return bytes(self._bucket.get(self._name(key)).bytes())
 
     def path(self, key: str) -> Path:
         with suppress(FileNotFoundError):
-            os.utime(self._cached(key))
-            return self._cached(key)
-        with self.scratch() as folder:
-            download = folder / "download"
-            with download.open("wb") as file:
+            # The time of access orders the cache, and the time of writing is part of the stamp.
+            os.utime(path := self._cached(key), ns=(time.time_ns(), path.stat().st_mtime_ns))
+            return path
+        return self.fresh_path(key)
+
+    def fresh_path(self, key: str) -> Path:
+        with scratch_folder(self._data_dir) as folder:
+            with (folder / "download").open("wb") as file:
                 file.writelines(self._chunks(key))
-                file.flush()
-                os.fsync(file.fileno())
-            return self._keep(key, download)
+            return self._keep(key, folder / "download")
 
-    def names(self, folder: str) -> list[str]:
-        with _bucket_errors():
-            listing = self._bucket.list_with_delimiter(self._locate(folder))
-        paths = [*listing["common_prefixes"], *(found["path"] for found in listing["objects"])]
-        return [path.rpartition("/")[2] for path in paths]
+    def stamp(self, path: Path) -> tuple[int, ...]:
+        status = path.stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns
 
-    def written_at(self, folder: str) -> float:
-        with _bucket_errors():
-            objects = self._bucket.list(self._locate(folder)).collect()
-        return max((found["last_modified"].timestamp() for found in objects), default=0)
+    def list(self, folder: str = "") -> Iterator[tuple[str, Entry]]:
+        root = self._name("")
+        with self._errors():
+            for found in chain.from_iterable(self._bucket.list(self._name(folder))):
+                entry = Entry(found["size"], found["last_modified"].timestamp())
+                yield found["path"].removeprefix(root), entry
 
-    def _remove(self, key: str) -> None:
-        with _bucket_errors():
-            inside = [found["path"] for found in self._bucket.list(self._locate(key)).collect()]
-            self._bucket.delete(inside or self._locate(key))
-        for path in self._cache.glob(f"{self._cached(key).name}*"):
+    def rename(self, key: str, new_key: str) -> None:
+        # S3's own copy refuses more than 5 GB.
+        self.move_in(new_key, self.fresh_path(key))
+        self.remove(key)
+
+    def remove(self, key: str) -> None:
+        inside = [self._name(each) for each, _ in self.list(key)]
+        with self._errors():
+            self._bucket.delete(inside or self._name(key))
+        for path in (self._cached(key), *self._cache.glob(f"{self._cached(key).name}-*")):
             path.unlink(missing_ok=True)
 
-    def _locate(self, key: str) -> str:
-        return f"{self._installation()}/{key}"
+    def locate(self, key: str) -> str:
+        return f"{self._url}/{self._name(key)}"
+
+    def _name(self, key: str) -> str:
+        return f"{self.installation()}/{key}"
 
     def _cached(self, key: str) -> Path:
         return self._cache / key.replace("/", "-")
 
     def _chunks(self, key: str) -> Iterator[bytes]:
-        with _bucket_errors(reading=key):
-            yield from self._bucket.get(self._locate(key)).stream()
+        with self._errors(is_reading=True):
+            yield from self._bucket.get(self._name(key)).stream()
 
     def _keep(self, key: str, source: Path) -> Path:
         with full_disk_reported():
@@ -107,7 +130,7 @@ class S3Files(Files):
         for path in self._cache.iterdir():
             with suppress(FileNotFoundError):
                 status = path.stat()
-                entries.append((status.st_mtime, status.st_size, path))
+                entries.append((status.st_atime, status.st_size, path))
         excess = sum(size for _, size, _ in entries) + needed - self._cache_bytes
         for used_at, size, path in sorted(entries):
             if excess <= 0 or used_at > time.time() - _EVICTION_GRACE_SECONDS:
@@ -115,15 +138,18 @@ class S3Files(Files):
             path.unlink(missing_ok=True)
             excess -= size
 
-
-@contextmanager
-def _bucket_errors(reading: str | None = None) -> Iterator[None]:
-    try:
-        yield
-    except (BaseError, OSError) as error:
-        if reading and isinstance(error, FileNotFoundError):
-            raise missing_file(reading) from error
-        logger.warning("The S3 storage failed: %s", error)
-        raise Unavailable(
-            "The S3 storage is unavailable. Try again, or check its bucket and credentials."
-        ) from error
+    @contextmanager
+    def _errors(self, is_reading: bool = False) -> Iterator[None]:
+        try:
+            yield
+        except (BaseError, OSError) as error:
+            bucket = self._url.split("/")[2]
+            if "NoSuchBucket" in str(error):
+                message = f"The S3 bucket {bucket!r} does not exist. Check CHAINRULE_STORAGE_URL."
+                raise Unavailable(message) from error
+            if is_reading and isinstance(error, FileNotFoundError):
+                raise
+            logger.warning("The S3 storage failed: %s", error)
+            raise Unavailable(
+                f"The S3 bucket {bucket!r} is unavailable. Try again, or check the credentials."
+            ) from error

@@ -18,7 +18,7 @@ from sqlalchemy import (
 )
 
 # The number of the migration that makes these tables.
-REVISION = 3
+REVISION = 4
 
 metadata = MetaData(
     naming_convention={
@@ -98,9 +98,11 @@ jobs = _resource(
     Column("sweep_id", String),
     Column("idempotency_key", String, unique=True),
     Column("request_digest", String),
-    # Multiply-adds in one step and in the whole job, which decide its share of the cores.
+    # Multiply-adds in one step, which decide its share of the cores.
     Column("work_per_step", Double, nullable=False, default=0),
-    Column("work", Double, nullable=False, default=0),
+    # How much longer it is likely to take, which decides its turn.
+    Column("expected_seconds", Double, nullable=False, default=0),
+    Column("memory_bytes", BigInteger, nullable=False, server_default="0"),
     Column("threads", Integer),
     Column("machine", String),
     Column("attempt", Integer, nullable=False, default=0),
@@ -118,6 +120,7 @@ jobs = _resource(
     Column("result", JSON(none_as_null=True)),
     Column("error", JSON(none_as_null=True)),
     Index(None, "status", "position"),
+    Index(None, "status", "expected_seconds"),
     Index(None, "kind", "position"),
     Index(None, "model", "position"),
     Index(None, "model", "status", "position"),
@@ -172,6 +175,27 @@ api_keys = _resource(
     Column("scope", String, nullable=False),
     Column("digest", String, nullable=False, unique=True),
     Column("revoked_at", Double),
+)
+
+# Every stored file. `folder` is the start of its key, which names the row that owns it.
+files = Table(
+    "files",
+    metadata,
+    Column("key", String, primary_key=True),
+    Column("folder", String, nullable=False, index=True),
+    Column("size", BigInteger, nullable=False),
+    Column("checksum", String, nullable=False),
+)
+
+# Those of deleted rows, until they have been removed from the storage.
+discarded_folders = Table("discarded_folders", metadata, Column("folder", String, primary_key=True))
+
+# Those being taken. Discarded folders stay until the last has ended or expired.
+backups = Table(
+    "backups",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("expires_at", Double, nullable=False),
 )
 
 # One row, which names this database's folder in the file storage.

@@ -1,11 +1,13 @@
 """Which live job or sweep needs a dataset, a model or a version."""
 
 from collections.abc import Iterator
+from itertools import chain
+from typing import Any
 
 from sqlalchemy import Column, Connection, or_, select
 
 from chainrule.errors import Conflict
-from chainrule.store.tables import jobs, sweeps, versions
+from chainrule.store.tables import jobs, models, sweeps, versions
 
 LIVE = ("queued", "running")
 
@@ -34,6 +36,12 @@ def _users(tx: Connection, kind: str, resource_id: str) -> Iterator[str]:
         live = select(table.c.id).where(table.c.status.in_(LIVE), needs_it)
         if found := tx.scalar(live.limit(1)):
             yield f"{user} {found}"
+    # Between rounds, no job holds what a sweep's later trials will need.
+    for sweep in tx.execute(
+        select(sweeps.c.id, sweeps.c.request).filter_by(status="running")
+    ).all():
+        if resource_id in _inputs(tx, sweep.request):
+            yield f"sweep {sweep.id}"
     if kind == "model":
         # Another model's job may start from one of its versions.
         sources = select(versions.c.id).where(versions.c.model_id == resource_id)
@@ -51,3 +59,17 @@ def _users(tx: Connection, kind: str, resource_id: str) -> Iterator[str]:
         for job in tx.execute(evaluations).all():
             if job.number in (job.request.get("versions") or ()):
                 yield f"job {job.id}"
+
+
+def _inputs(tx: Connection, sweep: dict[str, Any]) -> set[str]:
+    """The ids of a sweep's validation dataset, and of the versions and models it starts from."""
+
+    def values(field: str) -> list[Any]:
+        tried = sweep.get("grid", {}).get(field) or sweep.get("space", {}).get(field)
+        return tried if isinstance(tried, list) else [sweep["job"].get(field)]
+
+    names = [name or sweep["job"]["model"] for name in values("from_model")]
+    numbers = [int(each) for each in values("from_version") if str(each).isdecimal()]
+    sources = select(versions.c.id, versions.c.model_id).join_from(versions, models)
+    found = tx.execute(sources.where(models.c.name.in_(names), versions.c.number.in_(numbers)))
+    return {*values("validation_dataset"), *chain.from_iterable(found)}

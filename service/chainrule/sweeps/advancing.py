@@ -5,7 +5,6 @@ commits only if the sweep is still as it found it.
 """
 
 import logging
-from typing import Any
 
 from sqlalchemy import Connection, Row, exists, select
 
@@ -52,7 +51,7 @@ def _advance(store: Store, sweep: Row) -> None:
     request = SweepRequest.parse(sweep.request)
     with store.read() as tx:
         costs = [cost(sweep, trial) for trial in read_trials(tx, sweep)]
-    if trials := next_round(request, sweep.state["trials"], costs):
+    if trials := next_round(request, sweep.state["trials"], costs, store.settings.max_queued_jobs):
         _queue_round(store, sweep, request, trials)
     else:
         _finish(store, sweep)
@@ -75,7 +74,8 @@ def _queue_round(
         if _is_unchanged(tx, sweep):
             for trial, prepared in accepted:
                 trial["job"] = queue_job(tx, prepared, sweep.id).id
-            _update(tx, sweep, state={**sweep.state, "trials": sweep.state["trials"] + trials})
+            state = {**sweep.state, "trials": sweep.state["trials"] + trials}
+            tx.execute(sweeps.update().filter_by(id=sweep.id).values(state=state))
     store.wake_workers()
 
 
@@ -89,14 +89,11 @@ def _finish(store: Store, sweep: Row) -> None:
         message = f"No trial ended with a score for {sweep.request['metric']}. {reason}"
         _fail(store, sweep, ChainruleError(message.strip(), code="no_trial_succeeded"))
         return
-    saved = stage_trial_version(store, job)
-    with store.write() as tx:
+    with stage_trial_version(store, job) as saved, store.write() as tx:
         if _is_unchanged(tx, sweep):
             version = add_job_version(tx, job.id, saved).number
             state = {**sweep.state, "score": best["score"]}
             end_sweep(tx, sweep.id, status="succeeded", version=version, state=state)
-            return
-    store.files.delete(f"versions/{saved.id}")
 
 
 def _fail(store: Store, sweep: Row, error: ChainruleError) -> None:
@@ -108,7 +105,3 @@ def _fail(store: Store, sweep: Row, error: ChainruleError) -> None:
 def _is_unchanged(tx: Connection, sweep: Row) -> bool:
     state = tx.scalar(select(sweeps.c.state).filter_by(id=sweep.id, status="running"))
     return state is not None and len(state["trials"]) == len(sweep.state["trials"])
-
-
-def _update(tx: Connection, sweep: Row, **values: Any) -> None:
-    tx.execute(sweeps.update().filter_by(id=sweep.id).values(values))

@@ -6,7 +6,7 @@ from sqlalchemy import Row, select
 
 from chainrule.errors import Conflict
 from chainrule.jobs import cancel_job, polls, request_cancel
-from chainrule.store import Store
+from chainrule.store import Store, discard
 from chainrule.store.tables import jobs, sweeps
 from chainrule.store.usage import LIVE
 from chainrule.sweeps.records import end_sweep, find_sweep
@@ -23,7 +23,7 @@ def wait_for_sweep(store: Store, sweep_id: str, seconds: float) -> Row:
 
 def cancel_sweep(store: Store, sweep_id: str) -> Row:
     """Stop all trials. Those that have ended keep their scores, but none becomes a version."""
-    with store.write() as tx:
+    with store.deleting() as tx:
         status = find_sweep(tx, sweep_id).status
         if status in ("succeeded", "failed"):
             raise Conflict(
@@ -45,10 +45,10 @@ def cancel_sweep(store: Store, sweep_id: str) -> Row:
 
 def delete_sweep(store: Store, sweep_id: str) -> None:
     """Remove an ended sweep with its trials. Its version stays."""
-    with store.write() as tx:
+    with store.deleting() as tx:
         if find_sweep(tx, sweep_id).status in LIVE:
             raise Conflict("The sweep is running. Cancel it, then delete it.", code="in_use")
         deleted = tx.scalars(jobs.delete().filter_by(sweep_id=sweep_id).returning(jobs.c.id)).all()
         tx.execute(sweeps.delete().filter_by(id=sweep_id))
-    for job_id in deleted:
-        store.files.delete(f"jobs/{job_id}")
+        for job_id in deleted:
+            discard(tx, f"jobs/{job_id}")

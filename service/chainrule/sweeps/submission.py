@@ -39,7 +39,7 @@ def submit_sweep(store: Store, request: SweepRequest, idempotency_key: str | Non
             return earlier
         with within("job"):
             request = _pinned(tx, request)
-    trials = next_round(request, [], [])
+    trials = next_round(request, [], [], store.settings.max_queued_jobs)
     request = _with_metric(store, request, trials[0]["settings"])
     prepared = [prepare_trial(store, request, trial["settings"]) for trial in trials]
     for settings in _still_to_check(request, trials):
@@ -126,7 +126,9 @@ def _pinned(tx: Connection, request: SweepRequest) -> SweepRequest:
                 job[field] = find_dataset(tx, job[field]).id
     if given.from_version is not None:
         with within("from_version"):
-            job["from_version"] = resolve_version(tx, given.model, given.from_version).number
+            job["from_version"] = resolve_version(
+                tx, given.from_model or given.model, given.from_version
+            ).number
     if "architecture" not in job and any(p.startswith("architecture.") for p in request.paths):
         model = lookup_model(tx, given.model)
         job["architecture"] = model and model.architecture

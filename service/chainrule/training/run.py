@@ -70,7 +70,7 @@ class Run:
         # The ensemble that is training, with its prefix. The others' state is at rest.
         self._training: tuple[str, Ensemble] | None = None
         self._resting_state: dict[str, np.ndarray] = {}
-        self._seconds = 0.0
+        self._seconds = self._discounted = 0.0
         self._diverged = False
 
     def _take_trunk(self, data: Data) -> Network | None:
@@ -87,13 +87,18 @@ class Run:
         try:
             for _ in self._to_the_end():
                 now = monotonic()
-                self._seconds, last = self._seconds + now - last, now
+                self._seconds += now - last - self._discounted
+                last, self._discounted = now, 0.0
                 if now - paused >= _PAUSE_SECONDS:
                     yield
                     paused = monotonic()
         except Diverged:
             self._diverged = True
             raise
+
+    def discount(self, seconds: float) -> None:
+        """Time that went to another job does not count towards max_seconds."""
+        self._discounted += seconds
 
     def _to_the_end(self) -> Pauses[None]:
         self._outcome = yield from self._work()

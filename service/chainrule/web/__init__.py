@@ -2,7 +2,8 @@
 
 from chainrule.web.bodies import parse_json, read_body, read_json
 from chainrule.web.call import current_call, current_store
-from chainrule.web.replies import Reply, json_reply, stream_reply, waiting_slot
+from chainrule.web.helpers import here_or_in_helper
+from chainrule.web.replies import Reply, json_reply, stream_file, stream_reply, waiting_slot
 from chainrule.web.routes import BINARY, PageQuery, page_of, route
 from chainrule.web.uploads import Upload, is_multipart, receive_upload
 
@@ -13,6 +14,7 @@ __all__ = [
     "Upload",
     "current_call",
     "current_store",
+    "here_or_in_helper",
     "is_multipart",
     "json_reply",
     "page_of",
@@ -21,6 +23,7 @@ __all__ = [
     "read_json",
     "receive_upload",
     "route",
+    "stream_file",
     "stream_reply",
     "waiting_slot",
 ]

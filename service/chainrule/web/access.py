@@ -2,20 +2,25 @@
 
 from functools import lru_cache
 from typing import Any
-from urllib.parse import urlsplit
 
 from werkzeug.http import parse_cookie
 
 from chainrule.errors import Forbidden, Unauthorized, quoted
 from chainrule.keys import SCOPES, scope_of
-from chainrule.settings import is_loopback
+from chainrule.settings import host_name, is_loopback
 from chainrule.web.call import Call
 
 KEY_COOKIE = "chainrule_key"
+_FORWARDING = (
+    *("HTTP_FORWARDED", "HTTP_VIA", "HTTP_X_REAL_IP"),
+    *("HTTP_X_FORWARDED_FOR", "HTTP_X_FORWARDED_HOST", "HTTP_X_FORWARDED_PROTO"),
+)
 
 
 def check_access(call: Call, needed: str) -> None:
-    environ, allowed_hosts = call.environ, call.store.settings.allowed_hosts
+    environ, allowed_hosts = call.environ, call.store.settings.allowed_names
+    # A proxy opens a loopback address to everyone who can reach the proxy.
+    call.key_required = call.key_required or not environ.keys().isdisjoint(_FORWARDING)
     # Where keys guard the data, the service cannot know its own names unless it is told them, and
     # health probes call it by whatever address it has.
     if not call.key_required or (allowed_hosts and needed != "public"):
@@ -26,22 +31,10 @@ def check_access(call: Call, needed: str) -> None:
         _check_key(call, needed)
 
 
-def _host_name(authority: str) -> str:
-    try:
-        return urlsplit(f"//{authority}").hostname or ""
-    except ValueError:
-        return ""
-
-
-def _is_listed(authority: str, allowed_hosts: str) -> bool:
-    listed = allowed_hosts.replace(",", " ").split()
-    return _host_name(authority) in {_host_name(entry.split("//")[-1]) for entry in listed} - {""}
-
-
 @lru_cache(maxsize=64)
-def _check_host(host: str, allowed_hosts: str) -> None:
+def _check_host(host: str, allowed_hosts: frozenset[str]) -> None:
     """Another site's page can point its own name at 127.0.0.1, but cannot change this header."""
-    if not (is_loopback(_host_name(host)) or _is_listed(host, allowed_hosts)):
+    if not (is_loopback(host_name(host)) or host_name(host) in allowed_hosts):
         raise Forbidden(
             f"This service does not answer to the host {quoted(host)}. Behind a proxy, add that "
             "name to CHAINRULE_ALLOWED_HOSTS.",
@@ -49,7 +42,7 @@ def _check_host(host: str, allowed_hosts: str) -> None:
         )
 
 
-def _check_site(environ: dict[str, Any], allowed_hosts: str) -> None:
+def _check_site(environ: dict[str, Any], allowed_hosts: frozenset[str]) -> None:
     site, origin = environ.get("HTTP_SEC_FETCH_SITE"), environ.get("HTTP_ORIGIN")
     if site not in (None, "same-origin", "none"):
         followed_link = environ.get("HTTP_SEC_FETCH_DEST") == "document"
@@ -58,7 +51,7 @@ def _check_site(environ: dict[str, Any], allowed_hosts: str) -> None:
         allowed = True
     else:
         authority = origin.partition("://")[2]
-        allowed = authority == environ.get("HTTP_HOST") or _is_listed(authority, allowed_hosts)
+        allowed = authority == environ.get("HTTP_HOST") or host_name(authority) in allowed_hosts
     if not allowed:
         raise Forbidden(
             "Pages of other sites may not call this service. Call it from a server or a script.",

@@ -4,17 +4,21 @@ import json
 import re
 import zlib
 from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import orjson
 
-from chainrule import limits
+from chainrule import limits, load
 from chainrule.errors import BadRequest, InvalidInput
-from chainrule.limits import check_limit
+from chainrule.limits import check_json_size, check_limit
+from chainrule.load import Lane
 from chainrule.web.call import current_call
 
-_CHUNK_BYTES = limits.MB
+# Each has to arrive within the time-out.
+_CHUNK_BYTES = 128 << 10
 _ESCAPE = re.compile(rb"\\.", re.DOTALL)
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
@@ -44,17 +48,42 @@ def _check_size(size: int, limit: int) -> None:
     check_limit(size, limit, "The body's size in bytes", "Send less in one request.")
 
 
-def read_body(limit: int = limits.JSON_BYTES) -> bytes:
-    """The whole body, with a gzip or deflate Content-Encoding undone."""
-    body = b"".join(body_chunks(limit))
-    encoding = current_call().environ.get("HTTP_CONTENT_ENCODING")
-    return body if encoding in (None, "identity") else _decompress(body, limit)
+def read_body(limit: int = limits.JSON_BYTES, lane: Lane = load.ORDINARY) -> bytes:
+    """The whole body, with a gzip or deflate Content-Encoding undone.
+
+    A large one waits on the disk until it is whole, and is then handed off to that `lane`.
+    """
+    call = current_call()
+    if call.received is None:
+        call.received = _received(body_chunks(limit))
+    if isinstance(body := call.received, Path):
+        load.hand_off(lane)
+        body = body.read_bytes()
+    if call.environ.get("HTTP_CONTENT_ENCODING") in (None, "identity"):
+        return body
+    return _decompress(body, limit, lane)
 
 
-def _decompress(body: bytes, limit: int) -> bytes:
+def _received(chunks: Iterator[bytes]) -> bytes | Path:
+    first, size = [], 0
+    for chunk in chunks:
+        first.append(chunk)
+        if (size := size + len(chunk)) > load.LARGE_BODY_BYTES:
+            with (path := current_call().scratch() / "body").open("wb") as file:
+                file.writelines(chain(first, chunks))
+            return path
+    return b"".join(first)
+
+
+def _decompress(body: bytes, limit: int, lane: Lane) -> bytes:
     either_header = zlib.MAX_WBITS | 32
-    decompressor = zlib.decompressobj(either_header)
     try:
+        if (
+            len(zlib.decompressobj(either_header).decompress(body, load.LARGE_BODY_BYTES))
+            == load.LARGE_BODY_BYTES
+        ):
+            load.hand_off(lane)
+        decompressor = zlib.decompressobj(either_header)
         plain = decompressor.decompress(body, limit + 1)
     except zlib.error:
         raise BadRequest(
@@ -66,8 +95,8 @@ def _decompress(body: bytes, limit: int) -> bytes:
     return plain
 
 
-def read_json(limit: int = limits.JSON_BYTES) -> Any:
-    return parse_json(read_body(limit))
+def read_json(limit: int = limits.MB, lane: Lane = load.ORDINARY) -> Any:
+    return parse_json(read_body(limit, lane))
 
 
 def refuse_body(cause: str = "This route takes no settings") -> None:
@@ -84,6 +113,7 @@ def parse_json(body: bytes) -> Any:
         # Editors and PowerShell save JSON with a byte order mark, or as UTF-16.
         if (encoding := json.detect_encoding(body)) != "utf-8":
             body = body.decode(encoding).encode()
+        check_json_size(body)
         _check_depth(body)
         return orjson.loads(body)
     except ValueError as error:

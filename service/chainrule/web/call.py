@@ -1,7 +1,10 @@
 """The request in progress, reachable without the cost of Flask's request context."""
 
+from collections.abc import Callable
+from contextlib import ExitStack
 from contextvars import ContextVar
 from dataclasses import dataclass
+from pathlib import Path
 from threading import Semaphore
 from typing import Any
 
@@ -14,6 +17,19 @@ class Call:
     store: Store
     stream_slots: Semaphore
     key_required: bool
+    run_in_helper: Callable[[Callable[[], Any]], Any] | None = None
+    # The body once it has been read, in a form that a helper process can be given.
+    received: Any = None
+    cleanup: ExitStack | None = None
+
+    def scratch(self) -> Path:
+        """A new folder, which lasts until the handler has returned."""
+        self.cleanup = self.cleanup or ExitStack()
+        return self.cleanup.enter_context(self.store.files.scratch())
+
+    def clean_up(self) -> None:
+        if self.cleanup:
+            self.cleanup.close()
 
 
 active_call: ContextVar[Call] = ContextVar("active_call")

@@ -21,6 +21,7 @@ from chainrule import logs
 from chainrule.store import Store
 from chainrule.web.access import check_access
 from chainrule.web.call import Call, active_call
+from chainrule.web.helpers import Helpers
 from chainrule.web.metrics import record_request
 from chainrule.web.replies import Headers, error_reply
 from chainrule.web.routes import Handler, needed_scope
@@ -43,8 +44,11 @@ _UNMATCHED = _Target("other", "unmatched", "predict", None, {})
 
 
 class Gateway:
-    def __init__(self, app: Flask, store: Store, key_required: bool) -> None:
+    def __init__(
+        self, app: Flask, store: Store, key_required: bool, helpers: Helpers | None
+    ) -> None:
         self.app, self.store, self.key_required = app, store, key_required
+        self.run_in_helper = helpers.run if helpers else None
         self.flask = app.wsgi_app
         self.stream_slots = threading.Semaphore(store.settings.max_open_streams)
         self.find_target = lru_cache(maxsize=1024)(self._find_target)
@@ -61,7 +65,7 @@ class Gateway:
         if not (request_id and _REQUEST_ID.fullmatch(request_id)):
             request_id = f"{self.id_prefix}-{next(self.serial):x}"
         logs.request_id.set(request_id)
-        call = Call(environ, self.store, self.stream_slots, self.key_required)
+        call = Call(environ, self.store, self.stream_slots, self.key_required, self.run_in_helper)
         active_call.set(call)
         target = self.find_target(environ["REQUEST_METHOD"], environ["PATH_INFO"])
 
@@ -81,7 +85,7 @@ class Gateway:
         except Exception as failure:
             body, status, headers = error_reply(failure)
         start_reply(_STATUS_LINES[status], headers)
-        return [body]
+        return [body] if type(body) is bytes else body
 
     def _find_target(self, method: str, path: str) -> _Target:
         if "\0" in path:

@@ -2,8 +2,10 @@
 
 import errno
 import logging
+import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import orjson
@@ -11,21 +13,37 @@ from flask import Response
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
 from chainrule import logs
-from chainrule.errors import ChainruleError, DiskFull, Overloaded, quoted
+from chainrule.errors import ChainruleError, DamagedFile, DiskFull, Overloaded, TooLarge, quoted
+from chainrule.store.disk import DISK_FULL
 from chainrule.web.call import current_call
 
 Headers = list[tuple[str, str]]
 # Flask takes this as it is, and so does the path that skips Flask's context.
-Reply = tuple[bytes, int, Headers]
+Reply = tuple[bytes | Iterator[bytes], int, Headers]
 
 _JSON_OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
+_CHUNK_BYTES = 1 << 18
 _log = logging.getLogger(__name__)
 
 
-def json_reply(value: Any, status: int = 200, headers: Iterable[tuple[str, str]] = ()) -> Reply:
+def json_reply(
+    value: Any, status: int = 200, headers: Iterable[tuple[str, str]] = ()
+) -> tuple[bytes, int, Headers]:
     """C-contiguous arrays are written directly, and NaN becomes null."""
     body = orjson.dumps(value, option=_JSON_OPTIONS)
     return body, status, [("Content-Type", "application/json"), *headers]
+
+
+def stream_file(path: Path, status: int, headers: Headers) -> Reply:
+    """The file is opened at once, so it may be removed while it is sent."""
+    file = path.open("rb")
+
+    def chunks() -> Iterator[bytes]:
+        with file:
+            while chunk := file.read(_CHUNK_BYTES):
+                yield chunk
+
+    return chunks(), status, [*headers, ("Content-Length", str(os.fstat(file.fileno()).st_size))]
 
 
 def has_plain_errors(path: str) -> bool:
@@ -34,7 +52,9 @@ def has_plain_errors(path: str) -> bool:
 
 
 def error_reply(failure: Exception) -> Reply:
-    error = _as_ours(failure)
+    error = as_our_error(failure)
+    if isinstance(error, DamagedFile):
+        _log.error(error.message)
     headers = []
     if error.status in (429, 503):
         headers.append(("Retry-After", "1"))
@@ -46,13 +66,15 @@ def error_reply(failure: Exception) -> Reply:
     return json_reply({"error": error.message if plain else error.as_json()}, error.status, headers)
 
 
-def _as_ours(failure: Exception) -> ChainruleError:
+def as_our_error(failure: Exception) -> ChainruleError:
     if isinstance(failure, ChainruleError):
         return failure
     if isinstance(failure, HTTPException):
         return _routing_error(failure)
     if isinstance(failure, OSError) and failure.errno in (errno.ENOSPC, errno.EDQUOT):
-        return DiskFull("The server's disk is full. Free some space and try again.")
+        return DiskFull(DISK_FULL)
+    if isinstance(failure, MemoryError):
+        return TooLarge("This takes more memory than the service has.", code="out_of_memory")
     _log.error("A request failed", exc_info=failure)
     return ChainruleError(
         f"The service failed. Its log has the cause, under request id {logs.request_id.get()}."

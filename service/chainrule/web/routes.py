@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache, wraps
+from functools import lru_cache, partial, wraps
 from typing import Any, Literal
 from urllib.parse import parse_qs
 
@@ -13,6 +13,7 @@ from typing_extensions import TypedDict
 from chainrule.errors import InvalidInput, Schema, quoted
 from chainrule.web.bodies import refuse_body
 from chainrule.web.call import current_call
+from chainrule.web.helpers import here_or_in_helper
 from chainrule.web.replies import json_reply
 
 Handler = Callable[..., Any]
@@ -59,16 +60,16 @@ def route(
     status: of a reply that the handler gives as a dict (JSON) or as None (no body). It may also
         return a `Reply`, or anything else that Flask takes.
     direct: skip Flask's request context, which costs more than a prediction. The handler then
-        cannot use `flask.request`, and must return a dict or a `Reply`.
+        cannot use `flask.request`, and must return a dict or a `Reply`. So it is with any
+        handler that calls `load.hand_off`.
     """
     is_bare_action = rules[0].startswith("POST") and reply is not None and body is None
 
     def register(handler: Handler) -> Handler:
-        @wraps(handler)
-        def view(**arguments: Any) -> Any:
+        def answer(arguments: dict[str, Any]) -> Any:
             query_string = current_call().environ["QUERY_STRING"]
             if query:
-                arguments["query"] = _parse_query(query, query_string)
+                arguments = {**arguments, "query": _parse_query(query, query_string)}
             elif query_string:
                 _parse_query(Schema, query_string)
             if is_bare_action:
@@ -78,6 +79,14 @@ def route(
                 return b"", status, []
             return json_reply(result, status) if isinstance(result, dict) else result
 
+        @wraps(handler)
+        def view(**arguments: Any) -> Any:
+            try:
+                return here_or_in_helper(partial(_answer, view, arguments))
+            finally:
+                current_call().clean_up()
+
+        view.answer = answer  # type: ignore[attr-defined]
         view.route = Route(  # type: ignore[attr-defined]
             handler.__doc__ or "", scope, query, body, reply, status, headers or {}, direct
         )
@@ -87,6 +96,11 @@ def route(
         return view
 
     return register
+
+
+def _answer(view: Any, arguments: dict[str, Any]) -> Any:
+    """Unlike a closure, a view can be pickled: its module has it under its name."""
+    return view.answer(arguments)
 
 
 @lru_cache(maxsize=256)

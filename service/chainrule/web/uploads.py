@@ -1,7 +1,7 @@
 """Uploads, streamed to scratch files. One that was cut off never reaches a handler."""
 
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -10,11 +10,11 @@ from werkzeug.exceptions import RequestEntityTooLarge
 from werkzeug.http import parse_options_header
 from werkzeug.sansio import multipart
 
-from chainrule import limits
+from chainrule import limits, load
 from chainrule.errors import BadRequest, InvalidInput, LengthRequired, TooLarge, quoted, suggest
 from chainrule.limits import check_limit
 from chainrule.web.bodies import body_chunks, parse_json
-from chainrule.web.call import current_call, current_store
+from chainrule.web.call import current_call
 
 _LONGEST_PART_HEADER = 4 * limits.MB
 
@@ -26,6 +26,10 @@ class Upload:
     body: Path | None = None
     parts: dict[str, Path] = field(default_factory=dict)
     filenames: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        return sum(path.stat().st_size for path in filter(None, [self.body, *self.parts.values()]))
 
     def text(self, name: str, limit: int = 4096) -> str | None:
         if name not in self.parts:
@@ -42,26 +46,32 @@ def is_multipart() -> bool:
     return current_call().environ.get("CONTENT_TYPE", "").lower().startswith("multipart/")
 
 
-@contextmanager
 def receive_upload(
     part_names: Collection[str], limit: int = limits.UPLOAD_BYTES, families: Collection[str] = ()
-) -> Iterator[Upload]:
-    """The files last until the block ends. Parts with other names are refused.
+) -> Upload:
+    """The files last until the handler returns. Parts with other names are refused.
 
     A part may also be named after one of the `families` and a dot, as x.user is.
     """
-    with current_store().files.scratch() as folder:
-        if is_multipart():
-            yield _receive_parts(body_chunks(limit), folder, part_names, families)
-        else:
-            yield Upload(body=_receive_body(limit, folder / "body"))
+    call = current_call()
+    if call.received is None and is_multipart():
+        call.received = _receive_parts(body_chunks(limit), call.scratch(), part_names, families)
+    elif call.received is None:
+        call.received = Upload(body=_receive_body(limit, call.scratch() / "body"))
+    if call.received.body and _is_unsized():
+        load.hand_off_upload(call.received.size)
+        _require_whole_document(call.received.body.read_bytes())
+    return call.received
+
+
+def _is_unsized() -> bool:
+    environ = current_call().environ
+    return "HTTP_TRANSFER_ENCODING" in environ and not environ.get("CONTENT_LENGTH")
 
 
 def _receive_body(limit: int, path: Path) -> Path:
-    environ = current_call().environ
-    unsized = "HTTP_TRANSFER_ENCODING" in environ and not environ.get("CONTENT_LENGTH")
     with path.open("wb") as file:
-        file.writelines(_self_ending(limit) if unsized else body_chunks(limit))
+        file.writelines(_json_chunks(limit) if _is_unsized() else body_chunks(limit))
     if not path.stat().st_size:
         raise BadRequest(
             "The body is empty. Send a file, as in curl --data-binary @FILE.", code="empty_body"
@@ -69,26 +79,31 @@ def _receive_body(limit: int, path: Path) -> Path:
     return path
 
 
-def _self_ending(limit: int) -> Iterator[bytes]:
-    """Without a length, only a whole JSON document shows that all of it arrived."""
-    refusal = LengthRequired(
+def _length_required() -> LengthRequired:
+    return LengthRequired(
         "Without a Content-Length, a cut-off upload would look whole. Send a file with "
         "--data-binary @FILE, or pipe it with -F file=@-."
     )
+
+
+def _json_chunks(limit: int) -> Iterator[bytes]:
     chunks = body_chunks(min(limit, limits.JSON_BYTES))
     first = next(chunks, b"")
     if not first.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"[", b"{")):
-        raise refusal
-    body = b"".join([first, *chunks])
+        raise _length_required()
+    return chain([first], chunks)
+
+
+def _require_whole_document(body: bytes) -> None:
+    """Without a length, only a whole JSON document shows that all of it arrived."""
     try:
         document = parse_json(body)
     except BadRequest:
-        raise refusal from None
+        raise _length_required() from None
     # One flat record could be the first line of a longer JSON Lines file.
     members = document.values() if isinstance(document, dict) else document
     if not members or not all(isinstance(member, list | dict) for member in members):
-        raise refusal
-    yield body
+        raise _length_required()
 
 
 def _receive_parts(

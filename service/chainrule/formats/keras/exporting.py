@@ -88,7 +88,14 @@ def read_own_weights(graph: Graph, data: bytes) -> Network:
     with open_hdf5(io.BytesIO(data)) as file:
         specs = graph.weight_specs
         paths = [f"model_weights/{name}/{spec.name}" for name in specs for spec in specs[name]]
-        return Network(graph, [file[path][()] for path in paths])
+        return Network(graph, [_view(file[path], data) for path in paths])
+
+
+def _view(array: h5py.Dataset, data: bytes) -> np.ndarray:
+    """h5py would make a copy, and keep other threads waiting meanwhile."""
+    if (offset := array.id.get_offset()) is None:
+        return array[()]
+    return np.frombuffer(data, array.dtype, array.size, offset).reshape(array.shape)
 
 
 def write_keras_zip(

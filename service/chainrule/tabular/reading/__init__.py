@@ -2,20 +2,22 @@
 
 import re
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from chainrule.errors import InvalidInput
 from chainrule.formats.arrays import NPY_SIGNATURE
 from chainrule.formats.images import is_image
 from chainrule.formats.unpacking import ZIP_SIGNATURE, first_bytes, gunzipped, open_zip
+from chainrule.tabular.cells import Cells
 from chainrule.tabular.reading.delimited import open_delimited
 from chainrule.tabular.reading.options import ReadOptions
 from chainrule.tabular.reading.parquet import open_parquet
 from chainrule.tabular.reading.photos import holds_photos, write_photos
 from chainrule.tabular.reading.records import open_records
 from chainrule.tabular.reading.sheets import open_sheet
-from chainrule.tabular.reading.source import Source
+from chainrule.tabular.reading.source import Source, check_request_size
 from chainrule.tabular.reading.text import read_text
 from chainrule.tabular.reading.writing import write_table
 from chainrule.tabular.table import Column, Table, loose_key, open_table
@@ -56,21 +58,37 @@ def read_table(
                     options.refuse("photos", *ReadOptions.model_fields)
                     write_photos(archive, destination, is_for_model)
                     return open_table(destination)
-        opened = _open(plain, Path(scratch), options, {loose_key(column.name) for column in known})
+        names = {loose_key(column.name) for column in known}
+        opened = _open(plain, Path(scratch), options, names, is_for_model)
         if opened.reading["format"] in ("xls", "ods") and any(each.unit == "%" for each in known):
             raise InvalidInput(
                 "This model takes percentages, and in this kind of workbook 50% cannot be told "
                 "from 0.5. Save it as xlsx or CSV.",
                 code="unknown_format",
             )
-        write_table(opened, destination, options, known)
+        write_table(
+            _within_request_limits(opened) if is_for_model else opened, destination, options, known
+        )
     return open_table(destination)
 
 
-def _open(path: Path, scratch: Path, options: ReadOptions, known: Collection[str]) -> Source:
+def _within_request_limits(source: Source) -> Source:
+    def blocks() -> Iterator[list[Cells]]:
+        rows = 0
+        for block in source.blocks():
+            rows += len(block[0]) if block else 0
+            check_request_size(rows, len(block))
+            yield block
+
+    return replace(source, blocks=blocks)
+
+
+def _open(
+    path: Path, scratch: Path, options: ReadOptions, known: Collection[str], is_request: bool
+) -> Source:
     start = first_bytes(path)
     if start.startswith(b"PAR1\x15"):  # The fifth byte opens a page header or the footer.
-        return open_parquet(path, scratch, options)
+        return open_parquet(path, scratch, options, is_request)
     if start.startswith(_XLS_SIGNATURE):
         return open_sheet(path, "xls", options, known)
     if start.startswith(ZIP_SIGNATURE):

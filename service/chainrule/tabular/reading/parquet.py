@@ -12,17 +12,17 @@ from chainrule.formats.unpacking import check_expansion
 from chainrule.limits import MB
 from chainrule.tabular.cells import Cells, as_text
 from chainrule.tabular.reading.options import ReadOptions
-from chainrule.tabular.reading.source import Source, check_width, no_rows
+from chainrule.tabular.reading.source import Source, check_request_size, check_width, no_rows
 
 _BLOCK_CELLS = 500_000
 _PANDAS_ROW_LABELS = "__index_level_"
 
 
-def open_parquet(path: Path, scratch: Path, options: ReadOptions) -> Source:
+def open_parquet(path: Path, scratch: Path, options: ReadOptions, is_request: bool) -> Source:
     options.refuse("Parquet", *options.LAYOUT)
     unpacked = scratch / "unpacked"
     with disposable_process(seconds=60 + path.stat().st_size // MB) as call:
-        names = call(unpack, path, unpacked)
+        names = call(unpack, path, unpacked, is_request)
 
     def blocks() -> Iterator[list[Cells]]:
         with pa.OSFile(str(unpacked)) as file:
@@ -32,7 +32,7 @@ def open_parquet(path: Path, scratch: Path, options: ReadOptions) -> Source:
     return Source(names, blocks, lambda row: f"row {row + 1}", {"format": "parquet"})
 
 
-def unpack(path: str, destination: str) -> list[str]:
+def unpack(path: str, destination: str, is_request: bool) -> list[str]:
     """Write each block as an Arrow stream, and give the column names."""
     from pyarrow.parquet import ParquetFile  # Slow to import.
 
@@ -47,6 +47,8 @@ def unpack(path: str, destination: str) -> list[str]:
         if not kept or not file.metadata.num_rows:
             raise no_rows()
         check_width(len(kept))
+        if is_request:
+            check_request_size(file.metadata.num_rows, len(kept))
         check_expansion(file.metadata.num_rows * len(kept), packed_size)
         for batch in file.iter_batches(max(1000, _BLOCK_CELLS // len(kept)), use_threads=False):
             batch.validate(full=True)

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from chainrule.errors import BadRequest, InvalidInput, TooLarge, quoted
 from chainrule.formats.unpacking import check_expansion
-from chainrule.limits import JSON_BYTES, JSON_DEPTH, check_limit
+from chainrule.limits import JSON_BYTES, JSON_DEPTH, check_json_size, check_limit
 from chainrule.tabular.cells import Cells, as_text
 from chainrule.tabular.reading.options import ReadOptions
 from chainrule.tabular.reading.source import Source, as_cells, check_width, no_rows, one_line
@@ -63,7 +63,8 @@ def is_json_lines(path: Path) -> bool:
 def read_document(path: Path) -> Any:
     fix = "Upload JSON Lines, CSV or NPZ, which are read in blocks."
     check_limit(path.stat().st_size, JSON_BYTES, "The size in bytes of the JSON", fix)
-    return _parse(path.read_bytes())
+    check_json_size(text := path.read_bytes())
+    return _parse(text)
 
 
 def open_records(path: Path, options: ReadOptions) -> Source:

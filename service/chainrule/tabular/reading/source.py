@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from chainrule.errors import InvalidInput, quoted
-from chainrule.limits import TABLE_COLUMNS, check_limit
+from chainrule.limits import PREDICTION_CELLS, PREDICTION_FILE_ROWS, TABLE_COLUMNS, check_limit
 from chainrule.tabular.cells import Cells, clean_text
 
 _LONGEST_NAME = 1_000
@@ -48,6 +48,13 @@ def one_line() -> InvalidInput:
         "--data-binary @FILE. If it does have just one row, end that with a line break.",
         code="no_line_ends",
     )
+
+
+def check_request_size(rows: int, columns: int) -> None:
+    """For a file whose rows are to be answered at once."""
+    fix = "Upload the file as a dataset, and predict for that."
+    check_limit(rows, PREDICTION_FILE_ROWS, "The number of rows", fix)
+    check_limit(rows * columns, PREDICTION_CELLS, "The number of cells", fix)
 
 
 def check_width(columns: int) -> None:

@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +20,14 @@ from granian.server.mp import MPServer, WorkerProcess
 from threadpoolctl import threadpool_limits
 
 from chainrule.errors import ChainruleError
-from chainrule.processes import when_orphaned
+from chainrule.logs import configure_logging
+from chainrule.processes import START_METHOD, when_orphaned
+from chainrule.server.stalls import time_out_stalled_bodies
+from chainrule.settings import Settings
 
 # Requests in progress, besides streams and long polls.
 _OTHER_REQUESTS = 4096
+_MOST_FILES = 10_240
 _METRICS_PREFIX = "chainrule-metrics-"
 _PORT_WAIT_SECONDS = 2
 
@@ -46,10 +51,10 @@ def claim_address(host: str, port: int) -> tuple[str, int]:
 
 
 @contextmanager
-def shared_metrics() -> Iterator[None]:
+def shared_metrics(data_dir: Path) -> Iterator[None]:
     """Give prometheus_client its folder. It reads the variable when it is first imported."""
     # In memory where possible: on a full disk, writing to a mapped file kills the process.
-    root = Path("/dev/shm" if os.access("/dev/shm", os.W_OK) else tempfile.gettempdir())
+    root = Path("/dev/shm") if os.access("/dev/shm", os.W_OK) else data_dir
     # A folder with files in it and no lock on it was left by a server that was killed.
     for old in {path.parent for path in root.glob(f"{_METRICS_PREFIX}*/*.db")}:
         with suppress(OSError), _locked(old):
@@ -69,25 +74,34 @@ def _locked(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
+def _load(make_app: Callable[[], Any], settings: Settings, master: int) -> Any:
+    configure_logging(settings.log_level)
+    # granian's own workers would outlive a killed master, and keep the port.
+    when_orphaned(master, lambda: os._exit(1))
+    time_out_stalled_bodies(settings.body_timeout_seconds)
+    # Requests are the unit of parallelism here, and the other cores are for training.
+    threadpool_limits(1)
+    # A prediction often gives up the GIL, and by default may wait 5 ms to get it back.
+    sys.setswitchinterval(0.001)
+    return make_app()
+
+
+def _allow_many_files() -> None:
+    """An upload keeps three files open, and the usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    # macOS reports no hard limit, and yet refuses more than this.
+    most = _MOST_FILES if hard == resource.RLIM_INFINITY else hard
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
+
+
 def run_server(
-    make_app: Callable[[], Any], host: str, port: int, processes: int, open_streams: int
+    make_app: Callable[[], Any], host: str, port: int, processes: int, settings: Settings
 ) -> None:
-    master, most_requests = os.getpid(), open_streams + _OTHER_REQUESTS
-    # An upload keeps three files open, and the usual soft limit is 1,024.
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-
-    def load() -> Any:
-        # granian's own workers would outlive a killed master, and keep the port.
-        when_orphaned(master, lambda: os._exit(1))
-        # Requests are the unit of parallelism here, and the other cores are for training.
-        threadpool_limits(1)
-        # A prediction often gives up the GIL, and by default may wait 5 ms to get it back.
-        sys.setswitchinterval(0.001)
-        return make_app()
-
-    # Spawned processes would import everything and load the kernels again. There is no option.
-    WorkerProcess._spawn_method = "fork"
+    most_requests = settings.max_open_streams + _OTHER_REQUESTS
+    _allow_many_files()
+    # granian has no option for this.
+    WorkerProcess._spawn_method = START_METHOD
     MPServer(
         "chainrule",
         address=host,
@@ -97,7 +111,7 @@ def run_server(
         websockets=False,
         workers=processes,
         runtime_mode=RuntimeModes.st,
-        # Reading a body has no time-out, so no request may have to wait for another's thread.
+        # A slow client keeps its thread, so no request may have to wait for another's.
         # Threads start on demand, and end when idle.
         blocking_threads=most_requests,
         backpressure=most_requests,
@@ -106,4 +120,4 @@ def run_server(
         workers_kill_timeout=3,
         log_level="error",  # type: ignore[arg-type]
         log_dictconfig={"loggers": {"_granian": {"handlers": [], "propagate": True}}},
-    ).serve(target_loader=load, wrap_loader=False)
+    ).serve(target_loader=partial(_load, make_app, settings, os.getpid()), wrap_loader=False)

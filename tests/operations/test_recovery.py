@@ -4,63 +4,61 @@ import psutil
 import pytest
 
 from benchmarks import faults
-from benchmarks.faults import job_processes, job_request, outcome, signal_all
-from tests.support.servers import wait_until
+from benchmarks.faults import job_request, outcome
+from benchmarks.faults.deployments import SETTINGS, job_processes
+from tests.operations import support
+from tests.operations.support import ended, job_when
+from tests.support.servers import signal_all, wait_until
 from tests.support.service import XOR, Process, Service, checked, dense_architecture
 
-LONG = job_request("long", seed=1, epochs=2_000)
 ENDLESS = job_request("endless", seed=1, epochs=1_000_000)
 NO_CHECKPOINTS = {"CHAINRULE_CHECKPOINT_SECONDS": 3600}
 
 
-def job_when(service, job, condition):
-    def look():
-        now = checked(service.get(f"jobs/{job['id']}"))
-        return now if condition(now) else None
-
-    return wait_until(look, "the job to get there")
-
-
 def under_way(service, request):
     service.upload("points", faults.dataset())
-    return job_when(service, checked(service.post("jobs", request)), lambda job: job["epoch"] > 0)
+    return support.under_way(service, request)
 
 
-def ended(service, job):
-    return checked(service.get(f"jobs/{job['id']}?wait=240"))
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize("deployment", ["embedded", "cluster"])
 def test_a_short_fault_run_harms_no_job(deployment, request):
     servers = request.getfixturevalue("servers") if deployment == "cluster" else None
-    counts = faults.run(14, 7, seed=1, servers=servers)
+    counts = faults.run(24, 12, seed=1, servers=servers)
     assert {harm: counts[harm] for harm in faults.HARMS} == dict.fromkeys(faults.HARMS, 0)
     assert counts["jobs that took more than one attempt"] > 0
 
 
 def test_sigterm_and_cancel_keep_the_progress_and_the_weights():
-    with Service("serve", "--workers", 1, env=NO_CHECKPOINTS) as service:
-        job = under_way(service, LONG)
+    def interrupted_twice(request):
+        """None if the job ended first."""
+        job = under_way(service, request)
         service.stop()
         with Service("api", data_dir=service.data_dir) as api:
             released = checked(api.get(f"jobs/{job['id']}"))
-        assert released["status"] == "queued" and released["epoch"] >= job["epoch"]
-
         service.start()
-        job_when(service, job, lambda now: now["status"] == "running")
-        cancelled = checked(service.post(f"jobs/{job['id']}/cancel"))
-        assert cancelled["status"] == "cancelled" and cancelled["epoch"] >= released["epoch"]
+        job_when(service, job, lambda now: now["status"] != "queued")
+        cancelled = service.post(f"jobs/{job['id']}/cancel").json()
+        if cancelled.get("status") != "cancelled":
+            return None
+        assert released["status"] == "queued"
+        assert cancelled["epoch"] >= released["epoch"] >= job["epoch"]
+        return job, request
+
+    with Service("serve", "--workers", 1, env=NO_CHECKPOINTS) as service:
+        requests = (job_request(f"long-{n}", seed=1, epochs=1000 * 3**n) for n in range(7))
+        job, request = next(filter(None, map(interrupted_twice, requests)))
         assert list(service.data_dir.rglob("checkpoints/*.npz"))
 
         checked(service.post(f"jobs/{job['id']}/resume"), 202)
         job = ended(service, job)
         assert (job["status"], job["attempt"], job["version"]) == ("succeeded", 3, 1)
-        assert outcome(service, job) == outcome(service, service.train(**LONG))
+        assert outcome(service, job) == outcome(service, service.train(**request))
         assert not list(service.data_dir.rglob("checkpoints/*"))
 
 
 def test_after_kill_9_no_child_lingers_and_the_same_command_carries_on():
-    with Service(env=faults.SETTINGS) as service:
+    with Service(env=SETTINGS) as service:
         job = under_way(service, ENDLESS)
         children = service.descendants()
         service.kill()
@@ -77,7 +75,7 @@ def is_alive(process):
 
 
 def test_a_job_that_keeps_killing_its_process_fails_and_can_be_resumed():
-    with Service("serve", "--workers", 1, env={**faults.SETTINGS, **NO_CHECKPOINTS}) as service:
+    with Service("serve", "--workers", 1, env={**SETTINGS, **NO_CHECKPOINTS}) as service:
         job = under_way(service, ENDLESS)
         for attempt in (1, 2, 3):
             job_when(service, job, lambda now, attempt=attempt: now["attempt"] >= attempt)

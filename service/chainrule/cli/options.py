@@ -1,0 +1,51 @@
+"""What the commands share."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import click
+from pydantic import ValidationError
+
+from chainrule.logs import configure_logging
+from chainrule.settings import Settings
+from chainrule.store import Store
+from chainrule.store.broker import check_broker_url
+
+data_dir_option = click.option(
+    "--data-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Where data is kept.  [default: $CHAINRULE_DATA_DIR, or ./chainrule-data]",
+)
+
+
+def configure(data_dir: Path | None) -> Settings:
+    try:
+        settings = Settings(data_dir=data_dir) if data_dir else Settings()
+    except ValidationError as error:
+        # Pydantic's own text would quote the value, which may be a secret.
+        problems = [
+            f"CHAINRULE_{each['loc'][0]}".upper() + f": {each['msg']}." for each in error.errors()
+        ]
+        raise click.ClickException(" ".join(problems)) from None
+    configure_logging(settings.log_level)
+    # A bad URL stops the command here. In a child process, it would be restarted for ever.
+    with Store(settings) as store:
+        check_broker_url(settings)
+        store.refuse_later_release()
+    _ensure_writable_caches(settings.data_dir / "compiled")
+    return settings
+
+
+def _ensure_writable_caches(spare: Path) -> None:
+    """In a read-only container, or as a user without a home, only the data folder can be written.
+
+    Numba fails at import if it finds no folder for its cache, and this is where it looks last.
+    """
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
+    if not os.access(usual if os.path.exists(usual) else usual.parent, os.W_OK):  # noqa: PTH110
+        os.environ["XDG_CACHE_HOME"] = str(spare)
+        if (built_in := os.environ.get("NUMBA_CACHE_DIR")) and not os.access(built_in, os.W_OK):
+            with suppress(OSError):  # They are there already, or will be compiled.
+                shutil.copytree(built_in, spare / "numba")

@@ -1,0 +1,180 @@
+"""A backup is a data folder: an SQLite database and its files, whatever the service runs on."""
+
+import shutil
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from sqlalchemy import URL, Connection, select
+
+from chainrule.errors import ChainruleError, Conflict, DamagedFile, InvalidInput
+from chainrule.maintenance.audit import find_damage, owned_folders
+from chainrule.maintenance.rows import copied_tables, copy_rows, snapshot
+from chainrule.settings import Settings
+from chainrule.store import NOW, Store, new_id
+from chainrule.store.database import SQLITE_FILE
+from chainrule.store.disk import sync
+from chainrule.store.files import Checksum, folder_of
+from chainrule.store.storage import DRAFT_SUFFIX, Storage, damaged
+from chainrule.store.tables import REVISION, api_keys, backups, files, jobs
+
+_HOLD_SECONDS = 60
+
+
+def back_up(store: Store, destination: Path) -> list[DamagedFile]:
+    """Gives the files that were damaged already. The rest of the backup is whole."""
+    if not store.has_tables():
+        raise InvalidInput(
+            "There is nothing to back up. Give the service's settings or --data-dir."
+        )
+    if destination.exists() and any(destination.iterdir()):
+        raise Conflict(f"{destination} is not empty. Name a new folder.")
+    destination.mkdir(mode=0o700, parents=True, exist_ok=True)
+    unfinished = destination / f"{SQLITE_FILE}{DRAFT_SUFFIX}"
+    with _files_held(store), _opened(destination, unfinished, destination) as copy:
+        snapshot(store, copy)
+        faults = list(_copy_files(copy, store.files.storage, copy))
+    shutil.rmtree(destination / "scratch", ignore_errors=True)
+    for spare in ("reserve", f"{unfinished.name}-journal"):
+        (destination / spare).unlink(missing_ok=True)
+    sync(unfinished)
+    unfinished.rename(destination / SQLITE_FILE)
+    sync(destination)
+    return faults
+
+
+def restore(store: Store, source: Path) -> list[DamagedFile]:
+    """Gives the files that are damaged in the backup. The rest is restored."""
+    with _backup(store, source) as backup:
+        store.migrate()
+        with store.read() as tx:
+            _require_empty(tx)
+        faults = list(_copy_files(backup, backup.files.storage, store))
+        with backup.read() as rows, store.write(unhurried=True) as tx:
+            _require_empty(tx)
+            own_keys = tx.execute(api_keys.delete().returning(api_keys)).mappings().all()
+            copy_rows(rows, tx)
+            for key in own_keys:
+                if not tx.scalar(select(api_keys.c.id).filter_by(digest=key["digest"])):
+                    tx.execute(api_keys.insert(), {k: v for k, v in key.items() if k != "position"})
+            interrupted = jobs.update().filter_by(status="running", cancel_requested=False)
+            tx.execute(interrupted.values(status="queued"))
+    return faults
+
+
+def restore_damaged(store: Store, source: Path) -> tuple[list[str], list[DamagedFile]]:
+    """The files that were put back, and those that the backup does not have whole."""
+    mended, faults = [], []
+    with _backup(store, source) as backup:
+        for key, fault in list(find_damage(store, reads_all=True)):
+            with suppress(FileNotFoundError, DamagedFile):
+                path = backup.files.storage.path(key)
+                if store.files.recorded(key) == Checksum.of(path):
+                    _copy(path, store, key)
+                    mended.append(key)
+                    continue
+            faults.append(fault)
+    return mended, faults
+
+
+def _require_empty(tx: Connection) -> None:
+    for each in copied_tables(tx):
+        if each.name != api_keys.name and tx.execute(select(1).select_from(each).limit(1)).first():
+            raise Conflict(
+                f"The database already holds {each.name}, and a restore replaces nothing. Give a "
+                "new --data-dir, or an empty database in CHAINRULE_DATABASE_URL. To put back only "
+                "damaged files, add --damaged."
+            )
+
+
+def _copy_files(catalogue: Store, source: Storage, target: Store) -> Iterator[DamagedFile]:
+    """The files of the rows in `catalogue`, which is a private copy of a database."""
+    has_checksums = catalogue.revision() == REVISION
+    with catalogue.read() as tx:
+        owned = owned_folders(tx)
+        rows = tx.execute(select(files)) if has_checksums else ()
+        recorded = {row.key: Checksum(row.size, row.checksum) for row in rows}
+    stored = {key for key, _ in source.list() if not key.endswith(DRAFT_SUFFIX)}
+    keys = [key for key in stored | recorded.keys() if folder_of(key) in owned]
+    # Checkpoints come first, since running jobs keep replacing them.
+    for key in sorted(keys, key=lambda key: (not _is_checkpoint(key), key)):
+        try:
+            path = source.fresh_path(key)
+            if _copy(path, target, key) != recorded.get(key) and key in recorded:
+                yield damaged(key, "has other bytes than were stored")
+        except FileNotFoundError:
+            if not _is_checkpoint(key):
+                yield damaged(key, "is missing")
+            elif has_checksums:
+                with catalogue.write() as tx:
+                    tx.execute(files.delete().filter_by(key=key))
+        except DamagedFile as fault:
+            yield fault
+
+
+def _is_checkpoint(key: str) -> bool:
+    return "/checkpoints/" in key
+
+
+def _copy(path: Path, target: Store, key: str) -> Checksum:
+    with target.files.scratch() as folder:
+        checksum = Checksum.of(shutil.copyfile(path, folder / "copy"))
+        target.files.storage.move_in(key, folder / "copy")
+    return checksum
+
+
+@contextmanager
+def _files_held(store: Store) -> Iterator[None]:
+    """What users delete meanwhile stays in the storage until the block ends."""
+    if store.revision() < REVISION:
+        yield  # No process of this release can be using that database.
+        return
+    own, done = new_id(), threading.Event()
+
+    def hold() -> None:
+        with store.deleting() as tx:
+            tx.execute(backups.delete().where((backups.c.id == own) | (backups.c.expires_at < NOW)))
+            tx.execute(backups.insert().values(id=own, expires_at=NOW + _HOLD_SECONDS))
+
+    def keep_holding() -> None:
+        while not done.wait(_HOLD_SECONDS / 10):
+            with suppress(ChainruleError):
+                hold()
+
+    hold()
+    (holder := threading.Thread(target=keep_holding, daemon=True)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        holder.join()
+        with suppress(ChainruleError), store.deleting() as tx:
+            tx.execute(backups.delete().filter_by(id=own))
+
+
+@contextmanager
+def _backup(store: Store, source: Path) -> Iterator[Store]:
+    """Its database is copied and migrated, so that the backup itself is only read."""
+    if not (source / SQLITE_FILE).is_file():
+        raise InvalidInput(
+            f"{source} has no {SQLITE_FILE}, so it is not a finished backup. Name a folder that "
+            "`chainrule backup` made."
+        )
+    with store.files.scratch() as folder:
+        for part in source.glob(f"{SQLITE_FILE}*"):
+            shutil.copyfile(part, folder / part.name)
+        with _opened(folder, folder / SQLITE_FILE, source) as backup:
+            backup.migrate()
+            yield backup
+
+
+@contextmanager
+def _opened(data_dir: Path, database: Path, files_in: Path) -> Iterator[Store]:
+    settings = Settings.model_construct(
+        data_dir=data_dir,
+        database_url=URL.create("sqlite", database=str(database)).render_as_string(),
+        storage_url=(files_in.resolve() / "files").as_uri(),
+    )
+    with Store(settings) as store:
+        yield store

@@ -1,0 +1,103 @@
+"""The local disk: scratch folders, and the room that is kept for deleting when it is full."""
+
+import errno
+import fcntl
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from chainrule.errors import DiskFull
+from chainrule.limits import MB
+
+DISK_FULL = "The disk is full, and nothing can be stored. Delete datasets, versions or jobs."
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# Long enough for whoever made a scratch folder to have locked it.
+_SCRATCH_GRACE_SECONDS = 10
+_RESERVE_BYTES = 8 * MB
+
+
+@contextmanager
+def scratch_folder(data_dir: Path) -> Iterator[Path]:
+    """A folder for the length of the block. A full disk inside it raises DiskFull."""
+    with full_disk_reported():
+        (data_dir / "scratch").mkdir(parents=True, exist_ok=True)
+        remove_abandoned_scratch(data_dir)
+        folder = Path(tempfile.mkdtemp(dir=data_dir / "scratch"))
+        try:
+            with _opened(folder) as descriptor:
+                fcntl.flock(descriptor, fcntl.LOCK_SH)
+                yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def remove_abandoned_scratch(data_dir: Path) -> None:
+    """A scratch folder that nobody has locked was left by a killed process."""
+    for folder in data_dir.glob("scratch/*"):
+        with suppress(OSError), _opened(folder) as descriptor:
+            if folder.stat().st_mtime < time.time() - _SCRATCH_GRACE_SECONDS:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(folder)
+
+
+def is_full(folder: Path) -> bool:
+    return shutil.disk_usage(folder).free < MB
+
+
+class Reserve:
+    """A file that only takes up space. Even a delete has to write to SQLite's journal."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._path = folder, folder / "reserve"
+
+    def fill(self) -> None:
+        """As far as there is room."""
+        with suppress(OSError), _opened(self.folder) as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            with self._path.open("ab", buffering=0) as file:
+                # Zeros would take no space on a disk that compresses.
+                while (missing := _RESERVE_BYTES - file.tell()) > 0:
+                    file.write(os.urandom(min(MB, missing)))
+
+    @contextmanager
+    def borrowed(self) -> Iterator[None]:
+        """On a disk that is nearly full, free the space for the length of the block."""
+        if shutil.disk_usage(self.folder).free >= _RESERVE_BYTES:
+            yield
+            return
+        try:
+            with _opened(self.folder) as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH)
+                with suppress(FileNotFoundError):
+                    os.truncate(self._path, 0)
+                yield
+        finally:
+            self.fill()
+
+
+@contextmanager
+def full_disk_reported() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in _NO_ROOM:
+            raise DiskFull(DISK_FULL) from error
+        raise
+
+
+def sync(path: Path) -> None:
+    with _opened(path) as descriptor:
+        os.fsync(descriptor)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
