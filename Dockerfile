@@ -1,6 +1,9 @@
 FROM python:3.11-slim
 
-RUN useradd --create-home --uid 10001 chainrule && install -d -o chainrule /data
+# Any other user can run it too, and on a read-only root: only /data is written to.
+RUN useradd --create-home --uid 10001 chainrule \
+    && chmod 755 /home/chainrule \
+    && install -d -m 1777 /data
 
 COPY pyproject.toml constraints.txt README.md /source/
 COPY service /source/service

@@ -2,15 +2,18 @@ PYTHON ?= python3
 VENV := .venv
 PEERS := .venv-peers
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet
+LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
 .PHONY: run test lint benchmark constraints
 
 run: $(VENV)/.service
 	$(BIN)/chainrule serve $(ARGS)
 
+# make test MARKS= runs the slow tests too.
+MARKS ?= not slow
 test: $(VENV)/.tests
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m '$(MARKS)' $(ARGS)
 
 lint: $(VENV)/.tests
 	$(BIN)/ruff check .
@@ -25,18 +28,19 @@ benchmark: $(VENV)/.tests $(PEERS)/.peers
 
 constraints: | $(BIN)/python
 	$(BIN)/python -m pip install --quiet uv
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras \
-		--no-header --no-annotate pyproject.toml --output-file constraints.txt
+	$(LOCK) pyproject.toml --output-file constraints.txt
+	$(LOCK) --all-extras pyproject.toml --output-file tests/constraints.txt
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.service: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable .
+	$(INSTALL) --constraint constraints.txt --editable .
 	touch $@
 
-$(VENV)/.tests: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable '.[test,lint]'
+# TensorFlow holds some of the service's packages back, so the tests have pins of their own.
+$(VENV)/.tests: pyproject.toml constraints.txt tests/constraints.txt | $(BIN)/python
+	$(INSTALL) --constraint tests/constraints.txt --editable '.[test,lint]'
 	touch $@ $(VENV)/.service
 
 $(PEERS)/.peers: benchmarks/requirements-peers.txt

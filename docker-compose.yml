@@ -52,10 +52,11 @@ services:
     # Time to save a checkpoint and hand the job back.
     stop_grace_period: 30s
     healthcheck:
-      test: ["CMD", "chainrule", "check"]
+      test: ["CMD", "chainrule", "check", "--worker"]
       interval: 30s
       timeout: 15s
       retries: 3
+      start_period: 2m
 
   redis:
     image: redis:7-alpine

@@ -10,7 +10,7 @@ DECOMPRESSED_BYTES = 32 * GB
 # JSON is parsed whole, and takes several times its size in memory.
 JSON_BYTES = 256 * MB
 JSON_DEPTH = 64
-JSON_VALUES = 25_000_000
+JSON_VALUES = 20_000_000
 ARCHITECTURE_BYTES = 8 * MB
 # An architecture that is sent as a string has every quote escaped.
 DEFINITION_BYTES = 2 * ARCHITECTURE_BYTES
@@ -24,6 +24,7 @@ PREDICTION_PHOTOS = 1_000
 
 LAYERS = 3_000
 PARAMETERS = 200_000_000
+ONNX_PARAMETERS = 80_000_000
 # For one row: the values that one layer makes and works with, and those of all layers together.
 VALUES_PER_LAYER = 100_000_000
 VALUES_PER_ROW = 500_000_000
@@ -37,6 +38,8 @@ FORECAST_ROWS = 1_000_000
 FORECAST_STEPS = 10_000
 # The weights of a traced network and the values that its rows make, together.
 TRACE_VALUES = 30_000_000
+# Of one orthogonal matrix that a request draws, which takes many times its memory.
+ORTHOGONAL_VALUES = 25_000_000
 SWEEP_TRIALS = 1_000
 
 
@@ -49,7 +52,15 @@ def check_limit(amount: int, limit: int, what: str, fix: str) -> None:
 
 def check_json_size(text: bytes) -> None:
     """Before parsing. A list, an object or a text takes about three times a number's memory."""
-    if len(text) * 3 > JSON_VALUES:
-        count = text.count(b",") + 2 * text.count(b"[") + 4 * text.count(b"{") + text.count(b'"')
+    if len(text) * 4 > JSON_VALUES:
         fix = "Send less in one request, or send NPY, CSV or JSON Lines."
-        check_limit(count, JSON_VALUES, "The JSON's count of values", fix)
+        count = 0
+        for sign, weight in ((b",", 1), (b"[", 2), (b"{", 4), (b'"', 1)):
+            count += weight * text.count(sign)
+            check_limit(count, JSON_VALUES, "The JSON's count of values", fix)
+
+
+def check_layer_count(count: int, inputs: int) -> None:
+    """The input layers are not counted, since Keras adds them by itself."""
+    check_limit(inputs, NAMED_ARRAYS, "The number of inputs", "Join some.")
+    check_limit(count - inputs, LAYERS, "The number of layers", "Use fewer layers.")

@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 
 _OWN_BYTES = 600 << 20
-_NICENESS = 1
 _GROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 
@@ -65,8 +64,3 @@ def _words(folder: Path, name: str) -> list[str]:
 def job_memory() -> int:
     """In bytes: what is left for jobs beside the service's own processes."""
     return max(usable_memory() - _OWN_BYTES, usable_memory() // 4)
-
-
-def yield_to_predictions() -> None:
-    """For a process that does long work."""
-    os.nice(_NICENESS)

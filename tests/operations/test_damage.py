@@ -102,7 +102,7 @@ def test_a_challenger_is_kept_when_the_holder_is_damaged(service, name):
     service.train(**xor_job(name))
     checked(service.put(f"models/{name}/aliases/production", {"version": 1}))
     with damaged(stored(service, f"versions/{version_id(service, name)}/weights.h5"), truncate):
-        job = service.train(**xor_job(name, promote="production"))
+        job = service.train(**xor_job(name, promote={"alias": "production", "dataset": "xor"}))
     assert job["version"] == 2 and not job["promotion"]["promoted"]
     assert "weights.h5" in job["promotion"]["reason"]
 

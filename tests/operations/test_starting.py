@@ -92,9 +92,9 @@ def test_the_tightest_of_nested_control_groups_counts(tmp_path, monkeypatch):
 def test_make_run_works_on_the_newest_python_and_installs_no_test_tool(tmp_path):
     if not (python := os.environ.get("CHAINRULE_TEST_PYTHON")):
         pytest.skip("CHAINRULE_TEST_PYTHON does not name the newest Python")
-    for name in ("service", "workers", "migrations", "constraints"):
+    for name in ("service", "workers", "migrations"):
         shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("Makefile", "pyproject.toml", "README.md"):
+    for name in ("Makefile", "pyproject.toml", "README.md", "constraints.txt"):
         shutil.copy(ROOT / name, tmp_path)
     make = "sh", "-c", f'exec make -C {tmp_path} run PYTHON={python} ARGS="$2 $3"', "sh"
     with Service(program=make, env={"PYTHONPATH": ""}) as service:

@@ -151,3 +151,16 @@ def test_a_key_that_may_only_predict_cannot_reach_datasets(service, classifier):
     checked(service.post(f"{path}/predict", {"instances": ROWS}, headers=headers), 200)
     for route in ("predict", "evaluate", "compare"):
         checked(service.post(f"{path}/{route}", {"dataset": classifier}, headers=headers), 403)
+
+
+def test_one_idempotency_key_cannot_stand_for_two_versions(service, name):
+    add_model(service, name, [[1]], [0])
+    add_version(service, name, [[2]], [0])
+    service.upload(name, {"x": [[1], [2]], "y": [1, 2]})
+
+    def evaluate(version):
+        request, key = {"dataset": name, "background": True}, {"Idempotency-Key": name}
+        return service.post(f"models/{name}/evaluate?version={version}", request, headers=key)
+
+    assert checked(evaluate(1))["id"] == checked(evaluate(1))["id"]
+    assert checked(evaluate(2), 409)["error"]["code"] == "idempotency_key_reused"

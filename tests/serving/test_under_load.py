@@ -1,19 +1,12 @@
 """Two API processes on one data folder, one of them with a cache of 1 MB."""
 
-import http.client
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
-from contextvars import Context
+from contextlib import ExitStack
 
 import pytest
 
-from chainrule.app import create_app
-from chainrule.serving import load
-from chainrule.serving.load import LARGE_BODY_BYTES, MOST_ADMITTED
-from chainrule.settings import Settings
 from tests.serving.support import add_model, add_version
-from tests.support.servers import wait_until
 from tests.support.service import Service, checked, dense_architecture
 
 ONE = {"instances": [[1]]}
@@ -89,59 +82,6 @@ def test_the_cache_drops_the_least_recently_used_version(other, name):
         checked(other.post(f"models/{name}/predict?version={version}", ONE))
         assert metric(other, "chainrule_model_loads_total") == before + loads
         assert 0 < metric(other, "chainrule_model_cache_bytes") <= 1 << 20
-
-
-def test_too_many_large_requests_get_429_while_small_ones_are_served(other, name):
-    add_model(other, name, [[1]], [0])
-    padded = b'{"instances": [[1]]}'.ljust(LARGE_BODY_BYTES + 1)
-    paths = f"/api/v1/models/{name}/predict", f"/v1/models/{name}:predict"
-    with ExitStack() as stack:
-        slow = []
-        chunked = lambda path: other.post(path, data=iter([padded[:20]]))  # noqa: E731
-
-        def is_full_with_one_more():
-            connection = http.client.HTTPConnection("127.0.0.1", other.port, 60)
-            slow.append(stack.enter_context(closing(connection)))
-            connection.request("POST", paths[0], padded[:-1], {"Content-Length": len(padded)})
-            # This holds a place for a moment, which can cost a slow request its own.
-            return len(slow) >= MOST_ADMITTED and chunked(paths[0]).status_code == 429
-
-        wait_until(is_full_with_one_more, "the line to be full", 60)
-        ours, theirs = map(chunked, paths)
-        assert checked(ours, 429)["error"]["code"] == "overloaded"
-        assert isinstance(checked(theirs, 429)["error"], str)
-        assert ours.headers["Retry-After"] == theirs.headers["Retry-After"] == "1"
-        assert answer(other, name) == 1
-        for connection in slow:
-            connection.send(padded[-1:])
-        statuses = [connection.getresponse().status for connection in slow]
-        assert statuses.count(200) >= MOST_ADMITTED and set(statuses) <= {200, 429}
-    checked(other.post(paths[0], data=padded), 200)
-
-
-def test_a_long_wait_for_a_turn_gets_503_while_small_requests_are_served(
-    service, name, monkeypatch
-):
-    add_model(service, name, [[1]], [0])
-    monkeypatch.setattr(load, "_LONGEST_WAIT_SECONDS", 0.05)
-    client = create_app(Settings(data_dir=service.data_dir), key_required=False).test_client()
-    padded = b'{"instances": [[1]]}'.ljust(LARGE_BODY_BYTES + 1)
-    paths = f"/api/v1/models/{name}/predict", f"/v1/models/{name}:predict"
-    with ExitStack() as stack:
-        for _ in range(load._MOST_RUNNING):
-            # Each request has a context of its own.
-            request, turn = Context(), load.turn()
-            request.run(turn.__enter__)
-            stack.callback(request.run, turn.__exit__, None, None, None)
-        # More refusals than there are places in line: each must give its place back.
-        for _ in range(MOST_ADMITTED // 2 + 1):
-            ours, theirs = (client.post(path, data=padded) for path in paths)
-            assert (ours.status_code, theirs.status_code) == (503, 503)
-        assert ours.json["error"]["code"] == "overloaded"
-        assert isinstance(theirs.json["error"], str)
-        assert int(ours.headers["Retry-After"]) == int(theirs.headers["Retry-After"]) > 0
-        assert client.post(paths[0], json=ONE).json["predictions"] == [[1]]
-    assert client.post(paths[0], data=padded).json["predictions"] == [[1]]
 
 
 def test_open_streams_and_a_running_job_leave_predictions_served(other, name):

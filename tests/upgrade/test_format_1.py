@@ -15,7 +15,7 @@ from alembic import command
 from sqlalchemy import MetaData, NullPool, create_engine, make_url
 
 from chainrule_migrations import configuration
-from tests.support.service import XOR, Service, checked
+from tests.support.service import XOR, Process, Service, checked
 from tests.upgrade.fixtures import (
     EXPECTED,
     all_rows,
@@ -292,3 +292,17 @@ def test_comparisons_count_the_same_trained_rows(upgraded):
 
 def test_the_number_of_a_deleted_version_is_not_used_again(upgraded):
     assert checked(upgraded.post("models/grade/versions", {"seed": 6}), 201)["version"] == 6
+
+
+def test_every_file_has_a_checksum_and_a_backup_from_before_the_migration_restores(tmp_path):
+    old, new = Process(data_dir=tmp_path / "old"), Process(data_dir=tmp_path / "new")
+    unpack(FIXTURE, old.data_dir)
+    old.cli("backup", tmp_path / "backup")
+    old.cli("migrate")
+    new.cli("restore", tmp_path / "backup")
+    for process in (old, new):
+        weights = list(process.data_dir.glob("files/*/versions/*/weights.h5"))
+        for path in weights:
+            path.write_bytes(path.read_bytes()[::-1])
+        found = process.cli("check", "--files", check=False).stderr
+        assert found.count("damaged_file") == len(weights) > 10

@@ -135,3 +135,12 @@ def test_a_link_from_another_site_may_be_followed_but_its_form_may_not_be_sent(s
 @pytest.mark.parametrize("host", ["localhost:8000", "127.0.0.1", "[::1]:8000"])
 def test_loopback_needs_no_key_under_any_of_its_names(service, host):
     checked(service.get("models", headers={"Host": host, "Origin": f"http://{host}"}))
+
+
+@pytest.mark.parametrize("header", ["Forwarded", "X-Forwarded-For", "X-Real-IP", "Via"])
+def test_a_request_that_came_through_a_proxy_needs_a_key(service, header):
+    forwarded = {header: "192.0.2.1"}
+    checked(service.get("models", headers=forwarded), 401)
+    checked(service.get("/healthz", headers=forwarded), 200)
+    assert "Sign in" in service.get("/", headers=forwarded).text
+    checked(service.get("models"), 200)

@@ -17,7 +17,6 @@ from celery.apps.worker import Worker
 from celery.exceptions import SecurityWarning
 from threadpoolctl import threadpool_limits
 
-from chainrule.machine import yield_to_predictions
 from chainrule.processes import supervise
 from chainrule.settings import Settings
 from chainrule.store import Store
@@ -45,7 +44,6 @@ def run_worker(settings: Settings, children: int) -> None:
 
 
 def _run_child(settings: Settings, machine: Machine, is_first: bool) -> None:
-    yield_to_predictions()
     store, app = Store(settings), _celery_app(settings)
     runner = Runner(store, machine)
     # BLAS serves only small side jobs here, and its idle threads would spin beside the engine's.

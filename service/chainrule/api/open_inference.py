@@ -5,7 +5,6 @@ from typing import Any
 
 from flask import Blueprint
 
-from chainrule.api import health
 from chainrule.api._inference import (
     StrictQuery,
     bad_input_is_400,
@@ -17,7 +16,7 @@ from chainrule.api._inference import (
 from chainrule.errors import BadRequest, quoted
 from chainrule.serving import open_inference as messages
 from chainrule.serving.predicting import predict
-from chainrule.web import BINARY, Reply, current_call, json_reply, route
+from chainrule.web import BINARY, Reply, current_call, current_store, json_reply, route
 
 blueprint = Blueprint("open_inference", __name__)
 
@@ -41,8 +40,8 @@ def is_live() -> Json:
 
 @route(blueprint, "GET /v2/health/ready", scope="public")
 def is_ready() -> Json:
-    """Whether the process can serve, as /readyz says."""
-    health.ready()
+    """Whether the process can predict. Unlike /readyz, it passes on a full disk."""
+    current_store().require_migrated()
     return {"ready": True}
 
 

@@ -26,6 +26,8 @@ from chainrule.web import current_store, read_json, route
 
 blueprint = Blueprint("trace", __name__, url_prefix="/api/v1")
 
+_MANY_LAYERS = 100
+
 
 class TracedLayer(TypedDict):
     name: str
@@ -73,9 +75,10 @@ def trace_step(name: str, query: TraceQuery) -> dict[str, Any]:
     version does not change.
     """
     request = TraceRequest.parse(read_json(16 * limits.MB))
-    load.hand_off(load.ORDINARY)
     version = model_cache(current_store()).get(name, query.version)
     model, graph = version.model, version.model.network.graph
+    is_large = len(graph.nodes) > _MANY_LAYERS or graph.parameter_count > load.LARGE_VALUES
+    load.hand_off(load.LARGE if is_large else load.ORDINARY)
     x, warnings = model.encode(from_rows(model, _as_batch(model, request.x), "x"))
     with within("optimizer", "optimizer"):
         optimizer = Optimizer.from_keras(request.optimizer)

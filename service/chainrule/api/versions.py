@@ -10,6 +10,7 @@ from sqlalchemy import Row
 from typing_extensions import TypedDict
 
 from chainrule import limits, load, registry
+from chainrule.engine.graph import Graph
 from chainrule.errors import InvalidInput, NotFound, Schema, within
 from chainrule.formats.keras import (
     read_architecture,
@@ -188,10 +189,11 @@ def _find(name: str, version: str) -> Row:
         return registry.resolve_version(tx, name, version)
 
 
-def _load_in_helper(name: str, version: str) -> TrainedModel:
+def _load_in_helper(name: str, version: str, most: int = limits.PARAMETERS) -> TrainedModel:
     with current_store().read() as tx:
         found = registry.resolve_version(tx, name, version)
         parameters = registry.describe_version(tx, found)["parameters"]
+    limits.check_limit(parameters, most, "The parameter count", "Download it as model.keras.")
     load.hand_off(load.LARGE if parameters > _MANY_PARAMETERS else load.ORDINARY)
     return registry.load_version(current_store(), found)
 
@@ -228,9 +230,13 @@ def download_weights(name: str, version: str, query: ExportQuery) -> Reply:
     if not query.keras:
         path = registry.version_file_path(current_store(), _find(name, version), "weights.h5")
         return stream_file(path, 200, headers)
+    return _exported(name, version, query)[1], 200, headers
+
+
+def _exported(name: str, version: str, query: ExportQuery) -> tuple[Graph, bytes]:
     trained = _load_in_helper(name, version)
-    content = write_weights(trained.exported(), trained.compile_config, query.release)
-    return content, 200, headers
+    network = trained.exported()
+    return network.graph, write_weights(network, trained.compile_config, query.release)
 
 
 @route(blueprint, f"{_ONE}/weights.json", reply=Weights)
@@ -245,8 +251,7 @@ def download_weights_json(name: str, version: str) -> Reply:
 @route(blueprint, f"{_ONE}/model.keras", query=ExportQuery, reply={"application/zip": BINARY})
 def download_model(name: str, version: str, query: ExportQuery) -> Reply:
     """The whole model, for Keras's `load_model`."""
-    trained = _load_in_helper(name, version)
-    archive = write_keras_zip(trained.exported(), trained.compile_config, query.release)
+    archive = write_keras_zip(*_exported(name, version, query), query.release)
     attachment = ("Content-Disposition", "attachment; filename=model.keras")
     return archive, 200, [("Content-Type", "application/zip"), attachment]
 
@@ -262,7 +267,7 @@ class OnnxQuery(Schema):
 @route(blueprint, f"{_ONE}/model.onnx", query=OnnxQuery, reply={"application/octet-stream": BINARY})
 def download_onnx(name: str, version: str, query: OnnxQuery) -> Reply:
     """The model for any ONNX runtime. A table model takes its raw columns."""
-    trained = _load_in_helper(name, version)
+    trained = _load_in_helper(name, version, limits.ONNX_PARAMETERS)
     content = write_onnx(trained, [int(size) for size in query.sizes.split(",") if size])
     attachment = ("Content-Disposition", "attachment; filename=model.onnx")
     return content, 200, [("Content-Type", "application/octet-stream"), attachment]

@@ -90,7 +90,7 @@ def _send(reply: dict[str, Any], pipe: IO[bytes]) -> None:
 
     pipe.write(json.dumps(reply, default=mention).encode() + b"\n")
     for array in arrays:
-        pipe.write(array.tobytes())
+        pipe.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
     pipe.flush()
 
 
@@ -99,8 +99,8 @@ def _receive(pipe: IO[bytes]) -> dict[str, Any]:
         if "$array" not in value:
             return value
         size = np.dtype(value["dtype"]).itemsize * int(np.prod(value["$array"]))
-        data = bytearray(pipe.read(size))
-        if len(data) < size:
+        data = bytearray(size)
+        if pipe.readinto(data) < size:  # type: ignore[attr-defined]
             raise EOFError
         return np.frombuffer(data, value["dtype"]).reshape(value["$array"])
 

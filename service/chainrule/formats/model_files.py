@@ -120,7 +120,9 @@ def list_weights(path: str, most_bytes: int) -> dict[str, object]:
 def read_arrays(path: str, most_bytes: int, array_paths: list[str]) -> list[np.ndarray]:
     file = _weights_file(path, most_bytes)
     with np.errstate(over="ignore"):  # What overflows is refused later, as not finite.
-        return [np.asarray(numeric_dataset(file, name)[()], np.float32) for name in array_paths]
+        arrays = [np.asarray(numeric_dataset(file, name)[()], np.float32) for name in array_paths]
+    _weights_file.cache_clear()  # A whole unzipped file is not to stay beside its arrays.
+    return arrays
 
 
 def _is_zip(path: str) -> bool:

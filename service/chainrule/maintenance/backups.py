@@ -9,7 +9,7 @@ from pathlib import Path
 from sqlalchemy import URL, Connection, select
 
 from chainrule.errors import ChainruleError, Conflict, DamagedFile, InvalidInput
-from chainrule.maintenance.audit import find_damage, owned_folders
+from chainrule.maintenance.audit import find_damage, migrate, owned_folders
 from chainrule.maintenance.rows import copied_tables, copy_rows, snapshot
 from chainrule.settings import Settings
 from chainrule.store import NOW, Store, new_id
@@ -165,7 +165,7 @@ def _backup(store: Store, source: Path) -> Iterator[Store]:
         for part in source.glob(f"{SQLITE_FILE}*"):
             shutil.copyfile(part, folder / part.name)
         with _opened(folder, folder / SQLITE_FILE, source) as backup:
-            backup.migrate()
+            migrate(backup)
             yield backup
 
 

@@ -1,6 +1,8 @@
 """Versions made without a job: from given weights, from a seed, or from Keras's files."""
 
+import math
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, get_args
 
@@ -9,9 +11,11 @@ from sqlalchemy import Row
 
 from chainrule.engine.graph import Graph
 from chainrule.engine.graph.network import Network
+from chainrule.engine.layers.initializers import Orthogonal
 from chainrule.errors import InvalidInput, quoted, within
 from chainrule.formats.keras import import_model, import_weights, require_vocabularies
 from chainrule.inputs.image import Image, Pixels
+from chainrule.limits import ORTHOGONAL_VALUES, check_limit
 from chainrule.model.trained import TrainedModel
 from chainrule.registry.freshness import changing
 from chainrule.registry.models import create_model, model_graph
@@ -61,6 +65,12 @@ def _filled(pattern: Graph | TrainedModel, network: Network) -> TrainedModel:
 
 
 def from_seed(pattern: Graph | TrainedModel, seed: int) -> TrainedModel:
+    fix = "Let a job draw them, or use another initializer."
+    for spec in chain.from_iterable(_graph_of(pattern).weight_specs.values()):
+        if isinstance(getattr(spec.initializer, "inner", spec.initializer), Orthogonal):
+            check_limit(
+                math.prod(spec.shape), ORTHOGONAL_VALUES, "An orthogonal weight's size", fix
+            )
     return _filled(pattern, Network.initial(_graph_of(pattern), seed))
 
 

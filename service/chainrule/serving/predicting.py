@@ -38,11 +38,18 @@ def predict(model: TrainedModel, instances: Instances, strict: bool) -> Predicti
 
 
 def predict_at_once(model: TrainedModel, instances: Instances, strict: bool) -> Prediction:
-    """A photo or a text can grow many times over as it is encoded, so those go in chunks."""
-    grows = (model.preprocessing and model.preprocessing.rich) or model.network.graph.vectorizers
-    if row_count(instances) == 1 or not (grows or _are_photos(instances)):
+    """Rows can grow many times over as they are encoded, so many go in chunks."""
+    if (rows := row_count(instances)) == 1:
         return model.predict(instances, strict)
-    parts = [part for _, part in predict_in_chunks(model, instances, strict)]
+    graph = sized_graph(model, instances)
+    grows = (model.preprocessing and model.preprocessing.rich) or model.network.graph.vectorizers
+    if not (grows or _are_photos(instances)) and rows * _end_values(graph) <= _CHUNK_VALUES:
+        return model.predict(instances, strict)
+    step = _chunk_rows(graph)
+    parts = [
+        model.predict(some_rows(instances, first, step), strict, first)
+        for first in range(0, rows, step)
+    ]
     if len({part.predictions.shape[1:] for part in parts}) > 1:
         return model.predict(instances, strict)
     return replace(
@@ -105,16 +112,24 @@ def stored_instances(data: Data, split: str | None) -> tuple[Instances, str]:
     return part.with_empty_rows() if isinstance(part, Table) else part.x, split
 
 
+def _end_values(graph: Graph) -> int:
+    """The network takes its rows a few at a time, so only its inputs and outputs count."""
+    return sum(map(math.prod, (*graph.input_shapes, *graph.output_shapes)))
+
+
+def _chunk_rows(graph: Graph) -> int:
+    by_work = _CHUNK_MULTIPLY_ADDS // max(1, graph.multiply_adds)
+    return max(1, min(CHUNK_ROWS, _CHUNK_VALUES // _end_values(graph), by_work))
+
+
 def predict_in_chunks(
     model: TrainedModel, instances: Instances, strict: bool, explainer: Explainer | None = None
 ) -> Iterator[Chunk]:
     """With bounded memory, and with every row's warnings however many there are."""
     graph = sized_graph(model, instances)
-    by_work = _CHUNK_MULTIPLY_ADDS // max(1, graph.multiply_adds)
-    # The network takes its rows a few at a time, so only its inputs and outputs count.
-    values = sum(map(math.prod, (*graph.input_shapes, *graph.output_shapes)))
-    most = step = max(1, min(CHUNK_ROWS, _CHUNK_VALUES // values, by_work))
+    most = step = _chunk_rows(graph)
     if explainer:
+        by_work = _CHUNK_MULTIPLY_ADDS // max(1, graph.multiply_adds)
         most = step = max(1, min(most, min(by_work, _CHUNK_PASSES) // explainer.passes))
     rows = row_count(instances)
 

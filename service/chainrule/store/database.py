@@ -136,7 +136,13 @@ def _connect(settings: Settings) -> Engine:
 def _configure_sqlite(connection: sqlite3.Connection, _record: Any) -> None:
     # Before 3.51.3, a write racing a checkpoint can corrupt a write-ahead log.
     journal = "WAL" if sqlite3.sqlite_version_info >= (3, 51, 3) else "TRUNCATE"
-    for pragma in (f"journal_mode={journal}", "synchronous=FULL", "foreign_keys=ON"):
+    # A large transaction that spilled to the file would lock out readers from then on.
+    for pragma in (
+        f"journal_mode={journal}",
+        "synchronous=FULL",
+        "foreign_keys=ON",
+        "cache_spill=OFF",
+    ):
         connection.execute(f"PRAGMA {pragma}").close()
 
 

@@ -51,7 +51,8 @@ def _advance(store: Store, sweep: Row) -> None:
     request = SweepRequest.parse(sweep.request)
     with store.read() as tx:
         costs = [cost(sweep, trial) for trial in read_trials(tx, sweep)]
-    if trials := next_round(request, sweep.state["trials"], costs, store.settings.max_queued_jobs):
+    most = min(store.settings.max_queued_jobs, sweep.state.get("round_size", request.round_size))
+    if trials := next_round(request, sweep.state["trials"], costs, most):
         _queue_round(store, sweep, request, trials)
     else:
         _finish(store, sweep)

@@ -18,10 +18,10 @@ def next_round(
     request: SweepRequest,
     earlier: Sequence[dict[str, Any]],
     costs: Sequence[float],
-    max_queued_jobs: int,
+    most: int,
 ) -> list[dict[str, Any]]:
     """The trials that follow the `earlier` ones, as they are stored. Empty at the sweep's end."""
-    count = min(request.round_size, max_queued_jobs, request.budget - len(earlier))
+    count = min(request.round_size, most, request.budget - len(earlier))
     if not request.space or not count:
         return [{"settings": each} for each in grid_settings(request.grid)[len(earlier) :][:count]]
     tried = [(trial["point"], cost) for trial, cost in zip(earlier, costs, strict=True)]

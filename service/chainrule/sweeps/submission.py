@@ -22,11 +22,13 @@ from chainrule.sweeps.paths import job_with
 from chainrule.sweeps.records import FORMAT, StoredTrial, find_sweep
 from chainrule.sweeps.request import Range, SweepRequest
 from chainrule.sweeps.search import Settings, next_round
+from chainrule.training.plan import Plan
 from chainrule.training.planning import planner
 from chainrule.training.request import JobRequest
 
-# A longer list of numbers is checked at its ends, like a range.
 _PARTS_OF_LOSS = {"loss", "loss_weights"}
+_FEWEST_AT_ONCE, _PLAN_BYTES_AT_ONCE = 4, 2 * limits.MB
+# A longer list of numbers is checked at its ends, like a range.
 _LONG_LIST = 20
 
 
@@ -40,12 +42,23 @@ def submit_sweep(store: Store, request: SweepRequest, idempotency_key: str | Non
         with within("job"):
             request = _pinned(tx, request)
     trials = next_round(request, [], [], store.settings.max_queued_jobs)
-    request = _with_metric(store, request, trials[0]["settings"])
+    plan = prepare_trial(
+        store, request.model_copy(update={"metric": None}), trials[0]["settings"]
+    ).plan
+    # A plan's size shows how long it takes to make, and how long storing it holds up others.
+    affordable = max(_FEWEST_AT_ONCE, _PLAN_BYTES_AT_ONCE // len(plan.model_dump_json()))
+    request, trials = _with_metric(request, plan), trials[:affordable]
     prepared = [prepare_trial(store, request, trial["settings"]) for trial in trials]
-    for settings in _still_to_check(request, trials):
-        prepare_trial(store, request, settings)
+    for number, settings in enumerate(_still_to_check(request, trials)):
+        if number < affordable:
+            prepare_trial(store, request, settings)
+        else:
+            with within("job", f"The trial {quoted(settings)}"):
+                JobRequest.parse(job_with(request.job, settings))
     with store.write() as tx:
-        sweep = _earlier_sweep(tx, identity) or _insert(tx, request, trials, prepared, identity)
+        sweep = _earlier_sweep(tx, identity) or _insert(
+            tx, request, trials, prepared, identity, affordable
+        )
     store.wake_workers()
     return sweep
 
@@ -61,6 +74,7 @@ def _insert(
     trials: list[StoredTrial],
     prepared: list[PreparedJob],
     identity: dict[str, str],
+    round_size: int,
 ) -> Row:
     sweep_id, first = new_id(), prepared[0]
     model = ensure_model(tx, first.request.model, first.graph)
@@ -78,7 +92,13 @@ def _insert(
         model_id=model.id,
         dataset_id=request.job["dataset"],
         request=request.model_dump(mode="json", exclude_defaults=True),
-        state={"format": FORMAT, "maximize": maximize, "budget": request.budget, "trials": trials},
+        state={
+            "format": FORMAT,
+            "maximize": maximize,
+            "budget": request.budget,
+            "round_size": round_size,
+            "trials": trials,
+        },
     )
 
 
@@ -158,10 +178,8 @@ def _telling_values(values: Range | list[Any]) -> list[Any]:
     return values
 
 
-def _with_metric(store: Store, request: SweepRequest, settings: Settings) -> SweepRequest:
+def _with_metric(request: SweepRequest, plan: Plan) -> SweepRequest:
     """Choose the metric to rank by, or have the trials report the one that was chosen."""
-    unranked = request.model_copy(update={"metric": None})
-    plan = prepare_trial(store, unranked, settings).plan
     reported = plan.metric_names
     name = (request.metric or ("mase" if plan.forecast else "loss")).removeprefix("val_")
     if name == "loss" and {path.partition(".")[0] for path in request.paths} & _PARTS_OF_LOSS:

@@ -19,7 +19,6 @@ from threadpoolctl import threadpool_limits
 from chainrule import load, logs
 from chainrule.errors import ChainruleError, Unavailable
 from chainrule.limits import MB
-from chainrule.machine import yield_to_predictions
 from chainrule.processes import start_process
 from chainrule.settings import Settings
 from chainrule.store import Store
@@ -121,7 +120,6 @@ def _ended_early() -> ChainruleError:
 
 
 def _help(line: Connection, settings: Settings) -> None:
-    yield_to_predictions()
     threadpool_limits(1)
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("500")

@@ -1,10 +1,11 @@
 """Models built with real Keras. Each builder takes the package: `keras` or `tf_keras`."""
 
-import importlib
+import importlib.util
 import json
 import os
 
 import numpy as np
+import pytest
 
 from chainrule.formats.keras import write_architecture, write_keras_zip, write_weights
 
@@ -187,6 +188,8 @@ def real(package):
     """Imported on first use, because TensorFlow takes seconds to load."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    if not importlib.util.find_spec("tensorflow"):
+        pytest.skip("TensorFlow cannot be installed on this Python")
     return importlib.import_module(package)
 
 
@@ -289,7 +292,9 @@ def loaders(keras, network, folder, asked=None):
     weights = write_weights(network, keras=asked)
     (folder / "ours.h5").write_bytes(weights)
     (folder / "ours.weights.h5").write_bytes(weights)
-    (folder / "ours.keras").write_bytes(write_keras_zip(network, keras=asked))
+    (folder / "ours.keras").write_bytes(
+        write_keras_zip(network.graph, write_weights(network, keras=asked), asked)
+    )
 
     def from_json(name):
         model = keras.models.model_from_json(write_architecture(network.graph, asked))

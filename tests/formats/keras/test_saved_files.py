@@ -16,6 +16,7 @@ from chainrule.formats.keras import (
     import_weights,
     read_architecture,
     write_keras_zip,
+    write_weights,
 )
 from chainrule.formats.keras.compile_configs import read_compile_config
 from chainrule.formats.keras.documents import load_document
@@ -224,7 +225,9 @@ def test_a_compile_config_gives_defaults_that_survive_export(keras, name, tmp_pa
     assert metric["class_name"] in ("Accuracy", "SparseCategoricalAccuracy")
     assert metric["config"] == {"name": "accuracy"}
     assert warnings == []
-    (tmp_path / "ours").write_bytes(write_keras_zip(network, compiled))
+    (tmp_path / "ours").write_bytes(
+        write_keras_zip(network.graph, write_weights(network, compiled))
+    )
     assert import_model(tmp_path / "ours").compile_config == compiled
 
 

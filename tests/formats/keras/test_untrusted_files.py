@@ -153,7 +153,7 @@ def test_an_unsafe_archive_is_refused(name, size, method, cause, tmp_path):
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
         (MEMBERS["config.json"].encode(), "part 'architecture'"),
         (MEMBERS["model.weights.h5"][:-100], "damaged or incomplete"),
-        (write_keras_zip(NETWORK)[:-100], "damaged or incomplete"),
+        (write_keras_zip(NETWORK.graph, write_weights(NETWORK))[:-100], "damaged or incomplete"),
     ],
     ids=range(6),
 )

@@ -100,7 +100,7 @@ def require_no_loop(feeds: Mapping[KeyT, Sequence[KeyT]]) -> None:
 
 def in_keras_order(nodes: list[Node], outputs: Sequence[str]) -> tuple[list[Node], list[str]]:
     """The nodes, and the names of their layers. The inputs come first, as they were given."""
-    limits.check_limit(len(nodes), limits.LAYERS, "The number of layers", "Use fewer layers.")
+    limits.check_layer_count(len(nodes), sum(not node.inputs for node in nodes))
     makers = {name: node for node in nodes for name in node.outputs}
     _check_names(nodes, makers, outputs)
     feeds = {node.name: [makers[name].name for name in node.inputs] for node in nodes}

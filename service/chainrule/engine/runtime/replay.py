@@ -11,6 +11,7 @@ from chainrule.engine.runtime.memory import plan_memory
 from chainrule.engine.runtime.program import Access, Call, Program
 from chainrule.engine.runtime.schedule import schedule
 from chainrule.engine.runtime.walking import ALL_PARTS, walk_alone, walk_briefly
+from chainrule.engine.runtime.yielding import NEVER
 
 # A loop over fewer values is not worth cutting, and goes to one part.
 _LEAST_SHARED_BYTES = 32 << 10
@@ -54,9 +55,9 @@ class Replay:
         """`rows` takes the batch's place. It must be no larger, and no call may add up its rows."""
         table = self._words_array, self._loops, self._parts, steps, rows
         if rows and rows * self._bytes_per_row + self._other_bytes < _BRIEF_BYTES:
-            walk_briefly(*table)
+            walk_briefly(*table, NEVER)
         elif self._parts == 1 or not threads.walk_together(*table):
-            walk_alone(*table)
+            walk_alone(*table, threads.own_timer())
 
     def _words(self, call: Call) -> list[int]:
         """The kernel's address, the number of these words, and the arguments."""

@@ -19,6 +19,7 @@ import numpy as np
 
 from chainrule.engine.runtime.arrays import Array, aligned_zeros
 from chainrule.engine.runtime.walking import PROGRESS_WORDS, walk_with_others
+from chainrule.engine.runtime.yielding import NEVER, new_timer
 
 # A turn is timed as a whole. Now and then one tries the slower way, in case things have changed.
 _TURN_SECONDS = 0.005
@@ -31,6 +32,7 @@ R = TypeVar("R")
 class _Helper(Thread):
     def __init__(self, number: int) -> None:
         super().__init__(name=f"engine {number}", daemon=True)
+        self.timer = new_timer()
         self.offers: SimpleQueue[Callable[[], Any] | None] = SimpleQueue()
 
     def run(self) -> None:
@@ -47,6 +49,7 @@ class _Team:
 
     def __init__(self, size: int) -> None:
         self.helpers = [_Helper(number) for number in range(1, size)]
+        self.timer = new_timer()
         self.is_alone = False
         self._seconds, self._steps, self._turns = 0.0, 0, 0
         self._step_seconds = {False: 0.0, True: math.inf}
@@ -88,6 +91,11 @@ def thread_count() -> int:
     return len(team.helpers) + 1 if team else 1
 
 
+def own_timer() -> Array:
+    """Only a job's threads yield their cores."""
+    return team.timer if (team := _team.get()) else NEVER
+
+
 def side_by_side(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """`map` on the job's threads, each with an item to itself, and only a few items ahead."""
     if (threads := thread_count()) == 1:
@@ -116,6 +124,6 @@ def walk_together(words: Array, loops: Array, parts: int, steps: int, rows: int)
     progress = aligned_zeros((parts, PROGRESS_WORDS), np.int64)
     walk = partial(walk_with_others, words, loops, parts, steps, rows, progress)
     for own, helper in enumerate(team.helpers[: parts - 1], 1):
-        helper.offers.put(partial(walk, own))
-    walk(0)
+        helper.offers.put(partial(walk, own, helper.timer))
+    walk(0, team.timer)
     return True

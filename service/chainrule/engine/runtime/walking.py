@@ -1,13 +1,11 @@
 """The native loops that walk a program's table, alone or with other threads."""
 
-from typing import Any
-
-import numba
 import numpy as np
 
 from chainrule.engine.runtime.arrays import Array
 from chainrule.engine.runtime.compiler import compiled, inlined
 from chainrule.engine.runtime.instructions import call_kernel, claim, publish, published
+from chainrule.engine.runtime.yielding import nap, yield_if_due
 
 ALL_PARTS = -1
 # The columns of a loop's header.
@@ -16,12 +14,13 @@ _STAGE, _START, _END, _ROWS, _IS_BATCH, _PIECE, _OWNER = range(7)
 _CLAIMED, _FINISHED, PROGRESS_WORDS = 0, 16, 32
 # A thread looks this often, which takes a few microseconds, before it does another's part.
 _LOOKS_BEFORE_TAKING_OVER = 2_000
-_LOOKS_BEFORE_YIELDING = 20_000
-_give_way: Any = numba.types.ExternalFunction("sched_yield", numba.int32())
+_LOOKS_BEFORE_SLEEPING = 200_000
 
 
 @inlined
-def _run_loop(words: Array, loop: Array, part: int, parts: int, step: int, rows: int) -> None:
+def _run_loop(
+    words: Array, loop: Array, part: int, parts: int, step: int, rows: int, timer: Array
+) -> None:
     count = rows if rows and loop[_IS_BATCH] else loop[_ROWS]
     first, end = count * part // parts, count * (part + 1) // parts
     if loop[_OWNER] != ALL_PARTS:
@@ -34,17 +33,18 @@ def _run_loop(words: Array, loop: Array, part: int, parts: int, step: int, rows:
             )
             at += words[at + 1]
         first += piece
+        yield_if_due(timer)
 
 
 @inlined
-def _walk(words: Array, loops: Array, parts: int, steps: int, rows: int) -> None:
+def _walk(words: Array, loops: Array, parts: int, steps: int, rows: int, timer: Array) -> None:
     for step in range(steps):
         start = 0
         while start < len(loops):
             end = _end_of_stage(loops, start)
             for part in range(parts):
                 for number in range(start, end):
-                    _run_loop(words, loops[number], part, parts, step, rows)
+                    _run_loop(words, loops[number], part, parts, step, rows, timer)
             start = end
 
 
@@ -56,16 +56,27 @@ def _end_of_stage(loops: Array, start: int) -> int:
     return end
 
 
-def _walk_alone(words: Array, loops: Array, parts: int, steps: int, rows: int) -> None:
-    _walk(words, loops, parts, steps, rows)
+def _walk_alone(
+    words: Array, loops: Array, parts: int, steps: int, rows: int, timer: Array
+) -> None:
+    _walk(words, loops, parts, steps, rows, timer)
 
 
-def _walk_briefly(words: Array, loops: Array, parts: int, steps: int, rows: int) -> None:
-    _walk(words, loops, parts, steps, rows)
+def _walk_briefly(
+    words: Array, loops: Array, parts: int, steps: int, rows: int, timer: Array
+) -> None:
+    _walk(words, loops, parts, steps, rows, timer)
 
 
 def _walk_with_others(
-    words: Array, loops: Array, parts: int, steps: int, rows: int, progress: Array, own: int
+    words: Array,
+    loops: Array,
+    parts: int,
+    steps: int,
+    rows: int,
+    progress: Array,
+    own: int,
+    timer: Array,
 ) -> None:
     """A thread does its own part, and then any that no other has started.
 
@@ -83,10 +94,10 @@ def _walk_with_others(
                     is_due = looks == (_LOOKS_BEFORE_TAKING_OVER if turn else 0)
                     if is_due and claim(place + 8 * _CLAIMED, stage - 1, stage):
                         for number in range(start, end):
-                            _run_loop(words, loops[number], part, parts, step, rows)
+                            _run_loop(words, loops[number], part, parts, step, rows, timer)
                         publish(place + 8 * _FINISHED, stage)
-                    elif looks > _LOOKS_BEFORE_YIELDING:
-                        _give_way()
+                    elif looks > _LOOKS_BEFORE_SLEEPING:
+                        nap()
                     looks += 1
             start = end
 

@@ -13,7 +13,7 @@ from chainrule.formats.keras.layer_configs import (
     take_input_shape,
 )
 from chainrule.formats.keras.wiring import Arguments, Reference
-from chainrule.limits import LAYERS, check_limit
+from chainrule.limits import check_layer_count
 
 MODEL_CLASSES = ("Sequential", "Functional", "Model")
 
@@ -34,7 +34,10 @@ def check_model(config: dict[str, Any], is_chain: bool) -> None:
     entries = config.get("layers")
     if not isinstance(entries, list) or not entries:
         raise InvalidInput("A model needs a list of one or more layers.", field="layers")
-    check_limit(len(entries), LAYERS, "The number of layers", "Use fewer layers.")
+    is_input = (
+        isinstance(each, dict) and each.get("class_name") == "InputLayer" for each in entries
+    )
+    check_layer_count(len(entries), sum(is_input))
     names = [name for name in map(name_of, entries) if name]
     if len(set(names)) < len(names):
         raise InvalidInput(

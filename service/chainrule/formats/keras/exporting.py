@@ -85,7 +85,7 @@ def _strings(items: list[str]) -> np.ndarray:
 
 def read_own_weights(graph: Graph, data: bytes) -> Network:
     """Only for what `write_weights` wrote: this reads in our own process, without checks."""
-    with open_hdf5(io.BytesIO(data)) as file:
+    with open_hdf5(io.BytesIO(data) if isinstance(data, bytes) else data) as file:
         specs = graph.weight_specs
         paths = [f"model_weights/{name}/{spec.name}" for name in specs for spec in specs[name]]
         return Network(graph, [_view(file[path], data) for path in paths])
@@ -98,14 +98,13 @@ def _view(array: h5py.Dataset, data: bytes) -> np.ndarray:
     return np.frombuffer(data, array.dtype, array.size, offset).reshape(array.shape)
 
 
-def write_keras_zip(
-    network: Network, compile_config: dict[str, Any] | None = None, keras: Keras | None = None
-) -> bytes:
-    writer = Writer(network.graph, keras)
+def write_keras_zip(graph: Graph, weights: bytes, keras: Keras | None = None) -> bytes:
+    """`weights` come from `write_weights`, so that the network need not stay in memory."""
+    writer = Writer(graph, keras)
     members: dict[str, str | bytes] = {
         ZIP_METADATA: json.dumps({"keras_version": writer.version}),
         ZIP_CONFIG: writer.architecture(),
-        ZIP_WEIGHTS: write_weights(network, compile_config, keras),
+        ZIP_WEIGHTS: weights,
     }
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:

@@ -21,7 +21,7 @@ from chainrule.formats.keras.layer_configs import (
 )
 from chainrule.formats.keras.operations import is_operation, read_operation
 from chainrule.formats.keras.wiring import Arguments, Reference, bind, read_calls, references
-from chainrule.limits import LAYERS, check_limit
+from chainrule.limits import check_layer_count
 
 
 @dataclass
@@ -102,7 +102,7 @@ class FlatModel:
 
     def _use(self, index: int, inputs: list[Output], call: Call) -> list[Output]:
         self.uses.append(Use(index, inputs, call))
-        check_limit(len(self.uses), LAYERS, "The number of layers", "Use fewer layers.")
+        check_layer_count(len(self.uses), len(self._dtypes))
         count = self.layers[index].called(**call._asdict()).output_count
         return [Output(len(self.uses) - 1, number) for number in range(count)]
 
@@ -250,7 +250,7 @@ class FlatModel:
             self.layers.append(
                 layer.model_copy(update={"trainable": False}) if setting.is_frozen else layer
             )
-        check_limit(len(self.layers), LAYERS, "The number of layers", "Use fewer layers.")
+        check_layer_count(len(self.layers), len(self._dtypes))
 
         def apply(tensors: list[Output], call: Call) -> list[Output]:
             for index in range(start, start + len(layers)):

@@ -20,9 +20,11 @@ _PANDAS_ROW_LABELS = "__index_level_"
 
 def open_parquet(path: Path, scratch: Path, options: ReadOptions, is_request: bool) -> Source:
     options.refuse("Parquet", *options.LAYOUT)
+    if is_request:
+        _check_declared_size(path)
     unpacked = scratch / "unpacked"
     with disposable_process(seconds=60 + path.stat().st_size // MB) as call:
-        names = call(unpack, path, unpacked, is_request)
+        names = call(unpack, path, unpacked)
 
     def blocks() -> Iterator[list[Cells]]:
         with pa.OSFile(str(unpacked)) as file:
@@ -32,7 +34,16 @@ def open_parquet(path: Path, scratch: Path, options: ReadOptions, is_request: bo
     return Source(names, blocks, lambda row: f"row {row + 1}", {"format": "parquet"})
 
 
-def unpack(path: str, destination: str, is_request: bool) -> list[str]:
+def _check_declared_size(path: Path) -> None:
+    """Here, since starting the other process takes longer than a refusal should."""
+    from pyarrow.parquet import read_metadata
+
+    with suppress(pa.ArrowException, OSError):  # That process says what is wrong.
+        footer = read_metadata(path)
+        check_request_size(footer.num_rows, footer.num_columns)
+
+
+def unpack(path: str, destination: str) -> list[str]:
     """Write each block as an Arrow stream, and give the column names."""
     from pyarrow.parquet import ParquetFile  # Slow to import.
 
@@ -47,8 +58,6 @@ def unpack(path: str, destination: str, is_request: bool) -> list[str]:
         if not kept or not file.metadata.num_rows:
             raise no_rows()
         check_width(len(kept))
-        if is_request:
-            check_request_size(file.metadata.num_rows, len(kept))
         check_expansion(file.metadata.num_rows * len(kept), packed_size)
         for batch in file.iter_batches(max(1000, _BLOCK_CELLS // len(kept)), use_threads=False):
             batch.validate(full=True)

@@ -136,7 +136,7 @@ def estimate_costs(
     fix = "Use fewer folds or a smaller network."
     check_limit(networks * graph.parameter_count, PARAMETERS, "The folds' parameter count", fix)
     if networks > 1:
-        check_limit(networks * len(graph.nodes), LAYERS, "The folds' layer count", fix)
+        check_limit(networks * len(graph.steps), LAYERS, "The folds' layer count", fix)
     networks *= stages
     batch_size = min(recipe.batch_size, rows)
     # Weights, gradients, optimizer state, the best epoch, and a checkpoint's copy of them.
