@@ -6,11 +6,12 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import func, select
 
+from chainrule.datasets import list_datasets
 from chainrule.errors import DiskFull, InvalidInput, Unavailable
 from chainrule.settings import Settings
 from chainrule.store import Store, insert_row
 from chainrule.store.pagination import page
-from chainrule.store.tables import metadata, models
+from chainrule.store.tables import datasets, metadata, models
 
 
 def add_model(tx, name, **details):
@@ -111,3 +112,15 @@ def test_a_frozen_writer_on_postgres_loses_its_turn(servers, open_store):
         with store.write() as tx:
             add_model(tx, "next")
     assert count_models(store) == 1
+
+
+def test_a_page_ends_early_once_its_documents_are_large(store):
+    with store.write() as tx:
+        for name in "abcde":
+            details = {"text": "x" * 2_500_000}
+            insert_row(tx, datasets, name=name, kind="table", rows=1, details=details)
+        pages, cursor = [], None
+        while cursor or not pages:
+            rows, cursor = list_datasets(tx, 100, cursor)
+            pages.append("".join(row.name for row in rows))
+    assert pages == ["ed", "cb", "a"]

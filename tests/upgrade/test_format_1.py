@@ -306,3 +306,13 @@ def test_every_file_has_a_checksum_and_a_backup_from_before_the_migration_restor
             path.write_bytes(path.read_bytes()[::-1])
         found = process.cli("check", "--files", check=False).stderr
         assert found.count("damaged_file") == len(weights) > 10
+
+
+def test_files_that_were_cut_short_before_the_migration_are_found(tmp_path):
+    unpack(FIXTURE, (old := Process(data_dir=tmp_path)).data_dir)
+    patterns = "versions/*/*", "datasets/*/*"
+    cut = [path for pattern in patterns for path in tmp_path.glob(f"files/*/{pattern}")]
+    for path in cut:
+        path.write_bytes(path.read_bytes()[:-9])
+    old.cli("migrate")
+    assert old.cli("check", "--files", check=False).stderr.count("damaged_file") == len(cut)

@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-from zipfile import BadZipFile
 
 import numpy as np
 from sqlalchemy import Row
@@ -38,8 +37,7 @@ class Checkpoints:
                 state = {key.removeprefix("state/"): archive[key] for key in keys}
                 self._fraction = float(archive["fraction"])
                 return state
-        # One from format 1 may have been damaged before it got its checksum.
-        except (DamagedFile, NotFound, BadZipFile, EOFError, ValueError) as fault:
+        except (DamagedFile, NotFound) as fault:
             # Starting over gives the same weights.
             extra = {"job_id": self._lease.job.id, "cause": str(fault).partition(". ")[0]}
             logger.warning("The checkpoint is unusable, so the job starts again", extra=extra)

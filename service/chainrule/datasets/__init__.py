@@ -75,7 +75,7 @@ def list_datasets(
     tx: Connection, limit: int, cursor: str | None, name: str | None = None
 ) -> tuple[list[Row], str | None]:
     query = select(datasets) if name is None else select(datasets).where(datasets.c.name == name)
-    return page(tx, query, limit, cursor)
+    return page(tx, query, limit, cursor, datasets.c.details)
 
 
 def describe_dataset(row: Row) -> Dataset:

@@ -35,7 +35,9 @@ def list_jobs(
 ) -> tuple[list[Row], str | None]:
     """Newest first. A filter is a column, such as `status`, `model`, `dataset_id` or `sweep_id`."""
     given = [jobs.c[column] == value for column, value in filters.items() if value is not None]
-    return page(tx, JOBS.where(*given), limit, cursor)
+    return page(
+        tx, JOBS.where(*given), limit, cursor, jobs.c.request, jobs.c.settings, jobs.c.warnings
+    )
 
 
 def count_queued(tx: Connection) -> int:

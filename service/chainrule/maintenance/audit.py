@@ -47,7 +47,7 @@ def find_damage(store: Store, *, reads_all: bool) -> Iterator[tuple[str, Damaged
                     store.files.verify(key)
         except DamagedFile as error:
             # A running job may have replaced its checkpoint since.
-            if store.files.recorded(key):
+            if "/checkpoints/" not in key or store.files.recorded(key):
                 yield key, error
     for folder in sorted(owned - set(map(folder_of, keys))):
         if not folder.startswith("jobs/"):

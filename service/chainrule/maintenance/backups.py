@@ -4,6 +4,7 @@ import shutil
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 
 from sqlalchemy import URL, Connection, select
@@ -90,31 +91,48 @@ def _require_empty(tx: Connection) -> None:
 
 def _copy_files(catalogue: Store, source: Storage, target: Store) -> Iterator[DamagedFile]:
     """The files of the rows in `catalogue`, which is a private copy of a database."""
-    has_checksums = catalogue.revision() == REVISION
+    _copy_checkpoints(catalogue, source, target)
     with catalogue.read() as tx:
         owned = owned_folders(tx)
-        rows = tx.execute(select(files)) if has_checksums else ()
+        rows = tx.execute(select(files)) if catalogue.revision() == REVISION else ()
         recorded = {row.key: Checksum(row.size, row.checksum) for row in rows}
-    stored = {key for key, _ in source.list() if not key.endswith(DRAFT_SUFFIX)}
-    keys = [key for key in stored | recorded.keys() if folder_of(key) in owned]
-    # Checkpoints come first, since running jobs keep replacing them.
-    for key in sorted(keys, key=lambda key: (not _is_checkpoint(key), key)):
+    for key in sorted({key for key, _ in source.list()} | recorded.keys()):
+        if folder_of(key) not in owned or key.endswith(DRAFT_SUFFIX) or "/checkpoints/" in key:
+            continue
         try:
-            path = source.fresh_path(key)
-            if _copy(path, target, key) != recorded.get(key) and key in recorded:
+            found = _copy(source.fresh_path(key), target, key)
+            if recorded.get(key, found) != found:
                 yield damaged(key, "has other bytes than were stored")
         except FileNotFoundError:
-            if not _is_checkpoint(key):
-                yield damaged(key, "is missing")
-            elif has_checksums:
-                with catalogue.write() as tx:
-                    tx.execute(files.delete().filter_by(key=key))
+            yield damaged(key, "is missing")
         except DamagedFile as fault:
             yield fault
 
 
-def _is_checkpoint(key: str) -> bool:
-    return "/checkpoints/" in key
+def _copy_checkpoints(catalogue: Store, source: Storage, target: Store) -> None:
+    """A running job keeps replacing its own, and any one of them leads to the same weights."""
+    copied = []
+    with catalogue.read() as tx:
+        job_ids = tx.scalars(select(jobs.c.id).where(jobs.c.checkpoint.is_not(None))).all()
+    for job_id in job_ids:
+        folder, name = f"jobs/{job_id}/checkpoints", None
+        listings = map(source.list, [folder] * 3)
+        for key, _ in chain.from_iterable(listings):
+            with suppress(FileNotFoundError, DamagedFile):
+                if not key.endswith(DRAFT_SUFFIX):
+                    _copy(source.fresh_path(key), target, key)
+                    copied.append(key)
+                    name = key.rpartition("/")[2]
+                    break
+        with catalogue.write() as tx:
+            tx.execute(jobs.update().filter_by(id=job_id).values(checkpoint=name))
+    if catalogue.revision() == REVISION:
+        with catalogue.write() as tx:
+            tx.execute(
+                files.delete().where(
+                    files.c.key.contains("/checkpoints/"), files.c.key.not_in(copied)
+                )
+            )
 
 
 def _copy(path: Path, target: Store, key: str) -> Checksum:

@@ -151,7 +151,7 @@ def list_versions(
     tx: Connection, model: str, limit: int, cursor: str | None
 ) -> tuple[list[Row], str | None]:
     find_model(tx, model)
-    return page(tx, _VERSIONS.params(model=model), limit, cursor)
+    return page(tx, _VERSIONS.params(model=model), limit, cursor, versions.c.details)
 
 
 def _aliases_of(tx: Connection, version: Row) -> list[str]:

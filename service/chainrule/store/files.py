@@ -91,13 +91,12 @@ class Files:
 
     def read(self, key: str) -> bytes:
         """Large weights are memory-mapped, and then only act like bytes."""
-        recorded = self.recorded(key)
-        if recorded and recorded.size > _MOST_READ_BYTES and key.endswith(".h5"):
+        recorded = key.endswith(".h5") and self.recorded(key)
+        if recorded and recorded.size > _MOST_READ_BYTES:
             with self.path(key).open("rb") as file:
                 return cast(bytes, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
         content = self._fetch(key, self.storage.read)
-        if (found := Checksum.of(content)) != recorded:
-            self._compare(key, found)
+        self._compare(key, content)
         return content
 
     def path(self, key: str) -> Path:
@@ -184,14 +183,18 @@ class Files:
             with self._lock:
                 if self._verified.get(key) == stamp:
                     return path
-            self._compare(key, Checksum.of(path))
+            self._compare(key, path)
         with self._lock:
             self._verified[key] = stamp
         return path
 
-    def _compare(self, key: str, found: Checksum) -> None:
-        recorded = self.recorded(key)
+    def _compare(self, key: str, content: bytes | Path) -> None:
+        recorded, found = self.recorded(key), Checksum.of(content)
         if recorded is None:
+            from chainrule.formats.wholeness import opens  # Its libraries are slow to import.
+
+            if not opens(key, content):
+                raise damaged(key, "cannot be opened")
             # Format 1 has no checksums, so such a file is taken as it is first seen.
             with suppress(ChainruleError), self._database.write() as tx:
                 if is_owned(tx, key) and not tx.execute(_RECORDED, {"key": key}).first():

@@ -1,16 +1,22 @@
 """Lists, newest first, in pages that cost the same however deep they are."""
 
 import re
+from itertools import accumulate
 
-from sqlalchemy import Connection, Row, Select
+from sqlalchemy import Column, Connection, Row, Select, Text, cast, func
 
 from chainrule.errors import InvalidInput, quoted
 
+_PAGE_CHARACTERS = 4_000_000
+
 
 def page(
-    tx: Connection, query: Select, limit: int, cursor: str | None
+    tx: Connection, query: Select, limit: int, cursor: str | None, *documents: Column
 ) -> tuple[list[Row], str | None]:
-    """One page of a query that selects `position`, and the cursor of the next page."""
+    """One page of a query that selects `position`, and the cursor of the next page.
+
+    It is shorter than `limit` if the rows' `documents` are large.
+    """
     position = query.selected_columns["position"]
     if cursor:
         if not re.fullmatch(r"[0-9]{1,18}", cursor):
@@ -19,5 +25,10 @@ def page(
                 field="cursor",
             )
         query = query.where(position < int(cursor))
-    rows = list(tx.execute(query.order_by(position.desc()).limit(limit + 1)))
+    query = query.order_by(position.desc())
+    if documents:
+        lengths = (func.length(cast(each, Text)) for each in documents)
+        sizes = map(sum, tx.execute(query.with_only_columns(*lengths).limit(limit)).all())
+        limit = min(limit, 1 + sum(total < _PAGE_CHARACTERS for total in accumulate(sizes)))
+    rows = list(tx.execute(query.limit(limit + 1)))
     return rows[:limit], str(rows[limit - 1].position) if len(rows) > limit else None

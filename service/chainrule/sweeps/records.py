@@ -42,7 +42,9 @@ def list_sweeps(
     tx: Connection, limit: int, cursor: str | None, **filters: str | None
 ) -> tuple[list[Row], str | None]:
     given = {column: value for column, value in filters.items() if value is not None}
-    return page(tx, select(sweeps).filter_by(**given), limit, cursor)
+    return page(
+        tx, select(sweeps).filter_by(**given), limit, cursor, sweeps.c.request, sweeps.c.state
+    )
 
 
 def cost(sweep: Row, trial: Trial) -> float:

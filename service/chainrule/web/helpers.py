@@ -4,6 +4,7 @@ There it holds no lock that a prediction needs, and if it runs out of memory, on
 Both sides are our own code, and what they pickle is what that code has built.
 """
 
+import gc
 import resource
 import sys
 import threading
@@ -12,7 +13,7 @@ from contextlib import contextmanager, suppress
 from multiprocessing import Pipe, active_children, reduction
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from threadpoolctl import threadpool_limits
 
@@ -123,30 +124,32 @@ def _help(line: Connection, settings: Settings) -> None:
     threadpool_limits(1)
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("500")
-    store, at_first = Store(settings), _peak_bytes()
-    goes_on = True
+    store, most_bytes = Store(settings), _peak_bytes() + _MOST_GROWTH_BYTES
     with suppress(EOFError, ConnectionError):
-        while goes_on:
-            function, environ, key_required, received, request_id = line.recv()
-            logs.request_id.set(request_id)
-            call = Call(environ, store, threading.Semaphore(), key_required, received=received)
-            active_call.set(call)
-            goes_on = _answer(line, function, lambda: _peak_bytes() - at_first < _MOST_GROWTH_BYTES)
+        while _answer(line, store, most_bytes):
+            if not line.poll(1):
+                gc.collect()  # A deleted dataset takes up space for as long as it is mapped.
 
 
-def _answer(line: Connection, function: Callable[[], Any], is_fit: Callable[[], bool]) -> bool:
+def _answer(line: Connection, store: Store, most_bytes: int) -> bool:
+    """Whether this helper goes on."""
+    function, environ, key_required, received, request_id = line.recv()
+    logs.request_id.set(request_id)
+    active_call.set(
+        call := Call(environ, store, threading.Semaphore(), key_required, received=received)
+    )
     result = error = None
     try:
         result = function()
         if type(result) is tuple and len(result[0]) > _MOST_PIPED_BYTES:
-            (path := current_call().scratch() / "reply").write_bytes(result[0])
+            (path := call.scratch() / "reply").write_bytes(result[0])
             result = _Spooled(path, *result[1:])
     except Exception as failure:
         result, error = None, as_our_error(failure)
-    line.send((result, error, goes_on := is_fit()))
+    line.send((result, error, goes_on := _peak_bytes() < most_bytes))
     if isinstance(result, _Spooled):
         line.recv()  # The other side has opened the file.
-    current_call().clean_up()
+    call.clean_up()
     return goes_on
 
 
