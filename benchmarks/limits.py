@@ -87,6 +87,11 @@ def cases(folder):
     return {
         "Predict: 20 million numbers as JSON": ("models/pixels/predict", lambda: instances(25_000)),
         "Predict: more than that": ("models/pixels/predict", lambda: instances(33_000)),
+        "Predict: 30 bodies of 8 MB at once": (
+            "models/pixels/predict",
+            lambda: instances(1000),
+            *("--parallel", "--parallel-immediate"),
+        ),
         "Predict: 256 MB of NPY bytes": (
             "models/pixels/predict",
             lambda: uploads.npy(np.ones((340_000, 784), np.uint8)),
@@ -183,7 +188,9 @@ def measure(api, folder, path, body, *options):
     if body:
         (folder / "body").write_bytes(body())
         options = *options, "--data-binary", f"@{folder}/body"
-    command = ["curl", "-s", "-o", folder / "reply", "-w", "%{http_code} %{time_total}", *options]
+    url = api.url + path if path[0] == "/" else f"{api.api}/{path}"
+    targets = ["-o", folder / "reply", url] * (30 if "--parallel" in options else 1)
+    command = ["curl", "-s", "-w", "%{http_code} %{time_total}\n", *options, *targets]
     sizes, done = [], threading.Event()
 
     def watch():
@@ -193,14 +200,10 @@ def measure(api, folder, path, body, *options):
     with ThreadPoolExecutor(2) as pool:
         pool.submit(watch)
         waits = pool.submit(latencies, api, done.is_set)
-        said = subprocess.run(
-            [*command, api.url + path if path[0] == "/" else f"{api.api}/{path}"],
-            capture_output=True,
-            text=True,
-        )
+        said = subprocess.run(command, capture_output=True, text=True)
         done.set()
     (folder / "reply").replace(folder / "last-reply")
-    status, seconds = said.stdout.split()
+    status, seconds = said.stdout.split()[-2:]
     return status, float(seconds), max(sizes, default=0), waits.result().max()
 
 

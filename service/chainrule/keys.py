@@ -61,7 +61,7 @@ def revoke_key(store: Store, reference: str) -> str:
     """Revoke by id, by the key itself, or by a name that only one live key has."""
     named = (api_keys.c.name == reference) & _LIVE
     matches = (api_keys.c.id == reference) | (api_keys.c.digest == _digest(reference)) | named
-    with store.write() as tx:
+    with store.deleting() as tx:
         ids = tx.scalars(select(api_keys.c.id).where(matches)).all()
         if len(ids) != 1:
             raise NotFound(

@@ -83,6 +83,13 @@ class Settings(BaseSettings):
         listed = self.allowed_hosts.replace(",", " ").split()
         return frozenset(host_name(entry.split("//")[-1]) for entry in listed) - {""}
 
+    @field_validator("allowed_hosts")
+    @classmethod
+    def _refuse_wildcards(cls, hosts: str) -> str:
+        if "*" in hosts:
+            raise ValueError("list each name in full, without *")
+        return hosts
+
     @field_validator("webhook_secret")
     @classmethod
     def _check_secret(cls, secret: str | None, info: ValidationInfo) -> str | None:

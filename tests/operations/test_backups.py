@@ -140,7 +140,8 @@ def test_an_older_database_costs_no_newer_file_and_the_newer_one_finds_them_agai
 def test_mistakes_are_refused_by_name(tmp_path):
     process = Process()
     (tmp_path / "other").write_text("kept")
-    assert "nothing to back up" in process.cli("backup", tmp_path / "new", check=False).stderr
+    assert "no database" in process.cli("backup", tmp_path / "new", check=False).stderr
+    assert not process.data_dir.exists()
     process.cli("migrate")
     assert "not empty" in process.cli("backup", tmp_path, check=False).stderr
     assert "not a URL" in process.cli("backup", "s3://bucket/backup", check=False).stderr

@@ -61,7 +61,7 @@ def test_a_damaged_version_gives_no_numbers_and_its_siblings_do(service, name, d
             service.post("jobs", {"model": name, "dataset": "xor", "from_version": 1}),
         ):
             assert error_code(reply, 500) == "damaged_file"
-            assert file in reply.json()["error"]["message"]
+            assert f"{file} of version 1 of '{name}'" in reply.json()["error"]["message"]
         checked(service.post(f"models/{name}/predict?version=2", ROWS))
         assert len(checked(service.get(f"models/{name}/versions"))["items"]) == 2
     checked(service.post(f"models/{name}/predict?version=1", ROWS))

@@ -155,12 +155,16 @@ def test_a_user_can_delete_their_way_out_of_a_full_disk():
             service.upload(name, content)
         done = service.train(**xor_job())
         checked(service.put("models/xor/aliases/production", {"version": 1}))
+        service.cli("keys", "create", "--name", "leaked")
         running = under_way(service, ENDLESS)
         fill(disk)
         assert error_code(service.post("datasets", XOR), 507) == "disk_full"
         assert error_code(service.get("/readyz"), 503) == "disk_full"
         assert "disk is full" in service.cli("check", check=False).stderr
         checked(service.post("models/xor/predict", ROWS))
+        checked(service.post("models/xor/predict", b"a,b\n0,1\n"))
+        checked(service.post("models/xor/predict", files={"file": b"a,b\n0,1\n"}))
+        service.cli("keys", "revoke", "leaked")
 
         assert checked(service.post(f"jobs/{running['id']}/cancel"))["status"] == "cancelled"
         for path in (

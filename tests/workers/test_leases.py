@@ -65,6 +65,18 @@ def test_only_a_far_shorter_job_goes_before_an_older_one(store):
     assert claimed == [two_seconds, second, minute, hour, other_hour]
 
 
+def test_a_job_that_outruns_its_estimate_does_not_give_way_to_its_twin(store):
+    first, twin = (queue(store, expected_seconds=3) for _ in range(2))
+
+    def wanted(seconds_left):
+        with store.read() as tx:
+            which = job_queue.far_shorter(find_job(tx, first), seconds_left)
+            return getattr(job_queue.oldest_queued(tx, which), "id", None)
+
+    claim(store, TWO_CORES)
+    assert (wanted(30), wanted(3600)) == (None, twin)
+
+
 def test_jobs_run_together_only_while_they_fit_in_memory(store):
     first, _ = (queue(store, memory_bytes=600, **LONG) for _ in range(2))
     small = Machine("here", 2, memory_bytes=1000)

@@ -79,16 +79,23 @@ class _Attempt:
     def _step_to_the_end(self, work: Training | Bulk) -> bool:
         """False if the job was interrupted. An outage delays reports, and not the work."""
         reported = saved = time.monotonic()
+        is_unheard = False
         for _ in work.steps():
             if time.monotonic() - saved >= self._settings.checkpoint_seconds:
                 with suppress(*OUTAGES):
                     work.checkpoint()
                 saved = time.monotonic()
             if time.monotonic() - reported >= _REPORT_SECONDS:
-                with suppress(*OUTAGES):
+                try:
                     self._report(work)
+                    is_unheard = False
                     if self._gives_way(work):
                         return False
+                except OUTAGES as outage:
+                    if not is_unheard:
+                        text = "The job runs on, but cannot report its progress: %s"
+                        logger.warning(text, outage, extra={"job_id": self._lease.job.id})
+                    is_unheard = True
                 reported = time.monotonic()
             if self._lease.cancel_requested or self._is_stopping():
                 return False

@@ -8,6 +8,7 @@ from sqlalchemy import Row
 
 from chainrule.errors import DamagedFile, NotFound, check_format
 from chainrule.store import Store
+from chainrule.store.storage import DAMAGE_ADVICE
 from chainrule.store.tables import jobs
 from chainrule_workers.leases import Lease, LeaseLost
 
@@ -39,8 +40,13 @@ class Checkpoints:
                 return state
         except (DamagedFile, NotFound) as fault:
             # Starting over gives the same weights.
-            extra = {"job_id": self._lease.job.id, "cause": str(fault).partition(". ")[0]}
+            extra = {
+                "job_id": self._lease.job.id,
+                "cause": fault.message.removesuffix(DAMAGE_ADVICE),
+            }
             logger.warning("The checkpoint is unusable, so the job starts again", extra=extra)
+            self._lease.update(checkpoint=None)
+            self._files.delete(f"{self._folder}/{name}")
             return None
 
     def save(self, state: State, fraction: float) -> bool:

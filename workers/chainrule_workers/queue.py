@@ -1,6 +1,6 @@
 """Which queued job starts next: the oldest, unless another is far shorter."""
 
-from sqlalchemy import ColumnElement, Connection, Row, func, select, true
+from sqlalchemy import ColumnElement, Connection, Row, false, func, select, true
 
 from chainrule.store import NOW, Store
 from chainrule.store.tables import jobs
@@ -8,6 +8,7 @@ from chainrule_workers.cores import ONE_THREAD_WORK, Machine
 
 # Estimates are rough, so only a job that is this many times shorter goes first.
 SHORTER = 4
+_SURELY_SHORTER = 20
 # Below this many seconds, a job is brief: it never gives way, and need not wait for a core.
 BRIEF_SECONDS = 10
 # Jobs that are estimated at less than this count as equally short.
@@ -29,7 +30,9 @@ def oldest_queued(tx: Connection, which: ColumnElement[bool] | None = None) -> R
 
 def far_shorter(job: Row, seconds_left: float) -> ColumnElement[bool]:
     """The jobs that a running one gives way to. A sweep's trials gain nothing from each other."""
-    is_shorter = jobs.c.expected_seconds <= seconds_left / SHORTER
+    # If this job's estimate proved too low, so may that of a job like it.
+    most = max(min(seconds_left, job.expected_seconds) / SHORTER, seconds_left / _SURELY_SHORTER)
+    is_shorter = jobs.c.expected_seconds <= most if most >= _LEAST_SECONDS else false()
     return (
         is_shorter & jobs.c.sweep_id.is_distinct_from(job.sweep_id) if job.sweep_id else is_shorter
     )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -115,8 +116,13 @@ def _read(model: TrainedModel, body: bytes, query: RowsQuery) -> Any:
     # A few packed bytes can stand for any amount.
     if body.startswith(_PACKED) or len(body) > _SMALL_TABLE_BYTES:
         load.hand_off(load.ORDINARY)
-    with current_store().files.scratch() as folder:
+    with _scratch() as folder:
         return _read_table(model, body, query, folder)
+
+
+def _scratch() -> AbstractContextManager[Path]:
+    """What is read here, and not in a helper, is small."""
+    return current_store().files.scratch(is_small=load.can_hand_off.get())
 
 
 def _not_in_an_object() -> InvalidInput:
@@ -155,7 +161,7 @@ def _as_written(model: TrainedModel, body: bytes, query: RowsQuery, kept: Kept) 
     texts = {name: Column(name, "text", markers=("",)) for name in names}
     known = [texts.pop(column.name, column) for column in model.columns]
     plain = query.model_copy(update={"types": [], "missing": []})
-    with current_store().files.scratch() as folder:
+    with _scratch() as folder:
         (folder / "body").write_bytes(body)
         table = read_table(
             folder / "body", folder / "table", plain, [*texts.values(), *known], True
@@ -214,7 +220,7 @@ def history_in(model: TrainedModel, given: Any, query: RowsQuery) -> Table | Non
     refuse_read_options(query)
     if (rows := NewerRows.parse(given).instances) is None:
         return None
-    with within("instances"), current_store().files.scratch() as folder:
+    with within("instances"), _scratch() as folder:
         return _read_table(model, orjson.dumps(rows), query, folder)
 
 

@@ -57,5 +57,5 @@ def get_alias(name: str, alias: str) -> Alias:
 @route(blueprint, "DELETE /models/<name>/aliases/<alias>", status=204)
 def delete_alias(name: str, alias: str) -> None:
     """Delete an alias. Its version stays."""
-    with registry.changing(current_store(), deletes=True) as tx:
+    with registry.changing(current_store()) as tx:
         registry.delete_alias(tx, registry.find_alias(tx, name, alias))

@@ -33,7 +33,7 @@ def create(name: str, scope: str, data_dir: Path | None) -> None:
 @data_dir_option
 def list_(data_dir: Path | None) -> None:
     """List each key's id, scope, state, time of creation and name."""
-    with Store(configure(data_dir)) as store:
+    with Store(configure(data_dir, must_exist=True)) as store:
         for key in api_keys.list_keys(store):
             state = "revoked" if key.revoked_at else "active"
             click.echo(
@@ -46,5 +46,5 @@ def list_(data_dir: Path | None) -> None:
 @data_dir_option
 def revoke(key: str, data_dir: Path | None) -> None:
     """Revoke a key, given by its id, its name or itself."""
-    with Store(configure(data_dir)) as store:
+    with Store(configure(data_dir, must_exist=True)) as store:
         click.echo(f"Revoked {api_keys.revoke_key(store, key)}.")

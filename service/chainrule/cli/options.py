@@ -12,6 +12,7 @@ from chainrule.logs import configure_logging
 from chainrule.settings import Settings
 from chainrule.store import Store
 from chainrule.store.broker import check_broker_url
+from chainrule.store.database import SQLITE_FILE
 
 data_dir_option = click.option(
     "--data-dir",
@@ -20,7 +21,7 @@ data_dir_option = click.option(
 )
 
 
-def configure(data_dir: Path | None) -> Settings:
+def configure(data_dir: Path | None, must_exist: bool = False) -> Settings:
     try:
         settings = Settings(data_dir=data_dir) if data_dir else Settings()
     except ValidationError as error:
@@ -31,8 +32,13 @@ def configure(data_dir: Path | None) -> Settings:
         raise click.ClickException(" ".join(problems)) from None
     configure_logging(settings.log_level)
     # A bad URL stops the command here. In a child process, it would be restarted for ever.
+    check_broker_url(settings)
+    if must_exist and not (settings.database_url or (settings.data_dir / SQLITE_FILE).exists()):
+        raise click.ClickException(
+            f"There is no database in {settings.data_dir}. Give the service's settings or "
+            "--data-dir."
+        )
     with Store(settings) as store:
-        check_broker_url(settings)
         store.refuse_later_release()
     _ensure_writable_caches(settings.data_dir / "compiled")
     return settings

@@ -11,6 +11,7 @@ from chainrule.health import require_live_worker, require_ready
 from chainrule.maintenance import audit, backups
 from chainrule.store import Store
 from chainrule.store.broker import broker_fault
+from chainrule.store.storage import DAMAGE_ADVICE
 
 
 def _local_folder(_context: click.Context, _parameter: click.Parameter, given: str) -> Path:
@@ -21,7 +22,7 @@ def _local_folder(_context: click.Context, _parameter: click.Parameter, given: s
 
 def _fail_for(faults: Sequence[DamagedFile], outcome: str) -> None:
     for fault in faults:
-        click.echo(f"{fault.code}: {fault.message}", err=True)
+        click.echo(f"{fault.code}: {fault.message.removesuffix(DAMAGE_ADVICE).strip()}", err=True)
     if faults:
         raise click.ClickException(f"Damaged files: {len(faults):,}. {outcome}".strip())
 
@@ -43,7 +44,7 @@ def check(files: bool, worker: bool, data_dir: Path | None) -> None:
     """Exit with 0 if the database answers, the disk has room, and every file has its size."""
     if files and worker:
         raise click.UsageError("--files and --worker exclude each other. Give one.")
-    with Store(configure(data_dir)) as store:
+    with Store(configure(data_dir, must_exist=True)) as store:
         if worker:
             require_ready(store)
             next(store.files.storage.list("jobs"), None)
@@ -56,7 +57,7 @@ def check(files: bool, worker: bool, data_dir: Path | None) -> None:
             click.echo(line)
         if cause := store.settings.broker_url and broker_fault(store.settings):
             click.echo(f"The broker cannot be reached, so jobs start a moment later: {cause}")
-        _fail_for(faults, "")
+        _fail_for(faults, DAMAGE_ADVICE)
         require_ready(store)
     whole = "matches its checksum" if files else "has its size"
     click.echo(f"The database and the file storage answer, and every file {whole}.")
@@ -67,7 +68,7 @@ def check(files: bool, worker: bool, data_dir: Path | None) -> None:
 @data_dir_option
 def backup(destination: Path, data_dir: Path | None) -> None:
     """Copy the database and the stored files to a new folder. The service may keep running."""
-    with Store(configure(data_dir)) as store:
+    with Store(configure(data_dir, must_exist=True)) as store:
         _fail_for(backups.back_up(store, destination), f"All else is backed up in {destination}.")
     click.echo(f"Backed up in {destination}.")
 
@@ -78,7 +79,7 @@ def backup(destination: Path, data_dir: Path | None) -> None:
 @data_dir_option
 def restore(source: Path, damaged: bool, data_dir: Path | None) -> None:
     """Fill an empty database and its storage from a backup."""
-    with Store(configure(data_dir)) as store:
+    with Store(configure(data_dir, must_exist=damaged)) as store:
         if damaged:
             mended, faults = backups.restore_damaged(store, source)
             click.echo("".join(f"Put back {key}\n" for key in mended), nl=False)

@@ -42,7 +42,7 @@ from chainrule.training.request import JobRequest
 _LONGEST_KEY = 255
 # In multiply-adds.
 _WORK_A_SECOND = 2e10
-_LEAST_EPOCH_SECONDS = 1e-4
+_LEAST_STEP_SECONDS, _LEAST_EPOCH_SECONDS = 1e-5, 1e-4
 _EPOCHS_UNTIL_STOPPED = 50
 _BULK_ROW_SECONDS = 3e-6
 
@@ -233,7 +233,12 @@ def queue_job(
 
 def _expected_seconds(plan: Plan) -> float:
     """Roughly. Once the job runs, its worker measures the pace."""
-    seconds = plan.work / _WORK_A_SECOND + plan.epochs * _LEAST_EPOCH_SECONDS
+    steps = plan.work / max(1, plan.work_per_step)
+    seconds = (
+        plan.work / _WORK_A_SECOND
+        + steps * _LEAST_STEP_SECONDS
+        + plan.epochs * _LEAST_EPOCH_SECONDS
+    )
     if plan.recipe.get("early_stopping"):
         seconds *= min(1, _EPOCHS_UNTIL_STOPPED / plan.epochs)
     return min(seconds, plan.max_seconds or seconds)

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, select
 from chainrule.errors import DamagedFile, NotFound
 from chainrule.store import Store
 from chainrule.store.files import OWNERS, SET_ASIDE, folder_of, is_owned, size_fault
-from chainrule.store.storage import DRAFT_SUFFIX, Entry, damaged
+from chainrule.store.storage import DRAFT_SUFFIX, Entry
 from chainrule.store.tables import discarded_folders, files
 
 logger = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ def find_damage(store: Store, *, reads_all: bool) -> Iterator[tuple[str, Damaged
         if not folder.startswith("jobs/"):
             with store.read() as tx:
                 if is_owned(tx, folder):
-                    yield folder, damaged(f"{folder}/*", "is missing")
+                    yield folder, store.files.damaged(f"{folder}/*", "is missing")
 
 
 def _is_draft(key: str) -> bool:

@@ -17,10 +17,10 @@ from chainrule.store import NOW, Store, new_id
 from chainrule.store.database import SQLITE_FILE
 from chainrule.store.disk import sync
 from chainrule.store.files import Checksum, folder_of
-from chainrule.store.storage import DRAFT_SUFFIX, Storage, damaged
+from chainrule.store.storage import DRAFT_SUFFIX, Storage
 from chainrule.store.tables import REVISION, api_keys, backups, files, jobs
 
-_HOLD_SECONDS = 60
+_HOLD_SECONDS = 30
 
 
 def back_up(store: Store, destination: Path) -> list[DamagedFile]:
@@ -102,9 +102,9 @@ def _copy_files(catalogue: Store, source: Storage, target: Store) -> Iterator[Da
         try:
             found = _copy(source.fresh_path(key), target, key)
             if recorded.get(key, found) != found:
-                yield damaged(key, "has other bytes than were stored")
+                yield catalogue.files.damaged(key, "has other bytes than were stored")
         except FileNotFoundError:
-            yield damaged(key, "is missing")
+            yield catalogue.files.damaged(key, "is missing")
         except DamagedFile as fault:
             yield fault
 
@@ -174,9 +174,12 @@ def _files_held(store: Store) -> Iterator[None]:
 @contextmanager
 def _backup(store: Store, source: Path) -> Iterator[Store]:
     """Its database is copied and migrated, so that the backup itself is only read."""
+    if source == store.settings.data_dir:
+        raise InvalidInput("The backup is also the data folder. Give another --data-dir.")
     if not (source / SQLITE_FILE).is_file():
         raise InvalidInput(
-            f"{source} has no {SQLITE_FILE}, so it is not a finished backup. Name a folder that "
+            f"{source} is no folder with a {SQLITE_FILE}, and so not a finished backup. Name a "
+            "folder that "
             "`chainrule backup` made."
         )
     with store.files.scratch() as folder:

@@ -21,8 +21,8 @@ def hold_until_fresh() -> None:
 
 
 @contextmanager
-def changing(store: Store, *, deletes: bool = False) -> Iterator[Connection]:
-    """A write that changes what a name resolves to."""
-    with store.deleting() if deletes else store.write() as tx:
+def changing(store: Store) -> Iterator[Connection]:
+    """A write that changes what a name resolves to. It works on a full disk."""
+    with store.deleting() as tx:
         yield tx
     hold_until_fresh()

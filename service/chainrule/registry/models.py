@@ -96,7 +96,7 @@ def describe_model(tx: Connection, model: Row) -> Model:
 
 def delete_model(store: Store, name: str) -> None:
     """Delete a model with all its versions."""
-    with changing(store, deletes=True) as tx:
+    with changing(store) as tx:
         model = find_model(tx, name)
         require_unused(tx, "model", model.id)
         require_no_alias(list(alias_targets(tx, model.id)), "model")

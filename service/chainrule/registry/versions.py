@@ -184,7 +184,7 @@ def describe_version(tx: Connection, version: Row) -> Version:
 
 
 def delete_version(store: Store, model: str, reference: str) -> None:
-    with changing(store, deletes=True) as tx:
+    with changing(store) as tx:
         version = resolve_version(tx, model, reference)
         require_no_alias(_aliases_of(tx, version), "version")
         require_unused(tx, "version", version.id)

@@ -24,6 +24,7 @@ from chainrule.logs import configure_logging
 from chainrule.processes import START_METHOD, when_orphaned
 from chainrule.server.stalls import time_out_stalled_bodies
 from chainrule.settings import Settings
+from chainrule.store.disk import SHARED_MEMORY
 
 # Requests in progress, besides streams and long polls.
 _OTHER_REQUESTS = 4096
@@ -54,7 +55,7 @@ def claim_address(host: str, port: int) -> tuple[str, int]:
 def shared_metrics(data_dir: Path) -> Iterator[None]:
     """Give prometheus_client its folder. It reads the variable when it is first imported."""
     # In memory where possible: on a full disk, writing to a mapped file kills the process.
-    root = Path("/dev/shm") if os.access("/dev/shm", os.W_OK) else data_dir
+    root = SHARED_MEMORY if os.access(SHARED_MEMORY, os.W_OK) else data_dir
     # A folder with files in it and no lock on it was left by a server that was killed.
     for old in {path.parent for path in root.glob(f"{_METRICS_PREFIX}*/*.db")}:
         with suppress(OSError), _locked(old):

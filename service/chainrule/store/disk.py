@@ -14,6 +14,7 @@ from chainrule.errors import DiskFull
 from chainrule.limits import MB
 
 DISK_FULL = "The disk is full, and nothing can be stored. Delete datasets, versions or jobs."
+SHARED_MEMORY = Path("/dev/shm")
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # Long enough for whoever made a scratch folder to have locked it.
 _SCRATCH_GRACE_SECONDS = 10
@@ -21,8 +22,15 @@ _RESERVE_BYTES = 8 * MB
 
 
 @contextmanager
-def scratch_folder(data_dir: Path) -> Iterator[Path]:
-    """A folder for the length of the block. A full disk inside it raises DiskFull."""
+def scratch_folder(data_dir: Path, is_small: bool = False) -> Iterator[Path]:
+    """A folder for the length of the block. A full disk inside it raises DiskFull.
+
+    One for a few kilobytes is in memory while the disk is full.
+    """
+    if is_small and is_full(data_dir) and os.access(SHARED_MEMORY, os.W_OK):
+        with tempfile.TemporaryDirectory(prefix="chainrule-", dir=SHARED_MEMORY) as name:
+            yield Path(name)
+        return
     with full_disk_reported():
         (data_dir / "scratch").mkdir(parents=True, exist_ok=True)
         remove_abandoned_scratch(data_dir)

@@ -17,7 +17,15 @@ from chainrule.limits import MB
 from chainrule.store.database import NOW, Database
 from chainrule.store.disk import scratch_folder
 from chainrule.store.storage import Storage, damaged, storage_errors
-from chainrule.store.tables import backups, datasets, discarded_folders, files, jobs, versions
+from chainrule.store.tables import (
+    backups,
+    datasets,
+    discarded_folders,
+    files,
+    jobs,
+    models,
+    versions,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -72,8 +80,8 @@ class Files:
         self._verified: TTLCache = TTLCache(4096, _TRUSTED_SECONDS)
         self._lock = threading.Lock()
 
-    def scratch(self) -> AbstractContextManager[Path]:
-        return scratch_folder(self._data_dir)
+    def scratch(self, is_small: bool = False) -> AbstractContextManager[Path]:
+        return scratch_folder(self._data_dir, is_small)
 
     def put(self, key: str, content: bytes) -> None:
         folder, _, name = key.rpartition("/")
@@ -118,6 +126,19 @@ class Files:
         with self._database.read() as tx:
             row = tx.execute(_RECORDED, {"key": key}).first()
         return Checksum(*row) if row else None
+
+    def damaged(self, key: str, fault: str) -> DamagedFile:
+        """The error, which names the owner as users know it."""
+        table, row_id = key.split("/")[:2]
+        owner = f"the job {row_id}"
+        with self._database.read() as tx:
+            if table == datasets.name:
+                owner = f"the dataset {tx.scalar(select(datasets.c.name).filter_by(id=row_id))!r}"
+            elif table == versions.name:
+                named = select(versions.c.number, models.c.name).join_from(versions, models)
+                version = tx.execute(named.where(versions.c.id == row_id)).first()
+                owner = f"version {version.number} of {version.name!r}" if version else ""
+        return damaged(key, fault, owner)
 
     def names(self, folder: str) -> list[str]:
         """Of the files below a folder."""
@@ -194,7 +215,7 @@ class Files:
             from chainrule.formats.wholeness import opens  # Its libraries are slow to import.
 
             if not opens(key, content):
-                raise damaged(key, "cannot be opened")
+                raise self.damaged(key, "cannot be opened")
             # Format 1 has no checksums, so such a file is taken as it is first seen.
             with suppress(ChainruleError), self._database.write() as tx:
                 if is_owned(tx, key) and not tx.execute(_RECORDED, {"key": key}).first():
@@ -202,9 +223,9 @@ class Files:
                         files.insert().values(key=key, folder=folder_of(key), **found._asdict())
                     )
         elif fault := size_fault(recorded.size, found.size):
-            raise damaged(key, fault)
+            raise self.damaged(key, fault)
         elif found != recorded:
-            raise damaged(key, "has other bytes than were stored")
+            raise self.damaged(key, "has other bytes than were stored")
 
     def _fetch(self, key: str, fetch: Callable[[str], T]) -> T:
         with suppress(FileNotFoundError):
@@ -217,7 +238,7 @@ class Files:
             self.storage.rename(f"{SET_ASIDE}/{key}", key)
         with suppress(FileNotFoundError):
             return fetch(key)
-        raise damaged(key, "is missing")
+        raise self.damaged(key, "is missing")
 
 
 def size_fault(stored: int, found: int) -> str | None:

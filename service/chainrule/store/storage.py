@@ -14,6 +14,10 @@ from chainrule.store.database import new_id
 from chainrule.store.disk import full_disk_reported, sync
 
 DRAFT_SUFFIX = ".draft"
+DAMAGE_ADVICE = (
+    "`chainrule restore --damaged BACKUP` puts such files back. Without a backup, delete what "
+    "they belong to and make that again."
+)
 
 
 class Entry(NamedTuple):
@@ -150,11 +154,9 @@ class LocalStorage(Storage):
                 sync(path)
 
 
-def damaged(key: str, fault: str) -> DamagedFile:
-    return DamagedFile(
-        f"The stored file {key} {fault}. Put it back with `chainrule restore --damaged BACKUP`, or "
-        "delete what it belongs to and make that again."
-    )
+def damaged(key: str, fault: str, owner: str = "") -> DamagedFile:
+    whose = f" of {owner}" if owner else ""
+    return DamagedFile(f"The stored file {key}{whose} {fault}. {DAMAGE_ADVICE}")
 
 
 @contextmanager

@@ -10,6 +10,8 @@ from typing import Any
 
 from chainrule.store import Store
 
+_SMALL_BYTES = 1 << 16
+
 
 @dataclass(slots=True)
 class Call:
@@ -25,7 +27,9 @@ class Call:
     def scratch(self) -> Path:
         """A new folder, which lasts until the handler has returned."""
         self.cleanup = self.cleanup or ExitStack()
-        return self.cleanup.enter_context(self.store.files.scratch())
+        declared = int(self.environ.get("CONTENT_LENGTH") or 0)
+        is_small = self.run_in_helper is not None and 0 < declared <= _SMALL_BYTES
+        return self.cleanup.enter_context(self.store.files.scratch(is_small))
 
     def clean_up(self) -> None:
         if self.cleanup:
