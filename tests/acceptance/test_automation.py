@@ -100,6 +100,7 @@ def test_each_end_and_each_move_of_an_alias_is_one_signed_event():
         assert "hush" not in service.log
 
 
+@pytest.mark.slow
 def test_an_event_outlasts_an_outage_a_restart_refusals_a_redirect_and_a_hang():
     with hooked(port := free_port()) as service:
         request = xor_job(service, "xor")

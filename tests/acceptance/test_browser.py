@@ -111,6 +111,7 @@ def test_a_refused_upload_shows_the_services_message(page, service):
     expect(page.locator("output")).to_have_text(message)
 
 
+@pytest.mark.slow
 def test_markup_in_a_table_stays_text_and_every_page_fits_a_phone(page, service, name):
     markup = "<img src=x onerror=alert(1)>'$(exit)'"
     rows = [f"{n % 20 / 2},{n % 7},{markup if n % 20 > 9 else 'plain'}" for n in range(60)]

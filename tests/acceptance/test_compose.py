@@ -42,6 +42,7 @@ def test_the_image_copies_files_that_exist_and_does_not_run_as_root():
 
 
 @pytest.mark.skipif(bool(missing_servers()), reason="Redis or PostgreSQL is not installed")
+@pytest.mark.slow
 def test_its_commands_and_environment_train_and_serve_a_model(tmp_path):
     with Postgres() as postgres, Redis() as redis, ExitStack() as running:
         port = free_port()

@@ -114,6 +114,7 @@ def test_perceptrons_are_gates_and_training_moves_the_boundary(run):
 
 
 @needs_images
+@pytest.mark.slow
 def test_a_dense_network_reaches_89_percent_on_fashion_mnist(run):
     shown = run("6-fashion-mnist")
     assert (shown["Training rows"], shown["Test rows"]) == (60_000, 10_000)
@@ -122,6 +123,7 @@ def test_a_dense_network_reaches_89_percent_on_fashion_mnist(run):
 
 
 @needs_images
+@pytest.mark.slow
 def test_a_convnet_reaches_88_percent_on_fashion_mnist(run):
     assert run("convnet")["Test accuracy"] >= 0.88
 
@@ -139,6 +141,7 @@ def share_between(histogram, low, high):
     return counts[(low <= centres) & (centres <= high)].sum() / counts.sum()
 
 
+@pytest.mark.slow
 def test_initial_weights_decide_where_the_outputs_pile_up(run):
     shown = run("6-initialization")
     wide, narrow, xavier, he = (

@@ -73,6 +73,7 @@ def tensor(values):
         ("forecast", "tf_keras"),
     ],
 )
+@pytest.mark.slow
 def test_keras_gives_the_same_answers_for_the_encoded_rows(service, tmp_path, kind, package):
     body = {"text": {"instances": TEXTS}, "photos": PHOTO, "forecast": {}}[kind]
     x = np.array(checked(service.post(f"models/{kind}/encode", body))["encoded"], np.float32)
@@ -87,6 +88,7 @@ def test_keras_gives_the_same_answers_for_the_encoded_rows(service, tmp_path, ki
 
 
 @pytest.mark.parametrize("kind", JOBS)
+@pytest.mark.slow
 def test_bulk_jobs_evaluation_sweeps_and_pages(service, kind):
     route = f"models/{kind}/{'forecast' if kind == 'forecast' else 'predict'}"
     at_once = service.post(route, {"dataset": kind}, headers=CSV)
@@ -228,6 +230,7 @@ def test_the_pixels_of_an_imported_network_are_never_guessed(service, name, tmp_
         {"output_mode": "tf_idf", "ngrams": (1, 2, 3), "max_tokens": 60},
     ],
 )
+@pytest.mark.slow
 def test_text_vectorization_goes_in_and_out_as_keras_has_it(
     service, name, tmp_path, package, settings
 ):
@@ -278,6 +281,7 @@ def test_a_text_can_be_one_of_several_inputs(service, name, tmp_path):
     assert_close(predicted(service, f"{name}-2", body), predicted(service, name, body))
 
 
+@pytest.mark.slow
 def test_the_waste_photos_on_defaults_with_weights_from_the_hub(test_data, pretrained):
     with Service() as service:
         for part in ("train", "test"):
@@ -287,6 +291,7 @@ def test_the_waste_photos_on_defaults_with_weights_from_the_hub(test_data, pretr
         assert scores["accuracy"] >= 0.85
 
 
+@pytest.mark.slow
 def test_with_no_hub_the_job_fails_with_both_ways_out():
     with Service(env={"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}"}) as service:
         service.upload("photos", JOBS["photos"][0])

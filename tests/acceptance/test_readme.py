@@ -19,6 +19,7 @@ ROOT = Path(__file__).parents[2]
         ("docs/forecasts.md", "sales", 1),
     ],
 )
+@pytest.mark.slow
 def test_a_pages_commands_give_the_replies_that_it_promises(
     tmp_path, pretrained, page, model, promises
 ):

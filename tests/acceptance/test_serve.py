@@ -44,6 +44,7 @@ def test_serve_prints_its_address_and_a_curl_command_that_works(service):
     assert '"rows":4' in reply
 
 
+@pytest.mark.slow
 def test_after_kill_9_no_child_lingers_and_the_same_command_carries_on():
     with Service(env={"CHAINRULE_LEASE_SECONDS": 3}) as service:
         job = start_endless_job(service)
@@ -54,6 +55,7 @@ def test_after_kill_9_no_child_lingers_and_the_same_command_carries_on():
         wait_until(lambda: checked(service.get(job))["attempt"] == 2, "a second attempt")
 
 
+@pytest.mark.slow
 def test_sigterm_ends_everything_although_a_stream_is_open():
     with Service() as service:
         stream = service.get(f"{start_endless_job(service)}/events", stream=True)
@@ -66,6 +68,7 @@ def test_sigterm_ends_everything_although_a_stream_is_open():
         assert [line for line in after_the_banner if not line.startswith("{")] == []
 
 
+@pytest.mark.slow
 def test_stalled_uploads_keep_no_one_else_waiting():
     head = b"POST /api/v1/datasets?name=x HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n"
     with Service(prefix=("prlimit", "--nofile=1024:")) as service, ExitStack() as connections:

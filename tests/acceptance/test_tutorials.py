@@ -82,6 +82,7 @@ def reviews(count, length):
 
 
 @needs_images
+@pytest.mark.slow
 def test_a_convnet(keras, fit):
     layers, (x, y) = keras.layers, clothes(4000)
     blocks = [
@@ -207,6 +208,7 @@ def test_a_small_transformer(keras, fit):
 
 
 @needs_images
+@pytest.mark.slow
 def test_a_new_head_on_mobilenet_and_then_fine_tuning(
     keras, fit, service, name, tmp_path, test_data
 ):

@@ -60,6 +60,7 @@ def run_schemathesis(service, folder, parameters, *options):
     assert done.returncode == 0, done.stdout[-20_000:] + done.stderr
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_server_error_and_no_mismatch(tmp_path):
     with Service("serve", "--workers", 1) as service:
         service.upload("xor", XOR)

@@ -75,6 +75,7 @@ def damaged(content, chance):
 
 
 @pytest.mark.parametrize(("content", "rounds"), SAMPLES.values(), ids=SAMPLES)
+@pytest.mark.slow
 def test_a_damaged_file_is_read_or_refused(content, rounds):
     assert outcome(content)
     chance = random.Random(0)

@@ -76,6 +76,7 @@ def answers(service, name, content):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_any_table_gives_the_same_predictions_or_refusal_in_every_form(service, name, kind):
     chance, (make, odd_values) = random.Random(kind), KINDS[kind]
     noise = [round(chance.random(), 3) for _ in range(160)]
@@ -100,6 +101,7 @@ def test_any_table_gives_the_same_predictions_or_refusal_in_every_form(service, 
 
 @pytest.mark.parametrize("columns", [["a"], ["a", "b"]])
 @pytest.mark.parametrize("gap", [0, 2])
+@pytest.mark.slow
 def test_a_row_of_missing_values_keeps_its_place(service, name, columns, gap):
     train(service, name, csv_of(dict.fromkeys([*columns, "y"], np.arange(40) / 3)), epochs=2)
     given = {name: [None if row == gap else row + 0.5 for row in range(3)] for name in columns}

@@ -160,6 +160,7 @@ HEALTHY = {
 @pytest.mark.parametrize(
     ("code", "name"), [(code, name) for code in BROKEN for name in BROKEN[code]]
 )
+@pytest.mark.slow
 def test_the_first_finding_names_the_fault_and_its_fix_works(code, name, seed):
     job = BROKEN[code][name]
     found, _ = job.run(seed)
@@ -204,6 +205,7 @@ def random_job(seed):
     )
 
 
+@pytest.mark.slow
 def test_no_run_that_is_worse_than_a_constant_is_called_healthy():
     failures = 0
     for seed in range(300):

@@ -32,6 +32,7 @@ def guarded(values):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("transposed", [(False, False), (True, False), (False, True)])
+@pytest.mark.slow
 def test_a_product_is_the_same_however_it_is_cut_up(transposed, dtype):
     random = np.random.default_rng(0)
     for rows, inner, columns in shapes(1, 60):

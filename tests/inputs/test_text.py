@@ -108,6 +108,7 @@ def test_scripts_without_spaces_are_text_too(tmp_path, letters, signs, is_own):
     assert evaluated(run.result().model, table())["metrics"]["accuracy"] > 0.95
 
 
+@pytest.mark.slow
 def test_text_and_other_columns_are_learned_together(tmp_path):
     def table(seed):
         columns, size = (

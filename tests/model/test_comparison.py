@@ -41,6 +41,7 @@ def share_of_wins(challenger, holder, metric, copies=1):
 
 
 @pytest.mark.parametrize("metric", ["log_loss", "accuracy", "pr_auc", "f1", "loss"])
+@pytest.mark.slow
 def test_an_equal_challenger_seldom_wins_and_a_clearly_better_one_nearly_always(metric):
     assert share_of_wins(logistic(2, 1, 0), logistic(1, 2, 0), metric) <= 0.05
     assert share_of_wins(logistic(2, 2, 0), logistic(1.5, 0, 0.5), metric) >= 0.95

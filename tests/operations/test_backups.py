@@ -19,6 +19,8 @@ from tests.operations.support import ROWS, ended, job_when, under_way, xor_job
 from tests.support.servers import wait_until
 from tests.support.service import XOR, Process, Service, checked
 
+pytestmark = pytest.mark.slow
+
 PAGE = (Path(__file__).parents[2] / "docs/operations.md").read_text()
 
 

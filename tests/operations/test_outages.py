@@ -21,6 +21,8 @@ from tests.support.machines import fill, small_disk
 from tests.support.servers import PGBOUNCER, PgBouncer, Redis, free_port, signal_all, wait_until
 from tests.support.service import XOR, Process, Service, checked
 
+pytestmark = pytest.mark.slow
+
 ENDLESS = xor_job("endless", epochs=1_000_000, batch_size=1)
 
 

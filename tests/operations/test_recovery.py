@@ -11,6 +11,8 @@ from tests.operations.support import ended, job_when
 from tests.support.servers import signal_all, wait_until
 from tests.support.service import XOR, Process, Service, checked, dense_architecture
 
+pytestmark = pytest.mark.slow
+
 ENDLESS = job_request("endless", seed=1, epochs=1_000_000)
 NO_CHECKPOINTS = {"CHAINRULE_CHECKPOINT_SECONDS": 3600}
 
@@ -20,7 +22,6 @@ def under_way(service, request):
     return support.under_way(service, request)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("deployment", ["embedded", "cluster"])
 def test_a_short_fault_run_harms_no_job(deployment, request):
     servers = request.getfixturevalue("servers") if deployment == "cluster" else None

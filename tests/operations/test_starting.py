@@ -13,6 +13,8 @@ from tests.support import uploads
 from tests.support.machines import control_group, small_disk
 from tests.support.service import XOR, Process, Service, checked, dense_architecture
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -40,7 +42,6 @@ def test_it_works_with_spawned_processes_and_no_hard_limit_on_files(tmp_path):
         assert "spawn_main" in " ".join(job_processes(service)[0].cmdline())
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("as_root")
 def test_it_works_where_only_the_data_folder_is_writable_as_a_user_with_no_name():
     with small_disk(256) as disk:
@@ -88,7 +89,6 @@ def test_the_tightest_of_nested_control_groups_counts(tmp_path, monkeypatch):
     assert (machine.usable_memory(), machine.cpu_quota()) == (1 << 28, 3)
 
 
-@pytest.mark.slow
 def test_make_run_works_on_the_newest_python_and_installs_no_test_tool(tmp_path):
     if not (python := os.environ.get("CHAINRULE_TEST_PYTHON")):
         pytest.skip("CHAINRULE_TEST_PYTHON does not name the newest Python")

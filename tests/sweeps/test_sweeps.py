@@ -215,6 +215,7 @@ def test_a_bad_sweep_is_refused_before_anything_is_stored(service, job, request_
     checked(service.get(f"models/{job['model']}"), 404)
 
 
+@pytest.mark.slow
 def test_a_search_gives_the_same_trials_through_a_crash_and_racing_workers(service, job):
     def outcome(sweep):
         return [(trial["number"], trial["settings"], trial["score"]) for trial in sweep["trials"]]
@@ -240,6 +241,7 @@ def test_a_search_gives_the_same_trials_through_a_crash_and_racing_workers(servi
         assert len(versions_of(own, "line")) == 1
 
 
+@pytest.mark.slow
 def test_a_sweep_and_its_pages_work_on_postgresql_redis_and_s3(servers):
     with Service("serve", "--workers", 2, env=servers.new_environment()) as cluster:
         sweep = sweep_of(cluster, line_job(cluster, "line"), space=RATES, trials=6)

@@ -79,6 +79,7 @@ def assert_ends_in_a_working_model(plan, data):
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_an_odd_job_is_refused_with_its_field_or_gives_a_working_model(tmp_path, seed):
     chance, accepted = random.Random(seed), 0
     graphs = [None, None, None, dense(1), dense(1, "sigmoid"), dense(3, "softmax"), dense(3)]
@@ -97,6 +98,7 @@ def test_an_odd_job_is_refused_with_its_field_or_gives_a_working_model(tmp_path,
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("seed", range(60))
+@pytest.mark.slow
 def test_a_sound_job_is_never_refused(tmp_path, seed):
     chance = random.Random(seed)
     columns = chance.choice(CASES)(np.random.default_rng(seed)).past

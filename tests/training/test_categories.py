@@ -38,6 +38,7 @@ def test_categories_past_the_one_hot_ones_are_learnt(tmp_path, graph):
 
 
 @pytest.mark.parametrize("settings", [{}, {"split_by": "random"}, {"folds": 2}, {"shuffle": False}])
+@pytest.mark.slow
 def test_categories_that_say_nothing_do_not_flatter_the_report(tmp_path, settings):
     outcome = trained(sales(tmp_path, 1800, signal=0), target="y", **settings).result()
     assert 0.27 < outcome.report["metrics"]["rmse"] < 0.35

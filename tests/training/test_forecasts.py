@@ -369,6 +369,7 @@ def test_settings_that_a_forecast_cannot_honour_are_refused(tmp_path, job):
         ("pollution", "pm2.5", 24),
     ],
 )
+@pytest.mark.slow
 def test_public_series_beat_the_seasonal_naive_forecast(tmp_path, test_data, file, target, horizon):
     table = read_table(test_data / f"series/{file}.csv", tmp_path / "table")
     report = trained(table, target=target, forecast={"horizon": horizon}).result().report

@@ -22,6 +22,7 @@ def assert_report_holds(past, new, target):
 
 
 @pytest.mark.parametrize("make", CASES)
+@pytest.mark.slow
 def test_the_report_holds_on_new_rows_and_the_model_learns_from_all(tmp_path, make):
     past, new, _ = make(np.random.default_rng(0))
     assert_report_holds(table_of(tmp_path, **past), table_of(tmp_path, **new), "y")
@@ -35,6 +36,7 @@ def test_the_report_holds_on_new_rows_and_the_model_learns_from_all(tmp_path, ma
         ("pm25_past", "pm25_future", "pm2.5"),
     ],
 )
+@pytest.mark.slow
 def test_so_it_does_on_public_data(tmp_path, test_data, past, new, target):
     past, new = (
         read_table(test_data / f"faults/scores/{name}.csv", tmp_path / name, ReadOptions())

@@ -70,6 +70,7 @@ def test_a_run_resumed_from_any_pause_ends_bit_identically(tmp_path, monkeypatch
 
 
 @pytest.mark.parametrize("kind", ["text", "photos", "forecast"])
+@pytest.mark.slow
 def test_every_kind_of_input_resumes_bit_identically(tmp_path, monkeypatch, kind):
     monkeypatch.setattr(engine_training, "_PAUSE_SECONDS", 0)
     monkeypatch.setattr(run_module, "_PAUSE_SECONDS", 0)

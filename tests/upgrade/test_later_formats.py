@@ -54,6 +54,7 @@ def test_a_database(store):
         store.migrate()
 
 
+@pytest.mark.slow
 def test_a_checkpoint_a_sweep_and_then_the_whole_folder():
     with Service("serve", "--workers", 1) as service:
         service.upload("xor", XOR)

@@ -92,6 +92,7 @@ def test_with_keys_the_service_answers_to_any_name(exposed):
     checked(exposed.get("models", headers={"Host": "api:8000"}))
 
 
+@pytest.mark.slow
 def test_a_configured_key_is_required_on_loopback_and_replaces_the_one_before(tmp_path):
     with Service(data_dir=tmp_path, env={"CHAINRULE_API_KEY": "old"}) as service:
         checked(service.get("models"))

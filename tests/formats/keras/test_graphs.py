@@ -68,6 +68,7 @@ def assert_same_outputs(model, network, x):
 
 
 @pytest.mark.parametrize("builder", ALL)
+@pytest.mark.slow
 def test_a_graph_predicts_the_same_in_both_directions(keras, keras_2, keras_3, builder, tmp_path):
     model = built(keras, builder)
     x = inputs_for(model, 6, 1)
@@ -93,6 +94,7 @@ def test_a_graph_predicts_the_same_in_both_directions(keras, keras_2, keras_3, b
 
 
 @pytest.mark.parametrize("builder", ALL)
+@pytest.mark.slow
 def test_a_graph_trains_like_keras(keras_3, builder, tmp_path):
     model, random = built(keras_3, builder), np.random.default_rng(2)
     network = as_stored(imported(model, tmp_path / "start.keras"))
@@ -149,6 +151,7 @@ def test_the_length_of_a_sequence_may_differ_between_calls(keras_3, tmp_path):
 @pytest.mark.parametrize(
     "name", ["MobileNetV2", "ResNet50", "EfficientNetB0", "DenseNet121", "Xception", "VGG16"]
 )
+@pytest.mark.slow
 def test_an_application_predicts_like_keras(keras_3, name, tmp_path):
     model = getattr(keras_3.applications, name)(weights=None, classifier_activation=None)
     x = np.random.default_rng(0).uniform(0, 255, (2, *model.input_shape[1:])).astype("float32")
@@ -164,6 +167,7 @@ def test_an_application_predicts_like_keras(keras_3, name, tmp_path):
 
 
 @pytest.mark.parametrize("builder", [*FOR_ONE_KERAS, *WRITTEN_APART])
+@pytest.mark.slow
 def test_any_damaged_graph_is_refused_or_survives_a_round_trip(keras, builder):
     @settings(max_examples=50, derandomize=True, deadline=None, database=None)
     @given(damaged(json.loads(builder(keras, keras.layers, operations_of(keras)).to_json())))

@@ -58,6 +58,7 @@ def test_the_table_of_cases_has_every_layer():
 
 
 @pytest.mark.parametrize("case", LAYERS, ids=case_name)
+@pytest.mark.slow
 def test_a_layer_predicts_the_same_in_both_directions(keras, case, tmp_path):
     x = inputs_for(case[0])
     network = taken_over(randomize(around_layer(keras, case)), x)

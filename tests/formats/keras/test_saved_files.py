@@ -298,6 +298,7 @@ PUBLIC_GRAPHS = [
 
 
 @pytest.mark.parametrize("name", PUBLIC_GRAPHS)
+@pytest.mark.slow
 def test_a_public_graph_gives_its_expected_outputs(test_data, name):
     path = test_data / "keras-graphs" / name
     network, expected = import_model(path).network, np.load(path.with_name("expected.npz"))

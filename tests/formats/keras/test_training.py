@@ -111,6 +111,7 @@ STEADY = [
 
 
 @pytest.mark.parametrize("case", STEADY, ids=case_name)
+@pytest.mark.slow
 def test_a_layer_trains_like_keras(keras_3, case):
     # At 0.05 these cases diverge, and Keras differs from itself by up to 1e-3 when its starting
     # weights change in their last bit.
@@ -199,6 +200,7 @@ OPTIMIZERS = [
 
 
 @pytest.mark.parametrize("optimizer", sorted(OPTIMIZERS, key=str), ids=spec_name)
+@pytest.mark.slow
 def test_an_optimizer_steps_like_keras(keras_3, optimizer):
     assert_trains_like_keras(keras_3, small_model(keras_3), optimizer=optimizer)
 
@@ -280,6 +282,7 @@ OBJECTIVES = [
 @pytest.mark.parametrize(
     ("loss", "width", "activation", "kind", "metrics"), OBJECTIVES, ids=spec_name
 )
+@pytest.mark.slow
 def test_a_loss_and_its_metrics_match_keras(keras_3, loss, width, activation, kind, metrics):
     model = small_model(keras_3, width, activation)
     assert_trains_like_keras(keras_3, model, kind, loss=loss, metrics=metrics)

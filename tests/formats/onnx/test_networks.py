@@ -60,6 +60,7 @@ def from_keras(model, folder):
 
 
 @pytest.mark.parametrize("case", [*models.LAYERS, *models.KERAS_3_LAYERS], ids=models.case_name)
+@pytest.mark.slow
 def test_a_layer_from_keras(case, tmp_path):
     network = from_keras(models.around_layer(models.real("keras"), case), tmp_path)
     assert_reproduced(network, models.inputs_for(case[0]), shakes=False)
@@ -73,6 +74,7 @@ def test_a_random_graph(seed, tmp_path):
 
 
 @pytest.mark.parametrize("builder", [*graphs.GRAPHS, *map(graphs.random_sequence_graph, range(6))])
+@pytest.mark.slow
 def test_a_graph_with_several_ends_states_or_masks(builder, tmp_path):
     keras = models.real("keras")
     model = builder(keras, keras.layers, graphs.operations_of(keras))

@@ -80,6 +80,7 @@ def test_a_text_models_file_starts_after_the_text_is_split(tmp_path):
 
 
 @pytest.mark.parametrize("name", [*TEN, *EIGHT])
+@pytest.mark.slow
 def test_a_public_table(test_data, tmp_path, name):
     target, (train, test) = write_parts((TEN | EIGHT)[name], tmp_path)
     model = trained(read_table(train, tmp_path / "a"), target=target, epochs=1).result().model
