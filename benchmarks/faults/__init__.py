@@ -103,7 +103,7 @@ def keep_evidence(deployment, harmed, history):
     (folder / "jobs.json").write_text(json.dumps({"jobs": harmed, "faults": history}, indent=1))
     for number, process in enumerate(dict.fromkeys([deployment.service, *deployment.workers])):
         shutil.copy(process.log_path, folder / f"process-{number}.log")
-    deployment.service.cli("backup", folder / "backup", check=False)
+    deployment.service.cli("backup", folder / "backup", check=False, timeout=None)
     print(f"The evidence is in {folder}", file=sys.stderr)
 
 
@@ -142,7 +142,7 @@ def run(job_count, fault_count, seed, servers=None):
             if job not in lost and outcome(service, job) != calm[n % SEEDS]
         ]
         versions = [checked(service.get(f"models/{job['model']}/versions")) for job in ended]
-        audit = service.cli("check", "--files", check=False)
+        audit = service.cli("check", "--files", check=False, timeout=None)
         faults = sorted(Counter(fault for _, fault in history).items())
         counts = {
             "jobs": len(ids),

@@ -146,6 +146,7 @@ def test_a_long_reply_from_a_helper_arrives_whole(api):
     np.testing.assert_array_equal(np.load(io.BytesIO(reply.content)), x)
 
 
+@pytest.mark.slow
 def test_exactly_as_many_layers_as_the_limit_are_accepted(api, name):
     def define(layers):
         architecture = dense_architecture(1, *[(1, "relu")] * layers)

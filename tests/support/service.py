@@ -63,10 +63,12 @@ class Process:
             )
         return self
 
-    def cli(self, *arguments, check=True):
+    def cli(self, *arguments, check=True, timeout=120):
         """Run another command to its end with the same settings, such as cli("keys", "list")."""
         command = [*self.program, *map(str, arguments)]
-        done = subprocess.run(command, env=self.env, capture_output=True, text=True, timeout=120)
+        done = subprocess.run(
+            command, env=self.env, capture_output=True, text=True, timeout=timeout
+        )
         assert not check or done.returncode == 0, done.stderr
         return done
 

@@ -35,7 +35,8 @@ class S3Storage(Storage):
         super().__init__(installation)
         self._url, self._data_dir = url.rstrip("/"), settings.data_dir
         self._cache = settings.data_dir / "cache"
-        self._cache_bytes = settings.file_cache_mb * MB
+        # Nothing is known of the cache at first, so the first file makes us look.
+        self._cache_bytes = self._added_bytes = settings.file_cache_mb * MB
         self._bucket = self._client(_ANSWER_SECONDS)
 
     def _client(self, answer_seconds: float) -> S3Store:
@@ -126,7 +127,11 @@ class S3Storage(Storage):
 
     def _make_room(self, needed: int) -> None:
         """Drop the least recently used files. Those who have one open can still read it."""
-        entries = []
+        # Looking at the whole cache for each small file would make a check of all files quadratic.
+        self._added_bytes += needed
+        if self._added_bytes < self._cache_bytes / 100:
+            return
+        self._added_bytes, entries = 0, []
         for path in self._cache.iterdir():
             with suppress(FileNotFoundError):
                 status = path.stat()
