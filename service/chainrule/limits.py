@@ -41,6 +41,8 @@ TRACE_VALUES = 30_000_000
 # Of one orthogonal matrix that a request draws, which takes many times its memory.
 ORTHOGONAL_VALUES = 25_000_000
 SWEEP_TRIALS = 1_000
+# About the memory that each sign stands for, where a number is 1. Equal keys share one text.
+_JSON_WEIGHTS = {b",": 1, b"[": 2, b"{": 4, b'":': -1.5, b'"': 1}
 
 
 def check_limit(amount: int, limit: int, what: str, fix: str) -> None:
@@ -51,12 +53,12 @@ def check_limit(amount: int, limit: int, what: str, fix: str) -> None:
 
 
 def check_json_size(text: bytes) -> None:
-    """Before parsing. A list, an object or a text takes about three times a number's memory."""
+    """Before parsing."""
     if len(text) * 4 > JSON_VALUES:
         fix = "Send less in one request, or send NPY, CSV or JSON Lines."
         count = 0
-        for sign, weight in ((b",", 1), (b"[", 2), (b"{", 4), (b'"', 1)):
-            count += weight * text.count(sign)
+        for sign, weight in _JSON_WEIGHTS.items():
+            count += int(weight * text.count(sign))
             check_limit(count, JSON_VALUES, "The JSON's count of values", fix)
 
 

@@ -12,7 +12,11 @@ import pytest
 import redis
 
 from benchmarks.faults.deployments import job_processes
+from chainrule.errors import Unavailable
+from chainrule.formats.keras import read_architecture
 from chainrule.limits import MB
+from chainrule.registry import saved_version
+from chainrule.registry.untrained import from_seed
 from chainrule.settings import Settings
 from chainrule.store import s3
 from chainrule.store.broker import QUEUE, broker_fault
@@ -179,3 +183,12 @@ def test_a_user_can_delete_their_way_out_of_a_full_disk():
         checked(service.delete("datasets/large"), 204)
         checked(service.get("/readyz"))
         assert ended(service, checked(service.post("jobs", xor_job())))["status"] == "succeeded"
+
+
+def test_a_version_that_is_saved_during_an_outage_leaves_no_folder(servers, open_store):
+    store = open_store(servers.new_environment())
+    trained = from_seed(read_architecture(xor_job()["architecture"]), seed=1)
+    assert store.files.names("versions") == []
+    with servers.postgres.down(), pytest.raises(Unavailable), saved_version(store, trained):
+        pass
+    assert store.files.names("versions") == []

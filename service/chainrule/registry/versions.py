@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, cast
 
 from sqlalchemy import Connection, Row, bindparam, delete, exists, select, update
 
-from chainrule.errors import NotFound, quoted, suggest
+from chainrule.errors import ChainruleError, NotFound, quoted, suggest
 from chainrule.formats.keras import compatibility
 from chainrule.model.as_onnx import onnx_compatibility
 from chainrule.model.trained import TrainedModel
@@ -101,7 +101,12 @@ def saved_version(store: Store, trained: TrainedModel) -> Iterator[SavedVersion]
     facts = {**trained.describe(), "compatibility": exports}
     saved = SavedVersion(new_id(), facts)
     with store.files.kept_if_owned(folder := f"versions/{saved.id}"):
-        store.files.put_all(folder, trained.to_files())
+        try:
+            store.files.put_all(folder, trained.to_files())
+        except ChainruleError:
+            # No row can own them yet, so they go even while the database is down.
+            store.files.storage.remove(folder)
+            raise
         yield saved
 
 
