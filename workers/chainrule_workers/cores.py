@@ -25,13 +25,13 @@ class Machine:
 
     @classmethod
     def detect(cls, settings: Settings) -> Self:
-        if settings.worker_cores or usable_cores() < visible_cores():
-            own = settings.worker_cores or usable_cores()
+        own = settings.worker_cores or usable_cores()
+        if settings.worker_cores or own < visible_cores():
             return cls(f"{socket.gethostname()}/{os.getpid()}", own)
         # Containers on one host have different host names, but the same boot id.
         host = _read("/proc/sys/kernel/random/boot_id") or socket.gethostname()
         pinned = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
-        return cls(f"{host}/{','.join(map(str, pinned))}", usable_cores())
+        return cls(f"{host}/{','.join(map(str, pinned))}", own)
 
     def threads_for(self, work_per_step: float) -> int:
         """The count changes rounding, so it depends on the job and the cores, never on the load."""

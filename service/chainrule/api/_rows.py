@@ -24,7 +24,7 @@ from chainrule.serving.cache import Served
 from chainrule.serving.inputs import from_rows
 from chainrule.serving.kept import Kept, kept_from_objects, kept_from_table, without_keys
 from chainrule.serving.tensors import check_finite
-from chainrule.tabular.reading import ReadOptions, read_table
+from chainrule.tabular.reading import PACKED_SIGNATURES, ReadOptions, read_table
 from chainrule.tabular.reading.photos import photo_table
 from chainrule.tabular.table import Column, Table, loose_key
 from chainrule.web import (
@@ -40,8 +40,6 @@ _NEXT_RECORD = re.compile(rb"\}[ \t\r\0]*\n[\s\0]*\{")
 _BARE_ROWS = re.compile(rb"\s*\[\s*[-\d\[\]]")
 # Text with neither a delimiter nor a line end is no table, but an attempt at JSON.
 _BARE_WORDS = re.compile(rb"[^,;|\0-\x1f]*")
-# Gzip, zip, Parquet and xls.
-_PACKED = (b"\x1f\x8b", b"PK\x03\x04", b"PAR1", b"\xd0\xcf\x11\xe0")
 _SMALL_TABLE_BYTES = 1 << 16
 _DATASET_FIELDS = set(PredictDatasetRequest.model_fields)
 
@@ -114,7 +112,7 @@ def _read(model: TrainedModel, body: bytes, query: RowsQuery) -> Any:
     elif _BARE_ROWS.match(body):
         raise _not_in_an_object()
     # A few packed bytes can stand for any amount.
-    if body.startswith(_PACKED) or len(body) > _SMALL_TABLE_BYTES:
+    if body.startswith(PACKED_SIGNATURES) or len(body) > _SMALL_TABLE_BYTES:
         load.hand_off(load.ORDINARY)
     with _scratch() as folder:
         return _read_table(model, body, query, folder)

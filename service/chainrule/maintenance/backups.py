@@ -179,8 +179,7 @@ def _backup(store: Store, source: Path) -> Iterator[Store]:
     if not (source / SQLITE_FILE).is_file():
         raise InvalidInput(
             f"{source} is no folder with a {SQLITE_FILE}, and so not a finished backup. Name a "
-            "folder that "
-            "`chainrule backup` made."
+            "folder that `chainrule backup` made."
         )
     with store.files.scratch() as folder:
         for part in source.glob(f"{SQLITE_FILE}*"):

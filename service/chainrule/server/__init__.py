@@ -24,7 +24,7 @@ from chainrule.logs import configure_logging
 from chainrule.processes import START_METHOD, when_orphaned
 from chainrule.server.stalls import time_out_stalled_bodies
 from chainrule.settings import Settings
-from chainrule.store.disk import SHARED_MEMORY
+from chainrule.store.disk import SHARED_MEMORY, opened
 
 # Requests in progress, besides streams and long polls.
 _OTHER_REQUESTS = 4096
@@ -67,12 +67,9 @@ def shared_metrics(data_dir: Path) -> Iterator[None]:
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
+    with opened(folder) as descriptor:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         yield
-    finally:
-        os.close(descriptor)
 
 
 def _load(make_app: Callable[[], Any], settings: Settings, master: int) -> Any:

@@ -36,7 +36,7 @@ def scratch_folder(data_dir: Path, is_small: bool = False) -> Iterator[Path]:
         remove_abandoned_scratch(data_dir)
         folder = Path(tempfile.mkdtemp(dir=data_dir / "scratch"))
         try:
-            with _opened(folder) as descriptor:
+            with opened(folder) as descriptor:
                 fcntl.flock(descriptor, fcntl.LOCK_SH)
                 yield folder
         finally:
@@ -46,7 +46,7 @@ def scratch_folder(data_dir: Path, is_small: bool = False) -> Iterator[Path]:
 def remove_abandoned_scratch(data_dir: Path) -> None:
     """A scratch folder that nobody has locked was left by a killed process."""
     for folder in data_dir.glob("scratch/*"):
-        with suppress(OSError), _opened(folder) as descriptor:
+        with suppress(OSError), opened(folder) as descriptor:
             if folder.stat().st_mtime < time.time() - _SCRATCH_GRACE_SECONDS:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 shutil.rmtree(folder)
@@ -64,7 +64,7 @@ class Reserve:
 
     def fill(self) -> None:
         """As far as there is room."""
-        with suppress(OSError), _opened(self.folder) as lock:
+        with suppress(OSError), opened(self.folder) as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             with self._path.open("ab", buffering=0) as file:
                 # Zeros would take no space on a disk that compresses.
@@ -78,7 +78,7 @@ class Reserve:
             yield
             return
         try:
-            with _opened(self.folder) as lock:
+            with opened(self.folder) as lock:
                 fcntl.flock(lock, fcntl.LOCK_SH)
                 with suppress(FileNotFoundError):
                     os.truncate(self._path, 0)
@@ -98,12 +98,12 @@ def full_disk_reported() -> Iterator[None]:
 
 
 def sync(path: Path) -> None:
-    with _opened(path) as descriptor:
+    with opened(path) as descriptor:
         os.fsync(descriptor)
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[int]:
+def opened(path: Path) -> Iterator[int]:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         yield descriptor

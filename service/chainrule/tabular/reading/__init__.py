@@ -9,7 +9,13 @@ from pathlib import Path
 from chainrule.errors import InvalidInput
 from chainrule.formats.arrays import NPY_SIGNATURE
 from chainrule.formats.images import is_image
-from chainrule.formats.unpacking import ZIP_SIGNATURE, first_bytes, gunzipped, open_zip
+from chainrule.formats.unpacking import (
+    GZIP_SIGNATURE,
+    ZIP_SIGNATURE,
+    first_bytes,
+    gunzipped,
+    open_zip,
+)
 from chainrule.tabular.cells import Cells
 from chainrule.tabular.reading.delimited import open_delimited
 from chainrule.tabular.reading.options import ReadOptions
@@ -22,9 +28,10 @@ from chainrule.tabular.reading.text import read_text
 from chainrule.tabular.reading.writing import write_table
 from chainrule.tabular.table import Column, Table, loose_key, open_table
 
-__all__ = ["ReadOptions", "read_table"]
+__all__ = ["PACKED_SIGNATURES", "ReadOptions", "read_table"]
 
 _XLS_SIGNATURE = b"\xd0\xcf\x11\xe0"
+PACKED_SIGNATURES = (GZIP_SIGNATURE, ZIP_SIGNATURE, b"PAR1", _XLS_SIGNATURE)
 # JSON below a comment or a fence is still JSON, and a header such as "[id],name" is not.
 _JSON_START = re.compile(rb'\s*(?:(?://|```).*\s*)?(?:\{|\[\s*(?:[\[\]{"]|-?[0-9.]+\s*[,\]]|\Z))')
 _OTHER_FORMATS = {
