@@ -3,7 +3,6 @@
 from multiprocessing.connection import Connection
 
 from flask import Flask
-from flask_swagger_ui import get_swaggerui_blueprint
 from werkzeug.routing import BaseConverter
 
 from chainrule import dashboard
@@ -23,6 +22,7 @@ from chainrule.api import (
     trace,
     versions,
 )
+from chainrule.dashboard.api_reference import reference_blueprint
 from chainrule.settings import Settings
 from chainrule.store import Store
 from chainrule.web.gateway import Gateway
@@ -52,9 +52,7 @@ def create_app(settings: Settings, key_required: bool, orders: Connection | None
     app.config["MAX_CONTENT_LENGTH"] = 1 << 16
     for module in _ROUTE_MODULES:
         app.register_blueprint(module.blueprint)
-    # Left to itself, the page would send the document's address to an outside validator.
-    docs = {"app_name": "chainrule", "validatorUrl": None, "layout": "BaseLayout"}
-    app.register_blueprint(get_swaggerui_blueprint("/docs", "/openapi.json", docs))
+    app.register_blueprint(reference_blueprint())
     store = Store(settings)
     # The first call to the broker is slow, so the first job should not be the one to make it.
     store.wake_workers()

@@ -3,13 +3,52 @@
 import difflib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Self, TypeVar
+from datetime import date, time
+from typing import Any, NotRequired, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from typing_extensions import TypedDict
 
 _LONGEST_QUOTE = 80
 _MOST_DETAILS = 20
 _MOST_CAUSES = 100
+
+
+class Fix(TypedDict):
+    """Options that may put a request right. A null value is for the user to choose."""
+
+    label: str
+    options: dict[str, str | None]
+
+
+class Explained(TypedDict):
+    message: str
+    cause: NotRequired[str]
+    fixes: NotRequired[list[Fix]]
+
+
+def option_fix(label: str, **options: str | None) -> Fix:
+    """`label` says what the options do, as in "Leave out the last row"."""
+    return {"label": label, "options": options}
+
+
+def explained(cause: str, fixes: Sequence[Fix] = (), advice: str = "") -> Explained:
+    """A message whose cause also stands alone, for clients that offer the fixes in their own way.
+
+    `advice` is what only a caller of the API or an operator can act on.
+    """
+    if not fixes and not advice:
+        return {"message": cause}
+    message = " ".join(filter(None, [cause, *map(_fix_in_words, fixes), advice]))
+    return {"message": message, "cause": cause, "fixes": list(fixes)}
+
+
+def _fix_in_words(fix: Fix) -> str:
+    options = " and ".join(
+        f"`{name}`" if value is None else f"`{name}={value}`"
+        for name, value in fix["options"].items()
+    )
+    return f"To {fix['label'][0].lower()}{fix['label'][1:]}, set {options}."
 
 
 class ChainruleError(Exception):
@@ -20,19 +59,29 @@ class ChainruleError(Exception):
 
     def __init__(
         self,
-        message: str,
+        cause: str,
         *,
         code: str | None = None,
         field: str | None = None,
         details: Sequence[dict[str, Any]] = (),
+        fixes: Sequence[Fix] = (),
+        advice: str = "",
     ) -> None:
-        super().__init__(message)
-        self.message = message
+        super().__init__(cause)
+        self.cause, self.fixes, self.advice = cause, fixes, advice
         self.code = code or self.code
-        self.details = [{"field": field, "message": message}] if field else list(details)
+        self.details = [{"field": field, "message": self.message}] if field else list(details)
+
+    @property
+    def message(self) -> str:
+        return explained(self.cause, self.fixes, self.advice)["message"]
+
+    def __str__(self) -> str:
+        return self.message
 
     def as_json(self) -> dict[str, Any]:
-        return {"code": self.code, "message": self.message, "details": self.details}
+        words = explained(self.cause, self.fixes, self.advice)
+        return {"code": self.code, **words, "details": self.details}
 
     def place(self, field: str, subject: str = "") -> None:
         """Put it under `field`, and start its message with `subject`."""
@@ -41,8 +90,7 @@ class ChainruleError(Exception):
             for detail in self.details or [{"field": "", "message": self.message}]
         ]
         if subject:
-            self.message = f"{subject}: {self.message}"
-            self.args = (self.message,)
+            self.cause = f"{subject}: {self.cause}"
 
 
 class BadRequest(ChainruleError):
@@ -113,6 +161,8 @@ def check_format(written: int, known: int, what: str) -> None:
 
 def quoted(value: object) -> str:
     """A user's value, short enough for a message."""
+    if isinstance(value, date | time):
+        value = str(value).removesuffix(" 00:00:00")
     text = repr(value)
     return text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "…"
 

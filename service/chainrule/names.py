@@ -1,11 +1,13 @@
 """How names and times look in every resource."""
 
+import re
 import unicodedata
 from datetime import UTC, datetime
 
 from chainrule.errors import InvalidInput, quoted
 
 LONGEST_NAME = 128
+_EXTENSIONS = re.compile(r"(?i)(\.[a-z][a-z0-9]{1,6})?(\.gz)?$")
 
 
 def check_name(name: str, field: str = "name") -> None:
@@ -25,6 +27,15 @@ def check_name(name: str, field: str = "name") -> None:
     raise InvalidInput(
         f"The name {quoted(name)} {fault}. Choose another.", code="invalid_name", field=field
     )
+
+
+def name_from_file(filename: str) -> str:
+    """A valid name that resembles the file's, or nothing."""
+    stem = _EXTENSIONS.sub("", filename.strip())
+    kept = (
+        "-" if character in "/:" else character for character in stem if character.isprintable()
+    )
+    return "".join(kept).strip(" .")[:LONGEST_NAME].strip()
 
 
 def timestamp(seconds: float) -> str:

@@ -58,3 +58,16 @@ def test_the_engines_page_quotes_the_source_as_it_is():
     for path, code in quotes:
         source = (ROOT / "service/chainrule/engine" / path).read_text()
         assert " ".join(code.split()) in " ".join(source.split())
+
+
+def test_the_manuals_index_lists_exactly_the_routes_of_our_api(service):
+    document = service.get("/openapi.json").json()
+    page = (ROOT / "docs/api.md").read_text()
+    rows = re.findall(r"^\| `(/\S+)` \| ([A-Z, ]+) \|", page, re.MULTILINE)
+    listed = {(path, method) for path, methods in rows for method in methods.split(", ")}
+    assert listed == {
+        (path.removeprefix("/api/v1"), method.upper())
+        for path, operations in document["paths"].items()
+        for method in operations
+        if not path.startswith(("/v1", "/v2"))
+    }

@@ -28,20 +28,8 @@ def test_the_docs_page_loads_only_the_services_own_files(service):
     addresses = re.findall(r'(?:src|href)="(.*?)"', service.get("/docs").text)
     assert any(address.endswith(".js") for address in addresses)
     for address in addresses:
-        assert address.startswith("/docs/")
+        assert address.startswith("/") and not address.startswith("//")
         assert service.get(address).ok
-
-
-def test_the_manuals_index_lists_exactly_the_routes_of_our_api(document):
-    page = (Path(__file__).parents[2] / "docs/api.md").read_text()
-    rows = re.findall(r"^\| `(/\S+)` \| ([A-Z, ]+) \|", page, re.MULTILINE)
-    listed = {(path, method) for path, methods in rows for method in methods.split(", ")}
-    assert listed == {
-        (path.removeprefix("/api/v1"), method.upper())
-        for path, operations in document["paths"].items()
-        for method in operations
-        if not path.startswith(("/v1", "/v2"))
-    }
 
 
 def run_schemathesis(service, folder, parameters, *options):

@@ -28,7 +28,7 @@ def test_a_falling_loss_is_drawn_falling_beside_its_validation_curve():
     validation, training = map(points, elements(chart, "polyline"))
     assert (np.diff(training, axis=0) > 0).all()
     assert training[-1, 1] > validation[-1, 1]
-    assert {"loss", "val_loss", "1", "2", "3"} <= set(texts(chart))
+    assert {"training rows", "held-out rows", "1", "2", "3"} <= set(texts(chart))
 
 
 def test_each_metric_gets_one_chart_and_the_loss_comes_first():

@@ -117,7 +117,7 @@ def test_nor_does_it_win_an_alias_from_a_worse_holder(service, name, train):
     checked(service.put(f"models/{name}/aliases/production", {"version": 1}))
     outcome = train(POOR, promote="production")["promotion"]
     assert outcome["interval"][1] < 0 and not outcome["promoted"]
-    assert "no_better_than_baseline" in outcome["reason"]
+    assert "no better than guessing" in outcome["reason"]
 
 
 def test_different_losses_are_not_ranked_against_each_other(service, name, train):

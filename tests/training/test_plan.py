@@ -144,7 +144,12 @@ def test_the_validation_dataset_and_the_test_part_are_checked_too():
         (None, {"target": "knd"}, "target", "Did you mean 'kind'"),
         (None, {"target": "kind", "task": "regression"}, "target", "needs numbers"),
         (None, {"target": "kind", "features": ["wings"]}, "features", "Did you mean 'wing'"),
-        (None, {"target": "kind", "ignore": ["kind"]}, "ignore", "names the target"),
+        (
+            None,
+            {"target": "kind", "ignore": ["kind"]},
+            "ignore",
+            "is the target, which is never an input",
+        ),
         (dense(2, "softmax"), {"target": "kind"}, "architecture", "3 unit"),
         (dense(3, "softmax", input_dim=4), {"target": "kind"}, "architecture", "Leave out"),
     ],

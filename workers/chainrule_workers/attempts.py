@@ -59,7 +59,7 @@ class _Attempt:
                 scratch = self._patiently(lambda: stack.enter_context(files.scratch()))
                 self._work = work = self._patiently(partial(self._open, scratch))
                 if self._step_to_the_end(work):
-                    self._patiently(partial(work.succeed, stack))
+                    self._patiently(partial(work.succeed, stack, self._turn))
                     return "succeeded"
                 with suppress(*OUTAGES):
                     work.checkpoint()
@@ -102,7 +102,7 @@ class _Attempt:
         return True
 
     def _report(self, work: Training | Bulk) -> None:
-        progress = self._turn.paced(work.progress())
+        progress = self._turn.timed(self._turn.paced(work.progress()))
         with self._lease.write(
             progress=progress, expected_seconds=self._turn.expected_seconds
         ) as tx:
@@ -118,7 +118,7 @@ class _Attempt:
 
     def _end(self, outcome: str, **values: Any) -> str:
         def commit() -> None:
-            progress = {"progress": self._work.progress()} if self._work else {}
+            progress = {"progress": self._turn.timed(self._work.progress())} if self._work else {}
             with (
                 self._lease.store.reserve.borrowed(),
                 self._lease.write(**values, **progress) as tx,

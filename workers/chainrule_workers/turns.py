@@ -37,6 +37,11 @@ class Turn:
     def _seconds(self) -> float:
         return time.monotonic() - self._started - self.lent_seconds
 
+    def timed(self, progress: dict[str, Any]) -> dict[str, Any]:
+        """The progress, with the time worked in this attempt and the earlier ones."""
+        seconds = self._job.progress.get("seconds", 0) + self._seconds()
+        return {**progress, "seconds": round(seconds, 3)}
+
     def paced(self, progress: dict[str, Any]) -> dict[str, Any]:
         """The progress, with the time left if the pace is known."""
         fraction, seconds = progress["fraction"], self._seconds()

@@ -31,6 +31,7 @@ from chainrule.training.request import Promotion
 from chainrule.training.run import Run
 from chainrule_workers.checkpoints import Checkpoints, drop_checkpoints
 from chainrule_workers.leases import Lease
+from chainrule_workers.turns import Turn
 
 _DIAGNOSTICS_SECONDS = 2
 
@@ -89,7 +90,7 @@ class Training:
             write_document(tx, self._job.id, "diagnostics", self._run.diagnostics)
             self._diagnosed = time.monotonic()
 
-    def succeed(self, attempt: ExitStack) -> None:
+    def succeed(self, attempt: ExitStack, turn: Turn) -> None:
         """Files first. One transaction then ends the job and makes its version.
 
         After an outage it is called again. Files that no version came to own go with the `attempt`.
@@ -105,7 +106,7 @@ class Training:
         with self._lease.write(
             status="succeeded",
             finished_at=NOW,
-            progress={**self.progress(), "metrics": metrics, "fraction": 1.0},
+            progress=turn.timed({**self.progress(), "metrics": metrics, "fraction": 1.0}),
             warnings=self._run.warnings,
         ) as tx:
             self.record(tx, final=True)
@@ -158,7 +159,7 @@ class Bulk:
     def record(self, tx: Connection, *, final: bool) -> None:
         pass
 
-    def succeed(self, attempt: ExitStack) -> None:
+    def succeed(self, attempt: ExitStack, turn: Turn) -> None:
         result = self._run.result
-        progress = {"fraction": 1.0, "metrics": result.get("metrics", {})}
+        progress = turn.timed({"fraction": 1.0, "metrics": result.get("metrics", {})})
         self._lease.update(status="succeeded", finished_at=NOW, progress=progress, result=result)

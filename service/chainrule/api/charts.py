@@ -1,15 +1,19 @@
 """The dashboard's charts, as SVG files."""
 
+from typing import Any
+
 from flask import Blueprint
 from pydantic import Field
 
-from chainrule import jobs, load, sweeps
+from chainrule import jobs, load, registry, sweeps
 from chainrule.api.jobs import history_of
+from chainrule.charts.classes import calibration_chart, precision_recall_chart
 from chainrule.charts.curves import history_chart, trials_chart
 from chainrule.charts.histograms import histograms_chart
 from chainrule.charts.network import network_chart
 from chainrule.charts.versions import boundary_chart
 from chainrule.errors import Schema
+from chainrule.jobs.history import read_document
 from chainrule.serving.cache import model_cache
 from chainrule.web import Reply, current_store, route
 
@@ -36,7 +40,10 @@ def _image(chart: str) -> Reply:
 @route(blueprint, "GET /jobs/<job_id>/history.svg", query=MetricQuery, reply=_SVG)
 def draw_history(job_id: str, query: MetricQuery) -> Reply:
     """The loss or a metric by epoch, on training and held-out rows."""
-    return _image(history_chart(history_of(job_id), query.metric or "loss"))
+    history = history_of(job_id)
+    with current_store().read() as tx:
+        kept_epochs = (read_document(tx, job_id, "report") or {}).get("kept_epochs", ())
+    return _image(history_chart(history, query.metric or "loss", kept_epochs))
 
 
 @route(blueprint, "GET /jobs/<job_id>/histograms.svg", reply=_SVG)
@@ -62,6 +69,24 @@ def draw_trials(sweep_id: str, query: MetricQuery) -> Reply:
 def draw_network(name: str, version: str) -> Reply:
     """The layers. Connections are blue for a positive weight and orange for a negative one."""
     return _image(network_chart(model_cache(current_store()).get(name, version).model.network))
+
+
+@route(blueprint, f"{_VERSION}/precision-recall.svg", reply=_SVG)
+def draw_precision_recall(name: str, version: str) -> Reply:
+    """Precision against recall for the positive class, with the version's threshold marked."""
+    return _image(precision_recall_chart(_report(name, version)))
+
+
+@route(blueprint, f"{_VERSION}/calibration.svg", reply=_SVG)
+def draw_calibration(name: str, version: str) -> Reply:
+    """The probabilities that a classifier gave, against how often they came true."""
+    return _image(calibration_chart(_report(name, version)))
+
+
+def _report(name: str, version: str) -> dict[str, Any]:
+    with current_store().read() as tx:
+        found = registry.resolve_version(tx, name, version)
+        return registry.describe_version(tx, found)["report"] or {}
 
 
 @route(blueprint, f"{_VERSION}/boundary.svg", query=BoundaryQuery, reply=_SVG)

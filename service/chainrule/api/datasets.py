@@ -9,11 +9,13 @@ from typing_extensions import TypedDict
 
 from chainrule import datasets, load
 from chainrule.datasets.replies import Dataset
-from chainrule.errors import InvalidInput, Schema
+from chainrule.errors import InvalidInput, NotFound, Schema
 from chainrule.formats.arrays.stored import NAMES, WEIGHTS
+from chainrule.formats.images import thumbnail
 from chainrule.limits import check_limit
-from chainrule.names import check_name
+from chainrule.names import check_name, name_from_file
 from chainrule.tabular.reading import ReadOptions
+from chainrule.tabular.table import Table
 from chainrule.web import (
     BINARY,
     PageQuery,
@@ -56,6 +58,9 @@ class Rows(TypedDict):
 
 class UploadQuery(ReadOptions):
     name: str | None = Field(None, description="Stands for its newest upload. Default: the id.")
+    filename: str | None = Field(
+        None, max_length=1000, description="Without `name`, the dataset is named after this file."
+    )
     from_dataset: str | None = Field(
         None, description="A stored table to copy with other `types`, in place of a body."
     )
@@ -94,6 +99,7 @@ def upload_dataset(query: UploadQuery) -> Reply:
         row = datasets.create_dataset(current_store(), name, files, options)
     else:
         refuse_body("from_dataset names the table")
+        query.refuse("a stored dataset", "filename")
         load.hand_off(load.UPLOADS)
         row = datasets.retype_dataset(current_store(), query.name, query.from_dataset, options)
     location = ("Location", f"/api/v1/datasets/{row.id}")
@@ -103,7 +109,7 @@ def upload_dataset(query: UploadQuery) -> Reply:
 def _name(query: UploadQuery, upload: Upload) -> str | None:
     name = upload.text("name")
     if name is None:
-        return query.name
+        return query.name or name_from_file(query.filename or "") or None
     check_name(name)
     if query.name not in (None, name):
         raise InvalidInput("The query and the form give different names. Give one.", field="name")
@@ -154,6 +160,20 @@ def get_rows(dataset: str, query: RowsQuery) -> Rows:
     items = data.records(start, min(query.limit, _MOST_VALUES_SHOWN // data.row_size))
     end = start + len(items)
     return {"items": items, "next": str(end) if end < data.rows else None}
+
+
+@route(blueprint, "GET /datasets/<dataset>/photos/<int:row>.jpg", reply={"image/jpeg": BINARY})
+def get_thumbnail(dataset: str, row: int) -> Reply:
+    """A small copy of one photo in a dataset."""
+    load.hand_off(load.ORDINARY)
+    store = current_store()
+    with store.read() as tx:
+        found = datasets.find_dataset(tx, dataset)
+    table = datasets.open_dataset(store, found)
+    if not (isinstance(table, Table) and table.photo_column and row < table.rows):
+        raise NotFound(f"The dataset has no photo in row {row}.", code="photo_not_found")
+    photo = table.arrow[table.photo_column.name][row].as_py()
+    return thumbnail(photo, f"the photo in row {row}"), 200, [("Content-Type", "image/jpeg")]
 
 
 @route(blueprint, "DELETE /datasets/<dataset>", status=204)

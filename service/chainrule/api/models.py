@@ -95,11 +95,11 @@ def list_models(query: PageQuery) -> dict[str, Any]:
 
 @route(blueprint, "GET /models/<name>", reply=Model)
 def get_model(name: str) -> Model:
-    """Show a model, with its architecture and aliases."""
+    """Show a model, with its architecture, its aliases, and the best and the default version."""
     with current_store().read() as tx:
         model = registry.find_model(tx, name)
         architecture: Any = orjson.Fragment(model.architecture or "null")
-        return {**registry.describe_model(tx, model), "architecture": architecture}
+        return {**registry.describe_standing(tx, model), "architecture": architecture}
 
 
 @route(blueprint, "DELETE /models/<name>", status=204)

@@ -1,13 +1,47 @@
-"""Settings as short text."""
+"""Numbers, settings and the names of scores, as short text."""
 
 from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
+
+METRIC_NAMES = {
+    "accuracy": "Share right",
+    "exact_match": "Share of rows wholly right",
+    "log_loss": "Log loss",
+    "roc_auc": "ROC AUC",
+    "pr_auc": "Average precision",
+    "precision": "Share of its picks that are right (precision)",
+    "recall": "Share that it finds (recall)",
+    "f1": "F1",
+    "mae": "Average error",
+    "rmse": "Root mean squared error",
+    "mse": "Mean squared error",
+    "mase": "Scaled error (MASE)",
+    "r2": "Share of variation explained",
+}
+
+
+def metric_name(key: str) -> str:
+    """`val_mae` as "Average error on held-out rows"."""
+    own = key.removeprefix("val_")
+    name = METRIC_NAMES.get(own) or own.replace("_", " ").capitalize()
+    return name if own == key else f"{name} on held-out rows"
+
+
+def amount(value: float) -> str:
+    """Four digits, or all of the whole part. Only extreme values get an exponent."""
+    if 1000 <= abs(value) < 1e15:
+        return f"{value:,.0f}"
+    if 1e-9 <= abs(value) < 1000:
+        return np.format_float_positional(value, 4, fractional=False, trim="-")
+    return f"{value:.4g}"
 
 
 def brief(value: Any) -> str:
     """A JSON value as a person would write it, with a Keras object as a call."""
     if isinstance(value, float):
-        return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
+        return amount(value)
     if isinstance(value, list | tuple):
         return ", ".join(map(_nested, value))
     if isinstance(value, Mapping):

@@ -6,7 +6,7 @@ ink is `currentColor`, so they follow the light or dark page that they are place
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from markupsafe import Markup
@@ -14,6 +14,8 @@ from markupsafe import Markup
 from chainrule.charts.labels import brief
 
 WIDTH = 480
+# The edges of a plot's area.
+LEFT, RIGHT, TOP, BOTTOM = 64, WIDTH - 16, 10, 220
 # Each of these can be told from the rest, on white and on near-black.
 PALETTE = (
     "#5b6cf0", "#f08a24", "#14a37f", "#e0507a", "#25a5d9",
@@ -110,16 +112,48 @@ def padded(low: float, high: float, share: float) -> tuple[float, float]:
     return low - margin, high + margin
 
 
-def horizontal_axis(scale: Scale, y: float, ticks: Iterable[float]) -> list[Markup]:
-    return [_rule(scale, y, "0.3")] + [note(scale(tick), y + 17, brief(tick)) for tick in ticks]
+def tick_label(value: float) -> str:
+    """Short enough for the margin."""
+    return label if len(label := brief(value)) <= 9 else f"{value:.4g}"
 
 
-def vertical_axis(scale: Scale, across: Scale) -> list[Markup]:
+def horizontal_axis(
+    scale: Scale, y: float, ticks: Iterable[float], write: Callable[[float], str] = tick_label
+) -> list[Markup]:
+    return [_rule(scale, y, "0.3")] + [note(scale(tick), y + 17, write(tick)) for tick in ticks]
+
+
+def vertical_axis(
+    scale: Scale, across: Scale, write: Callable[[float], str] = tick_label
+) -> list[Markup]:
     parts = []
     for tick in scale.ticks():
-        label = note(across.start - 7, scale(tick) + 4, brief(tick), "end")
+        label = note(across.start - 7, scale(tick) + 4, write(tick), "end")
         parts += [_rule(across, scale(tick), "0.1"), label]
     return parts
+
+
+def coordinates(points: Iterable[Sequence[float]], across: Scale, up: Scale) -> str:
+    return " ".join(f"{across(x):.1f},{up(y):.1f}" for x, y in points)
+
+
+def polyline(
+    points: Iterable[Sequence[float]], across: Scale, up: Scale, ink: str, width: int = 2
+) -> Markup:
+    path = coordinates(points, across, up)
+    return element(
+        "polyline",
+        points=path,
+        fill="none",
+        stroke=ink,
+        stroke_width=width,
+        stroke_linejoin="round",
+    )
+
+
+def dashed_line(x1: float, y1: float, x2: float, y2: float) -> Markup:
+    ends = {"x1": x1, "y1": y1, "x2": x2, "y2": y2}
+    return element("line", stroke="currentColor", stroke_dasharray="4 4", opacity="0.5", **ends)
 
 
 def _rule(across: Scale, y: float, opacity: str) -> Markup:

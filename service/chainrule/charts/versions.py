@@ -30,7 +30,7 @@ def boundary_chart(
     store: Store, version: Row, model: TrainedModel, dataset: str | None = None
 ) -> Markup:
     """The window fits the dataset, by default the one trained on, or else the unit square."""
-    block = _checked_block(model)
+    block = boundary_block(model)
     data = _open(store, dataset, version.dataset_id)
     x, y = _sample(model, data) if data else (np.empty((0, 2)), np.empty(0))
     plane = boundary.Plane(model.features or ["x[0]", "x[1]"], *_window(model, x))
@@ -43,7 +43,8 @@ def boundary_chart(
     return boundary.class_chart(plane, chances, chosen, classifier.names, examples)
 
 
-def _checked_block(model: TrainedModel) -> int:
+def boundary_block(model: TrainedModel) -> int:
+    """The side of the blocks that its plane is drawn in. Refuses a version that has no boundary."""
     graph, types = model.network.graph, list(model.feature_types.values())
     has_two_inputs = types == ["number"] * 2 if model.features else graph.input_shapes == ((2,),)
     if not has_two_inputs or not (model.class_names or graph.output_shapes == ((1,),)):

@@ -22,7 +22,7 @@ def _local_folder(_context: click.Context, _parameter: click.Parameter, given: s
 
 def _fail_for(faults: Sequence[DamagedFile], outcome: str) -> None:
     for fault in faults:
-        click.echo(f"{fault.code}: {fault.message.removesuffix(DAMAGE_ADVICE).strip()}", err=True)
+        click.echo(f"{fault.code}: {fault.cause}", err=True)
     if faults:
         raise click.ClickException(f"Damaged files: {len(faults):,}. {outcome}".strip())
 

@@ -1,4 +1,4 @@
-"""What templates use to write times, addresses and curl commands."""
+"""What templates use to write numbers, times, addresses and curl commands."""
 
 import shlex
 from collections.abc import Callable
@@ -9,18 +9,27 @@ from urllib.parse import quote, urlencode
 import orjson
 from flask import request
 
-from chainrule.charts.labels import brief
+from chainrule.charts.labels import brief, metric_name
+from chainrule.training.reporting.summary import share
 from chainrule.web import current_call
 
-PAGE_SIZE = 30
-
 _UNITS = (("d", 86_400), ("h", 3_600), ("min", 60))
+_SHARES = ("accuracy", "exact_match", "precision", "recall", "r2", "calibration_error")
 
 
 def number(value: float | None) -> str:
     if value is None:
         return "–"
     return f"{value:,}" if isinstance(value, int) else brief(value)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def score(value: float | None, metric: str) -> str:
+    is_share = value is not None and metric.removeprefix("val_") in _SHARES and 0 <= value <= 1
+    return share(value or 0) if is_share else number(value)
 
 
 def duration(seconds: float) -> str:
@@ -30,14 +39,13 @@ def duration(seconds: float) -> str:
     return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.2g} s"
 
 
-def seconds_between(start: str, end: str | None = None) -> float:
-    until = datetime.fromisoformat(end) if end else datetime.now(UTC)
-    return (until - datetime.fromisoformat(start)).total_seconds()
-
-
 def ago(moment: str) -> str:
-    seconds = seconds_between(moment)
+    seconds = (datetime.now(UTC) - datetime.fromisoformat(moment)).total_seconds()
     return "just now" if seconds < 90 else f"{duration(seconds)} ago"
+
+
+def as_json(value: Any) -> str:
+    return orjson.dumps(value).decode()
 
 
 def path(*segments: object, **query: object) -> str:
@@ -58,7 +66,7 @@ def page_url(cursor: str | None) -> str:
 def curl(address: str, *arguments: str, body: Any = None) -> str:
     words = [request.host_url[:-1] + address, *arguments]
     if body is not None:
-        words += ["-d", orjson.dumps(body).decode()]
+        words += ["-d", as_json(body)]
     key = ' -H "Authorization: Bearer $API_KEY"' if key_required() else ""
     return f"curl{key} {shlex.join(words)}"
 
@@ -67,8 +75,14 @@ def key_required() -> bool:
     return current_call().key_required
 
 
-FILTERS: dict[str, Callable] = {"ago": ago, "brief": brief, "duration": duration, "number": number}
-GLOBALS: dict[str, Callable] = {
+def can_write() -> bool:
+    return current_call().scope == "write"
+
+
+FILTERS: dict[str, Callable] = {
     function.__name__: function
-    for function in (api, curl, key_required, page_url, path, seconds_between)
+    for function in (ago, as_json, brief, counted, duration, metric_name, number, score, share)
+}
+GLOBALS: dict[str, Callable] = {
+    function.__name__: function for function in (api, can_write, curl, key_required, page_url, path)
 }

@@ -5,7 +5,7 @@ import re
 from flask import Blueprint, redirect, render_template, request
 from flask.typing import ResponseReturnValue
 
-from chainrule.errors import Schema
+from chainrule.dashboard.listing import Query
 from chainrule.keys import scope_of
 from chainrule.web import current_call, current_store, route
 from chainrule.web.access import KEY_COOKIE
@@ -16,7 +16,7 @@ blueprint = Blueprint("signing_in", __name__)
 _LOCAL_PATH = re.compile(r"/(?![/\\])[^\x00-\x1f]*")
 
 
-class Destination(Schema):
+class Destination(Query):
     next: str = "/"
 
     @property

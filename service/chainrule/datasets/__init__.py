@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from sqlalchemy import Connection, Row, or_, select
 
@@ -23,13 +23,18 @@ TABLE_FILE = "table.arrow"
 
 
 def create_dataset(
-    store: Store, name: str | None, upload: Path | dict[str, Path] | Table, options: ReadOptions
+    store: Store,
+    name: str | None,
+    upload: Path | dict[str, Path] | Table,
+    options: ReadOptions,
+    earlier_options: dict[str, Any] | None = None,
 ) -> Row:
     """From one file of any format, from one file for each array, or from a stored table."""
     dataset_id = new_id()
     stored = f"datasets/{dataset_id}"
     with store.files.scratch() as folder:
         kind, rows, details = read_upload(upload, folder / TABLE_FILE, options)
+        details["options"] = options.added_to(earlier_options or {})
         files = file_names(details["arrays"]).values() if kind == "arrays" else [TABLE_FILE]
         values = {"name": name or dataset_id, "kind": kind, "rows": rows, "details": details}
         with store.files.kept_if_owned(stored):
@@ -46,9 +51,8 @@ def retype_dataset(store: Store, name: str | None, reference: str, options: Read
     if not isinstance(table := open_dataset(store, source), Table):
         message = "from_dataset changes the types of a table's columns, and this one holds arrays."
         raise InvalidInput(message, code="wrong_dataset_kind", field="from_dataset")
-    return create_dataset(
-        store, name or (None if source.name == source.id else source.name), table, options
-    )
+    name = name or (None if source.name == source.id else source.name)
+    return create_dataset(store, name, table, options, source.details.get("options"))
 
 
 def find_dataset(tx: Connection, reference: str) -> Row:

@@ -4,6 +4,7 @@ from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
+from chainrule.errors import Explained
 from chainrule.tabular.table import ColumnType
 
 
@@ -12,10 +13,9 @@ class ValueCount(TypedDict):
     count: int
 
 
-class DatasetWarning(TypedDict):
+class DatasetWarning(Explained):
     code: str
     column: str | None
-    message: str
 
 
 class Column(TypedDict):
@@ -49,6 +49,7 @@ class Dataset(TypedDict):
     warnings: list[DatasetWarning]
     columns: NotRequired[list[Column]]
     reading: NotRequired[dict[str, Any]]
+    options: NotRequired[dict[str, Any]]
     arrays: NotRequired[dict[str, Array]]
     val_rows: NotRequired[int]
     test_rows: NotRequired[int]

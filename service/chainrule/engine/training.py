@@ -134,9 +134,9 @@ class Trainer:
     def _diverged(self, epoch: int) -> Diverged:
         return Diverged(
             f"Training diverged in epoch {epoch}: the loss or the weights are no longer finite. "
-            f"Try a learning rate below {min(self._updater.rate, _SAFE_RATE):g}, scale the inputs "
-            "and targets, or clip the gradients with the optimizer's clipnorm if nothing clips "
-            "them yet.",
+            "Lower the learning rate, scale the inputs and targets, or clip the gradients with "
+            "the optimizer's clipnorm if nothing clips them yet.",
+            advice=f"Try a learning rate below {min(self._updater.rate, _SAFE_RATE):g}.",
             details=[
                 {"field": "optimizer", "message": f"Diverged in epoch {epoch}.", "epoch": epoch}
             ],

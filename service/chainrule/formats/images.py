@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from chainrule import limits
 from chainrule.errors import InvalidInput, TooLarge
 
+_THUMBNAIL_SIDE = 192
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP")
 _SIGNATURE = re.compile(rb"(?s)\xff\xd8\xff|\x89PNG|RIFF....WEBP|GIF8[79]a|BM....\0\0\0\0")
 # TIFF, and the container of HEIC and AVIF.
@@ -74,3 +75,14 @@ def decode(content: bytes, shape: tuple[int, ...], subject: str) -> np.ndarray:
             image = Image.alpha_composite(white, image.convert("RGBA"))
         image = image.convert("RGB" if channels == [3] else "L")
         return np.asarray(image.resize((width, height), Image.Resampling.BICUBIC)).reshape(shape)
+
+
+def thumbnail(content: bytes, subject: str) -> bytes:
+    """A JPEG of what a network would see, small and in the photo's own proportions."""
+    with _opened(content, subject) as image:
+        is_turned = image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
+        width, height = image.size[:: -1 if is_turned else 1]
+    scale = min(1, _THUMBNAIL_SIDE / max(height, width))
+    shape = max(1, round(height * scale)), max(1, round(width * scale)), 3
+    Image.fromarray(decode(content, shape, subject)).save(file := io.BytesIO(), "JPEG", quality=85)
+    return file.getvalue()

@@ -116,7 +116,8 @@ def _answer(module: str, name: str, arguments: list[Any]) -> dict[str, Any]:
         return {"result": function(*arguments)}
     except Exception as cause:  # libhdf5 and zipfile report damage with nearly any exception.
         error = _explained(cause)
-        return {"error": error.as_json(), "status": error.status}
+        parts = ("cause", "code", "details", "fixes", "advice")
+        return {"error": {part: getattr(error, part) for part in parts}, "status": error.status}
 
 
 def _explained(cause: Exception) -> ChainruleError:

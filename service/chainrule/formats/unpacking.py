@@ -32,7 +32,8 @@ def check_expansion(size: int, packed_size: int) -> None:
 def damaged(kind: str, cause: object) -> InvalidInput:
     return InvalidInput(
         f"The {kind} file is damaged or incomplete: {str(cause)[:200].rstrip('.')}. "
-        "Upload all of it, with curl's --data-binary and not -d.",
+        "Upload all of it.",
+        advice="With curl, use --data-binary and not -d.",
         code="unreadable_file",
     )
 

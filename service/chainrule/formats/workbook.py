@@ -12,7 +12,7 @@ from zipfile import ZipFile
 
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from chainrule.errors import InvalidInput, quoted, suggest
+from chainrule.errors import Fix, InvalidInput, option_fix, quoted, suggest
 from chainrule.formats.worksheet_formats import formatted_cells
 from chainrule.limits import SHEET_CELLS, check_limit
 
@@ -79,12 +79,16 @@ def _only_table(sheets: dict[str, Any]) -> str:
     tables = [name for name in grids if sizes[name] >= _NOTES * sizes[largest]]
     if len(tables) > 1:
         raise InvalidInput(
-            f"The workbook has a table on several sheets: {', '.join(map(quoted, tables[:20]))}. "
-            "Choose one with the option `sheet`.",
+            "The workbook has a table on several sheets.",
+            fixes=sheet_fixes(tables),
             code="ambiguous_sheet",
             field="sheet",
         )
     return largest
+
+
+def sheet_fixes(names: list[str]) -> list[Fix]:
+    return [option_fix(f"Read the sheet {quoted(name)}", sheet=name) for name in names[:20]]
 
 
 def _plain(cell: Any) -> Any:

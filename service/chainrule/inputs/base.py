@@ -68,13 +68,13 @@ class Feature:
         return read_cell(self.column, value)
 
     def misfit(self, value: Any, row: int) -> InvalidInput:
-        fix = (
-            mismatch(self.column, value) or f"Send {self._expected()}, or null for a missing value."
-        )
+        reason = mismatch(self.column, value)
+        fix = reason or f"Send {self._expected()}, or null for a missing value."
+        detail = reason or f"{quoted(value)} is not {self._expected()}."
         return InvalidInput(
             f"Row {row} has {quoted(value)} in the column {quoted(self.name)}. {fix}",
             code="invalid_value",
-            field=f"instances.{row}.{self.name}",
+            details=[{"field": f"instances.{row}.{self.name}", "message": detail}],
         )
 
     def _expected(self) -> str:

@@ -135,11 +135,15 @@ def candidate_columns(
                     table.column(name)
             if target.column.name in names:
                 raise InvalidInput(
-                    f"{field} names the target {quoted(target.column.name)}. Remove it."
+                    f"{quoted(target.column.name)} is the target, which is never an input.",
+                    advice=f"Remove it from {field}.",
                 )
     if features and len(set(features) - set(ignore)) < len(features):
-        message = "features repeats a column, or names one that is in ignore. Name each once."
-        raise InvalidInput(message, field="features")
+        raise InvalidInput(
+            "A column is chosen twice, or is both chosen and left out.",
+            field="features",
+            advice="Name each once in features and ignore.",
+        )
     skipped = {target.column.name, *ignore}
     columns = [by_name[name] for name in features or by_name if name not in skipped]
     if not columns:
@@ -170,11 +174,13 @@ def _reasons_to_leave_out(
         reasons = {name: why for name, why in reasons.items() if name not in varied_numbers}
     if len(reasons) == len(columns):
         listed = ", ".join(f"{quoted(name)} ({why})" for name, why in list(reasons.items())[:20])
-        message = (
-            f"No column is left to learn from: {listed}. Name columns in features to use them, or "
-            "if they hold words, upload with types=COLUMN:text."
+        raise InvalidInput(
+            f"No column is left to learn from: {listed}. Choose columns to use anyway, or give "
+            "those that hold words the type text.",
+            code="no_features",
+            field="features",
+            advice="Name them in features, or upload with types=COLUMN:text.",
         )
-        raise InvalidInput(message, code="no_features", field="features")
     # A network built for exactly these columns, such as an image's pixels, gets the blank ones too.
     without_constants = {name: why for name, why in reasons.items() if why != "constant"}
     kept = [column for column in columns if column.name not in without_constants]

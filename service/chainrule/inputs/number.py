@@ -42,7 +42,8 @@ class Number(Feature):
         if max(-low, high) > np.finfo(np.float32).max:
             raise InvalidInput(
                 f"The column {quoted(column.name)} holds numbers too large for float32. "
-                "Rescale it, or name it in ignore.",
+                "Rescale it, or leave it out.",
+                advice="Name it in ignore.",
                 code="invalid_value",
                 field="dataset",
             )

@@ -39,7 +39,8 @@ class Target:
         ):
             raise InvalidInput(
                 f"The column {quoted(name)} has the type {column.type}, and regression needs "
-                "numbers. Choose another target or task, or change the type with from_dataset."
+                "numbers. Choose another target or task, or change the column's type.",
+                advice="An upload with from_dataset changes types.",
             )
         if task == "regression":
             return cls(column, None)

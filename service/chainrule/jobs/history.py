@@ -53,7 +53,7 @@ def write_document(tx: Connection, job_id: str, name: str, content: Any) -> None
 
 
 def read_document(tx: Connection, job_id: str, name: str) -> Any:
-    """The job's "plan", "diagnostics" or "report", or None."""
+    """The job's "plan", "architecture" as it was given, "diagnostics" or "report", or None."""
     key = job_documents.c.job_id == job_id, job_documents.c.name == name
     return tx.scalar(select(job_documents.c.content).where(*key))
 

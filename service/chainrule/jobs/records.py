@@ -15,6 +15,8 @@ from chainrule.store.tables import jobs
 
 # A job is stamped as finished before its commit, which this allows for.
 _JUST_FINISHED_SECONDS = 1
+# The same settings on the same data would only fail in the same way again.
+_LASTING_ERRORS = ("diverged", "not_finite", "invalid_input", "invalid_value", "not_comparable")
 
 JOBS = select(jobs, NOW.label("read_at"))
 _BY_ID = JOBS.where(jobs.c.id == bindparam("id"))
@@ -26,7 +28,9 @@ def find_job(tx: Connection, job_id: str) -> Row:
     if job := tx.execute(_BY_ID, {"id": job_id}).first():
         return job
     raise NotFound(
-        f"There is no job {quoted(job_id)}. GET /api/v1/jobs lists them.", code="job_not_found"
+        f"There is no job {quoted(job_id)}.",
+        code="job_not_found",
+        advice="GET /api/v1/jobs lists them.",
     )
 
 
@@ -83,6 +87,8 @@ def describe_row(job: Row, queue_position: int | None = None) -> Job:
         "progress": progress["fraction"],
         "metrics": progress.get("metrics", {}),
         "eta_seconds": progress.get("eta_seconds") if job.status == "running" else None,
+        "seconds": progress.get("seconds"),
+        "can_resume": _can_resume(job),
         "attempt": job.attempt,
         "threads": job.threads,
         "error": job.error,
@@ -94,6 +100,11 @@ def describe_row(job: Row, queue_position: int | None = None) -> Job:
         "started_at": job.started_at and timestamp(job.started_at),
         "finished_at": job.finished_at and timestamp(job.finished_at),
     }
+
+
+def _can_resume(job: Row) -> bool:
+    has_stopped = job.status in ("cancelled", "failed") and not job.sweep_id
+    return has_stopped and (job.error or {}).get("code") not in _LASTING_ERRORS
 
 
 def record_ends(tx: Connection, job_ids: Iterable[str]) -> None:

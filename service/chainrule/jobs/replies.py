@@ -22,6 +22,8 @@ class Job(TypedDict):
     progress: float
     metrics: dict[str, float | None]
     eta_seconds: float | None
+    seconds: float | None
+    can_resume: bool
     attempt: int
     threads: int | None
     error: Json | None

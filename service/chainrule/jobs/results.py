@@ -10,7 +10,7 @@ from chainrule.model.trained import TrainedModel
 from chainrule.registry import SavedVersion, add_version, default_version, saved_version
 from chainrule.store import Store
 from chainrule.store.tables import jobs
-from chainrule.training.reporting.flags import disqualifying_flag
+from chainrule.training.reporting.flags import disqualifying_fault
 
 
 def save_trial_model(store: Store, job: Row, model: TrainedModel) -> None:
@@ -32,8 +32,8 @@ def add_job_version(
     """
     job = find_job(tx, job_id)
     report, warnings = read_document(tx, job.id, "report"), job.warnings
-    if flag := disqualifying_flag(report):
-        setback = f"It is flagged as {flag}."
+    if fault := disqualifying_fault(report):
+        setback = fault
     kept = default_version(tx, job.model) if setback else None
     if kept:
         message = (

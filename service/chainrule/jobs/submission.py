@@ -228,6 +228,8 @@ def queue_job(
         **identity,
     )
     write_document(tx, job.id, "plan", plan.model_dump(mode="json"))
+    if request.architecture is not None:
+        write_document(tx, job.id, "architecture", request.architecture)
     return job
 
 

@@ -9,7 +9,13 @@ from chainrule.registry.aliases import (
     roll_back_alias,
     set_alias,
 )
-from chainrule.registry.defaults import Rivals, default_version, find_rivals, require_same_target
+from chainrule.registry.defaults import (
+    Rivals,
+    default_version,
+    find_rivals,
+    lookup_version,
+    require_same_target,
+)
 from chainrule.registry.freshness import FRESH_SECONDS, changing, hold_until_fresh
 from chainrule.registry.models import (
     check_model_name,
@@ -22,6 +28,7 @@ from chainrule.registry.models import (
     lookup_model,
     model_graph,
 )
+from chainrule.registry.ranking import describe_standing
 from chainrule.registry.versions import (
     SavedVersion,
     add_version,
@@ -52,6 +59,7 @@ __all__ = [
     "delete_version",
     "describe_alias",
     "describe_model",
+    "describe_standing",
     "describe_version",
     "ensure_model",
     "find_alias",
@@ -64,6 +72,7 @@ __all__ = [
     "list_versions",
     "load_version",
     "lookup_model",
+    "lookup_version",
     "model_graph",
     "read_version_file",
     "require_same_target",

@@ -20,7 +20,7 @@ class Rivals(NamedTuple):
     default: Row | None
 
 
-def _lookup(tx: Connection, model: str, reference: str | None) -> Row | None:
+def lookup_version(tx: Connection, model: str, reference: int | str | None) -> Row | None:
     try:
         return resolve_version(tx, model, reference)
     except NotFound:
@@ -29,15 +29,15 @@ def _lookup(tx: Connection, model: str, reference: str | None) -> Row | None:
 
 def default_version(tx: Connection, model: str) -> Row | None:
     """None also if it is only fresh initial weights, which anything may displace."""
-    version = _lookup(tx, model, None)
+    version = lookup_version(tx, model, None)
     return version if version and version.origin != "initial" else None
 
 
 def find_rivals(tx: Connection, model: str, alias: str) -> Rivals:
-    holder, default = _lookup(tx, model, alias), default_version(tx, model)
+    holder, default = lookup_version(tx, model, alias), default_version(tx, model)
     if alias == PRODUCTION:
         return Rivals(holder or default, None)
-    return Rivals(holder, None if _lookup(tx, model, PRODUCTION) else default)
+    return Rivals(holder, None if lookup_version(tx, model, PRODUCTION) else default)
 
 
 def require_same_target(tx: Connection, model: str, target: str | None) -> None:
@@ -46,7 +46,7 @@ def require_same_target(tx: Connection, model: str, target: str | None) -> None:
         return
     live = select(jobs.c.settings).where(jobs.c.model == model, jobs.c.status.in_(LIVE))
     facts: list[dict[str, Any]] = list(tx.scalars(live.filter_by(kind="train").limit(1)))
-    if version := _lookup(tx, model, None):
+    if version := lookup_version(tx, model, None):
         facts += tx.scalars(select(versions.c.details).filter_by(id=version.id))
     for other in filter(None, (each.get("target") for each in facts)):
         if name_key(other) != name_key(target):

@@ -31,6 +31,13 @@ class Version(TypedDict):
     outputs: NotRequired[list[InputOrOutput]]
 
 
+class Ranking(TypedDict):
+    metric: str
+    dataset: str
+    versions: list[int]
+    leaking: list[int]
+
+
 class Model(TypedDict):
     id: str
     name: str
@@ -42,6 +49,8 @@ class Model(TypedDict):
     aliases: dict[str, int]
     created_at: str
     architecture: NotRequired[dict[str, Any] | None]
+    default_version: NotRequired[int | None]
+    ranking: NotRequired[Ranking | None]
     version: NotRequired[int]
     compatibility: NotRequired[dict[str, Any]]
     warnings: NotRequired[list[dict[str, Any]]]

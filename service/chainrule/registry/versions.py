@@ -74,12 +74,11 @@ def _missing_version(tx: Connection, model: Row, reference: int | str | None) ->
     if isinstance(reference, str) and not reference.isdigit():
         hint = suggest(reference, alias_targets(tx, model.id))
         return NotFound(f"{subject} alias {quoted(reference)}. {hint}", code="alias_not_found")
-    numbers = version_numbers(tx, model.id)
-    if numbers:
-        newest = ", ".join(map(str, numbers[-10:]))
-        message = f"{subject} version {quoted(reference)}. Its newest are {newest}."
-    else:
-        message = f"{subject} version yet. Train one with POST /api/v1/jobs, and let it succeed."
+    if not (numbers := version_numbers(tx, model.id)):
+        advice = "Train one with POST /api/v1/jobs, and let it succeed."
+        return NotFound(f"{subject} version yet.", code="version_not_found", advice=advice)
+    newest = ", ".join(map(str, numbers[-10:]))
+    message = f"{subject} version {quoted(reference)}. Its newest are {newest}."
     return NotFound(message, code="version_not_found")
 
 

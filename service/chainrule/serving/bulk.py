@@ -127,7 +127,8 @@ def comparison(
     if not len(rows):
         raise InvalidInput(
             "One of the versions has trained on each row, or chosen its epoch by it, so the rows "
-            'would flatter it. Choose another dataset, or set "held_out": false.',
+            "would flatter it. Choose another dataset, or score every row all the same.",
+            advice='For that, set "held_out": false.',
             code="no_held_out_rows",
             field="held_out",
         )

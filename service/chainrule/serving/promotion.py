@@ -21,7 +21,7 @@ from chainrule.model.examples import Examples
 from chainrule.model.trained import TrainedModel
 from chainrule.steps import completed
 from chainrule.store import Store
-from chainrule.training.reporting.flags import disqualifying_flag
+from chainrule.training.reporting.flags import disqualifying_fault
 from chainrule.training.reporting.outcome import Outcome
 from chainrule.training.request import Promotion
 
@@ -96,8 +96,8 @@ class Challenge:
         except (InvalidInput, NotFound, DamagedFile) as error:
             reason = f"It could not be compared with version {rival.number}. {error.message}"
             contest = Contest(False, reason)
-        if flag := disqualifying_flag(self.outcome.report):
-            return Contest(False, f"It is flagged as {flag}. {contest.reason}", contest.evidence)
+        if fault := disqualifying_fault(self.outcome.report):
+            return Contest(False, f"{fault} {contest.reason}", contest.evidence)
         return contest
 
     def _contest(self, holder: TrainedModel, number: int) -> Contest:

@@ -17,6 +17,7 @@ class Evaluation(TypedDict):
     confusion_matrix: NotRequired[dict[str, Any]]
     per_class: NotRequired[dict[str, Any]]
     calibration: NotRequired[dict[str, Any]]
+    pr_curve: NotRequired[dict[str, list[float]]]
     positive_class: NotRequired[Label | None]
     threshold: NotRequired[float | None]
     residuals: NotRequired[dict[str, float]]

@@ -85,7 +85,11 @@ def _faults(value: Any, shape: list[int]) -> Iterator[tuple[str, str, str]]:
         if type(value) not in (int, float):
             shown = {None: "null", True: "true", False: "false"}
             text = shown[value] if value is None or type(value) is bool else quoted(value)
-            yield "", "not_numeric", f"is {text}, not a number. A tensor holds only numbers."
+            yield (
+                "",
+                "not_numeric",
+                f"is {text}, not a number. Write numbers as 2.5, and rows as [1, 2].",
+            )
         elif not abs(value) <= _LARGEST:
             yield "", "not_finite", f"is {value}, which float32 cannot hold. Scale it down."
     elif type(value) is not list or len(value) != shape[0]:

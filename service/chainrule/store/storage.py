@@ -156,7 +156,7 @@ class LocalStorage(Storage):
 
 def damaged(key: str, fault: str, owner: str = "") -> DamagedFile:
     whose = f" of {owner}" if owner else ""
-    return DamagedFile(f"The stored file {key}{whose} {fault}. {DAMAGE_ADVICE}")
+    return DamagedFile(f"The stored file {key}{whose} {fault}.", advice=DAMAGE_ADVICE)
 
 
 @contextmanager

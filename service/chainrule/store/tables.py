@@ -128,7 +128,7 @@ jobs = _resource(
     Index(None, "sweep_id", "position"),
 )
 
-# A job's "plan", "diagnostics" and "report".
+# A job's "plan", "architecture", "diagnostics" and "report".
 job_documents = Table(
     "job_documents",
     metadata,

@@ -24,31 +24,34 @@ _REFERENCES: dict[str, dict[str, list[Column]]] = {
 def require_unused(tx: Connection, kind: str, resource_id: str) -> None:
     """Answer 409 if live work needs this "dataset", "model" or "version"."""
     if user := next(_users(tx, kind, resource_id), None):
-        raise Conflict(
-            f"The {user} needs this {kind}. Cancel it or let it end, then try again.", code="in_use"
+        work, work_id = user
+        message = (
+            f"The {work} {work_id} needs this {kind}. Cancel it or let it end, then try again."
         )
+        raise Conflict(message, code="in_use", details=[{"message": message, work: work_id}])
 
 
-def _users(tx: Connection, kind: str, resource_id: str) -> Iterator[str]:
+def _users(tx: Connection, kind: str, resource_id: str) -> Iterator[tuple[str, str]]:
+    """Each as "job" or "sweep", with its id."""
     for user, columns in _REFERENCES[kind].items():
         table = columns[0].table
         needs_it = or_(*(column == resource_id for column in columns))
         live = select(table.c.id).where(table.c.status.in_(LIVE), needs_it)
         if found := tx.scalar(live.limit(1)):
-            yield f"{user} {found}"
+            yield user, found
     # Between rounds, no job holds what a sweep's later trials will need.
     for sweep in tx.execute(
         select(sweeps.c.id, sweeps.c.request).filter_by(status="running")
     ).all():
         if resource_id in _inputs(tx, sweep.request):
-            yield f"sweep {sweep.id}"
+            yield "sweep", sweep.id
     if kind == "model":
         # Another model's job may start from one of its versions.
         sources = select(versions.c.id).where(versions.c.model_id == resource_id)
         starting = select(jobs.c.id).where(
             jobs.c.status.in_(LIVE), jobs.c.source_version_id.in_(sources)
         )
-        yield from (f"job {job}" for job in tx.scalars(starting.limit(1)).all())
+        yield from (("job", job) for job in tx.scalars(starting.limit(1)).all())
     if kind == "version":
         # A comparison lists its versions by number.
         evaluations = (
@@ -58,7 +61,7 @@ def _users(tx: Connection, kind: str, resource_id: str) -> Iterator[str]:
         )
         for job in tx.execute(evaluations).all():
             if job.number in (job.request.get("versions") or ()):
-                yield f"job {job.id}"
+                yield "job", job.id
 
 
 def _inputs(tx: Connection, sweep: dict[str, Any]) -> set[str]:

@@ -33,7 +33,8 @@ def find_sweep(tx: Connection, sweep_id: str) -> Row:
         check_format(sweep.state["format"], FORMAT, "sweep")
         return sweep
     raise NotFound(
-        f"There is no sweep {quoted(sweep_id)}. GET /api/v1/sweeps lists them.",
+        f"There is no sweep {quoted(sweep_id)}.",
+        advice="GET /api/v1/sweeps lists them.",
         code="sweep_not_found",
     )
 

@@ -73,6 +73,7 @@ def _check_key(call: Call, needed: str) -> None:
     scope = scope_of(call.store, key.strip())
     if scope is None:
         raise Unauthorized("This API key is wrong or revoked. `chainrule keys create` makes one.")
+    call.scope = scope
     if SCOPES.index(scope) < SCOPES.index(needed):
         raise Forbidden(
             f"This key has the scope {scope!r}, and the request needs {needed!r}. Make another "

@@ -23,6 +23,8 @@ class Call:
     # The body once it has been read, in a form that a helper process can be given.
     received: Any = None
     cleanup: ExitStack | None = None
+    # That of the key, once it has been checked.
+    scope: str = "write"
 
     def scratch(self) -> Path:
         """A new folder, which lasts until the handler has returned."""

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 from typing_extensions import TypedDict
 from werkzeug.routing import Rule
 
-from chainrule.errors import Schema
+from chainrule.errors import Explained, Schema
 from chainrule.web.replies import has_plain_errors
 from chainrule.web.routes import Route, needed_scope
 
@@ -24,9 +24,8 @@ class Detail(TypedDict):
     field: NotRequired[str]
 
 
-class Problem(TypedDict):
+class Problem(Explained):
     code: str
-    message: str
     details: list[Detail]
 
 

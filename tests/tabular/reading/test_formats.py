@@ -46,7 +46,11 @@ def test_every_format_gives_the_same_table_as_csv(read, content):
 def test_a_workbook_with_two_tables_needs_the_sheet_option(read, refusal):
     content = xlsx(Train=SHEET, Test=SHEET[:3])
 
-    assert "`sheet`" in refusal(content).message
+    assert "`sheet=Train`" in refusal(content).message
+    assert [fix["options"] for fix in refusal(content).fixes] == [
+        {"sheet": "Train"},
+        {"sheet": "Test"},
+    ]
     assert "Did you mean 'Test'" in refusal(content, sheet="Tset").message
     assert read(content, sheet="Test").rows == read(content, sheet="2").rows == 2
 

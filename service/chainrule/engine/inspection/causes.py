@@ -266,6 +266,7 @@ def no_better_than_constant(run: Evidence) -> Finding:
     what = f"The loss on the {rows} rows is {_against_constant(fit)}, and no one cause stands out."
     return (
         what,
-        "Leave out architecture, optimizer and epochs, to train a designed network. If that does "
+        "Under a new model name, leave out architecture, optimizer and epochs, to train a "
+        "designed network. If that does "
         "no better, check the targets, and add inputs that bear on them.",
     )

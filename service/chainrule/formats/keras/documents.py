@@ -46,8 +46,11 @@ def _parse(text: bytes | str, what: str) -> Any:
         document = json.loads(text)  # Not orjson: Keras writes Infinity, and editors add a BOM.
         json.dumps(document, ensure_ascii=False).encode()  # No reply could quote a lone surrogate.
     except (ValueError, RecursionError) as error:
+        place = ""
+        if isinstance(error, json.JSONDecodeError):
+            place = f" at line {error.lineno}, column {error.colno}"
         raise InvalidInput(
-            f"The {what} is not valid JSON ({error}). Send what Keras's to_json() writes."
+            f"The {what} is not valid JSON{place}. Send what Keras's to_json() writes."
         ) from None
     return document
 

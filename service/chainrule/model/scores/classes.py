@@ -143,6 +143,8 @@ class ClassScores(_LabelScores):
         count, found = len(self._names), super().details()
         found["positive_class"] = self._classifier.positive_label
         found["threshold"] = self._classifier.threshold
+        if self._positive is not None and (curve := self.curve()):
+            found["pr_curve"] = curve.points()
         if count <= MOST_LISTED_CLASSES:
             truth, chosen = self.measures[2:].astype(np.intp)
             matrix = confusion_counts(truth, chosen, count)

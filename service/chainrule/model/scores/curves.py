@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 _BINS = 10
+_POINTS = 25
 # A precision that fewer rows reach is luck.
 _FEWEST_ALARMS = 10
 
@@ -31,6 +32,19 @@ class Curve:
     def pr_auc(self) -> float:
         """The average precision, which does not flatter by drawing lines between points."""
         return float(np.diff(self._hits, prepend=0) @ (self._hits / self._alarms) / self._hits[-1])
+
+    def points(self) -> dict[str, list[float]]:
+        """Enough of the precision-recall curve to draw it, from the highest threshold down."""
+        recall = self._hits / self._hits[-1]
+        by_recall = recall.searchsorted(np.linspace(0, 1, _POINTS))
+        by_rank = np.linspace(0, len(recall) - 1, _POINTS).astype(np.intp)
+        kept = np.union1d(by_recall, by_rank)
+        whole = {
+            "threshold": self._chances,
+            "precision": self._hits / self._alarms,
+            "recall": recall,
+        }
+        return {name: values[kept].tolist() for name, values in whole.items()}
 
     def threshold_for(self, goal: str, wanted: float) -> tuple[float, float]:
         """The threshold that gives up least for that precision or recall, and what it reaches."""

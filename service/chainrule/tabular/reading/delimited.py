@@ -8,7 +8,7 @@ from itertools import dropwhile, islice, takewhile
 from pathlib import Path
 from typing import Any
 
-from chainrule.errors import InvalidInput
+from chainrule.errors import InvalidInput, option_fix
 from chainrule.limits import MB
 from chainrule.tabular.cells import Cells, clean_text, parse_number
 from chainrule.tabular.reading.footnotes import TAIL_ROWS, find_notes, notes_left_out
@@ -131,8 +131,8 @@ def _numbered_rows(
             if first + reader.line_num - 1 > line:
                 raise InvalidInput(
                     f"A quote that opens on line {line} is not closed where its cell ends, so it "
-                    'would swallow the next rows. Close it, and write a quote inside a cell as "". '
-                    "If quotes are ordinary characters in this file, set the option quotes=false.",
+                    'would swallow the next rows. Close it, and write a quote inside a cell as "".',
+                    fixes=[option_fix("Read quotes as ordinary characters", quotes="false")],
                     code="unclosed_quote",
                     field="quotes",
                 ) from None

@@ -4,7 +4,7 @@ import re
 from statistics import median
 from typing import Any
 
-from chainrule.errors import quoted
+from chainrule.errors import option_fix, quoted
 from chainrule.tabular.reading.source import warning
 
 TAIL_ROWS = 60
@@ -50,8 +50,6 @@ def find_notes(tail: list[list[str]], only_marked: bool) -> int:
 
 def notes_left_out(notes: list[list[str]]) -> list[dict[str, Any]]:
     first = next((cell for cells in notes for cell in cells if cell), None)
-    message = (
-        f"The notes below the table were left out, starting with {quoted(first)}. To keep them as "
-        "rows, set the option footer=0."
-    )
-    return [warning("skipped_lines", message)] if first else []
+    cause = f"The notes below the table were left out, starting with {quoted(first)}."
+    fixes = [option_fix("Keep them as rows", footer="0")]
+    return [warning("skipped_lines", cause, fixes=fixes)] if first else []

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-from chainrule.errors import InvalidInput, quoted
+from chainrule.errors import InvalidInput, option_fix, quoted
 from chainrule.tabular.cells import BLANKS, parse_number
 from chainrule.tabular.dates import is_date, parse_time
 from chainrule.tabular.reading.options import ReadOptions
@@ -14,6 +14,7 @@ from chainrule.tabular.reading.source import check_width, no_rows, warning
 from chainrule.tabular.table import loose_key
 
 HEAD_ROWS = 1_600
+_OTHER_HEADER = option_fix("Take the column names from another line", header=None)
 _LONGEST_PREAMBLE = 50
 _MOST_EXTRA_HEADERS = 3
 _TYPED_ROWS = 40
@@ -59,9 +60,12 @@ def ragged(row: Row, width: int) -> InvalidInput:
     found = f"{len(row.cells)} cells" if len(row.cells) != 1 else f"only {quoted(row.cells[0])}"
     return InvalidInput(
         f"Line {row.line} has {found}, but the table has {width} columns. "
-        "Complete the row, or quote cells that hold the delimiter. If the line is not data, the "
-        "options `header` and `footer` leave it out; if the columns are split wrongly, set "
-        "`delimiter`.",
+        "Complete the row, or put quotes around cells that hold the delimiter.",
+        fixes=[
+            option_fix("Split the columns at another character", delimiter=None),
+            _OTHER_HEADER,
+            option_fix("Leave out rows at the end", footer=None),
+        ],
         code="ragged_row",
         field="delimiter",
     )
@@ -89,10 +93,9 @@ def find_layout(head: list[Row], options: ReadOptions, known: Collection[str]) -
     if top and type(options.header) is not int:
         message = (
             f"The table was found on line {rows[top].line}, and what is above it was left out, "
-            f"starting with {quoted(next(filter(None, rows[0].cells)))}. The option `header` "
-            "changes that."
+            f"starting with {quoted(next(filter(None, rows[0].cells)))}."
         )
-        layout.warnings.append(warning("skipped_lines", message))
+        layout.warnings.append(warning("skipped_lines", message, fixes=[_OTHER_HEADER]))
     return layout
 
 
@@ -109,8 +112,11 @@ def _check_one_header(data: list[Row], width: int) -> None:
         if len(words) > 1 and all(own and not values for own, values in above):
             raise InvalidInput(
                 f"Below the names, line {data[0].line} has {quoted(above[0][0][0])} where later "
-                f"rows have numbers or dates. If the first {count} row(s) hold questions or units, "
-                f"leave them out with the option skip={count}. To keep them, set skip=0.",
+                f"rows have numbers or dates. Those {count} row(s) may be units or questions.",
+                fixes=[
+                    option_fix("Leave them out", skip=str(count)),
+                    option_fix("Keep them", skip="0"),
+                ],
                 code="stray_text",
                 field="skip",
             )
@@ -142,8 +148,8 @@ def _find_top(
         for index, row in enumerate(rows):
             if row.line == options.header:
                 return index, True
-        message = f"Line {options.header} is empty or absent. Set `header` to the line of names."
-        raise InvalidInput(message, field="header")
+        cause = f"Line {options.header} is empty or absent."
+        raise InvalidInput(cause, field="header", fixes=[_OTHER_HEADER])
     typed = _typed_columns(rows, width)
     top = _table_top(rows[:_LONGEST_PREAMBLE], typed)
     if options.header or any(loose_key(cell) in known for cell in rows[top].cells):
@@ -217,7 +223,11 @@ def _is_header(row: Row, below: list[Row], typed: list[int]) -> bool:
         return True
     raise InvalidInput(
         f"Line {row.line} could be the header or data: it holds both {quoted(words[0])} and "
-        f"{quoted(values[0])} above numbers. Set the option header=true or header=false.",
+        f"{quoted(values[0])} above numbers.",
+        fixes=[
+            option_fix("Read it as the column names", header="true"),
+            option_fix("Read it as data", header="false"),
+        ],
         code="ambiguous_header",
         field="header",
     )

@@ -10,7 +10,7 @@ from chainrule.errors import InvalidInput, Schema, quoted, suggest
 from chainrule.tabular.dates import Order
 from chainrule.tabular.table import ColumnType, respelt
 
-_TYPES = [kind for kind in get_args(ColumnType) if kind != "image"]
+CHOOSABLE_TYPES = [kind for kind in get_args(ColumnType) if kind != "image"]
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
@@ -26,7 +26,9 @@ class ReadOptions(Schema):
     decimal: Literal[".", ","] | None = Field(None, description="The decimal mark.")
     encoding: str | None = Field(None, description="Such as utf-8, cp1252 or shift_jis.")
     sheet: str | None = Field(None, description="A worksheet's name, or its number from 1.")
-    types: list[str] = Field([], description=f"COLUMN:TYPE, with TYPE among {', '.join(_TYPES)}.")
+    types: list[str] = Field(
+        [], description=f"COLUMN:TYPE, with TYPE among {', '.join(CHOOSABLE_TYPES)}."
+    )
     dates: Order | None = Field(None, description="How to read 01/02/2024 or 24-01-02.")
     missing: list[str] = Field([], description="A further way of writing a missing value.")
     not_missing: list[str] = Field([], description="A usual marker, such as NA, that is a label.")
@@ -71,14 +73,24 @@ class ReadOptions(Schema):
             for pair in [given] if is_one else filter(str.strip, given.split(",")):
                 name, _, wanted = map(str.strip, pair.rpartition(":"))
                 (name,), wanted = respelt([name], names), wanted.lower()
-                if wanted not in _TYPES:
-                    message = f"{quoted(pair)} is not COLUMN:TYPE. {suggest(wanted, _TYPES)}"
+                if wanted not in CHOOSABLE_TYPES:
+                    message = (
+                        f"{quoted(pair)} is not COLUMN:TYPE. {suggest(wanted, CHOOSABLE_TYPES)}"
+                    )
                     raise InvalidInput(message, field="types")
                 if name not in names:
                     message = f"The table has no column {quoted(name)}. {suggest(name, names)}"
                     raise InvalidInput(message, code="unknown_column", field="types")
                 types[name] = wanted
         return types
+
+    def added_to(self, earlier: dict[str, Any]) -> dict[str, Any]:
+        """The options that were given, after those with which a stored table was first read."""
+        given = {name: value for name, value in self if value is not None and value != []}
+        return earlier | {
+            name: [*earlier.get(name, ()), *value] if isinstance(value, list) else value
+            for name, value in given.items()
+        }
 
     def refuse(self, kind: str, *options: str) -> None:
         """An option that can have no effect on this kind of file is a mistake."""

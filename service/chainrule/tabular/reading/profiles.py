@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from chainrule.errors import quoted
+from chainrule.errors import option_fix, quoted
 from chainrule.tabular.cells import UNSPACED, Cells, as_text
 from chainrule.tabular.dates import first_year_around
 from chainrule.tabular.reading.loops import summary
@@ -151,10 +151,11 @@ class Profile:
         name = self.column.name
         message = (
             f"The column {quoted(name)} holds mostly numbers, but also text such as "
-            f"{quoted(words[0])}, so all of it was read as labels. If it holds quantities, make a "
-            f"dataset from this one with the options types={name}:number and `missing`."
+            f"{quoted(words[0])}, so all of it was read as labels."
         )
-        return [warning("mixed_column", message, name)]
+        label = f"Read it as numbers, with {quoted(words[0])} as a missing value"
+        fixes = [option_fix(label, types=f"{name}:number", missing=_shortened(words[0]))]
+        return [warning("mixed_column", message, name, fixes)]
 
     def _lookalikes(self) -> list[dict[str, Any]]:
         """Labels that differ only in case or a final period are often one label, typed twice."""

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from chainrule.formats.isolation import disposable_process
+from chainrule.formats.workbook import sheet_fixes
 from chainrule.tabular.cells import Quantity, as_text
 from chainrule.tabular.reading.footnotes import TAIL_ROWS, find_notes, notes_left_out
 from chainrule.tabular.reading.layout import HEAD_ROWS, Row, find_layout
@@ -33,11 +34,8 @@ def open_sheet(path: Path, kind: str, options: ReadOptions, known: Collection[st
     block = [as_cells(_with_units(column)) for column in zip(*data, strict=True)]
     others = [name for name in sheet["names"] if name != sheet["name"]]
     if others and options.sheet is None:
-        message = (
-            f"The sheet {sheet['name']!r} was read. The option `sheet` chooses another: "
-            f"{', '.join(map(repr, others[:20]))}."
-        )
-        layout.warnings.append(warning("other_sheets", message))
+        cause = f"The sheet {sheet['name']!r} was read, and the workbook has {len(others)} more."
+        layout.warnings.append(warning("other_sheets", cause, fixes=sheet_fixes(others)))
     return Source(
         layout.names,
         lambda: [block] if block else [],

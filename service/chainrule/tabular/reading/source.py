@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from chainrule.errors import InvalidInput, quoted
+from chainrule.errors import Fix, InvalidInput, explained, quoted
 from chainrule.limits import PREDICTION_CELLS, PREDICTION_FILE_ROWS, TABLE_COLUMNS, check_limit
 from chainrule.tabular.cells import Cells, clean_text
 
@@ -31,8 +31,10 @@ class Source:
         return "header" in self.reading
 
 
-def warning(code: str, message: str, column: str | None = None) -> dict[str, Any]:
-    return {"code": code, "column": column, "message": message}
+def warning(
+    code: str, cause: str, column: str | None = None, fixes: Sequence[Fix] = ()
+) -> dict[str, Any]:
+    return {"code": code, "column": column, **explained(cause, fixes)}
 
 
 def no_rows() -> InvalidInput:
@@ -44,8 +46,8 @@ def no_rows() -> InvalidInput:
 
 def one_line() -> InvalidInput:
     return InvalidInput(
-        "The table is all on one line. curl -d strips a file's line ends, so send it with "
-        "--data-binary @FILE. If it does have just one row, end that with a line break.",
+        "The table is all on one line. If it does have just one row, end that with a line break.",
+        advice="curl -d strips a file's line ends, so send it with --data-binary @FILE.",
         code="no_line_ends",
     )
 

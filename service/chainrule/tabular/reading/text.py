@@ -11,12 +11,13 @@ from typing import Any
 
 import chardet
 
-from chainrule.errors import InvalidInput, quoted
+from chainrule.errors import InvalidInput, option_fix, quoted
 from chainrule.formats.unpacking import first_bytes
 from chainrule.limits import MB
 from chainrule.tabular.reading.source import warning
 
 _SAMPLE_BYTES = 16 * MB
+_OTHER_ENCODING = option_fix("Read it in another encoding", encoding=None)
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 # Without cp1250, which chardet often prefers for French or Spanish text in cp1252.
 _CODE_PAGES = ("cp1252", "cp1251", "cp1253", "cp932", "cp949", "gb18030")
@@ -58,11 +59,8 @@ def _encoding_of(sample: bytes) -> str:
 def _guessed(sample: bytes, encoding: str) -> dict[str, Any]:
     words = map(re.Match.group, re.finditer(r'[^\t\r\n ,;"]+', sample.decode(encoding, "replace")))
     example = next((word for word in words if not word.isascii()), "")
-    message = (
-        f"The file is not Unicode, and was read as {encoding}, which gives {quoted(example)}. "
-        "If that is wrong, upload it again with the option `encoding`."
-    )
-    return warning("guessed_encoding", message)
+    cause = f"The file is not Unicode, and was read as {encoding}, which gives {quoted(example)}."
+    return warning("guessed_encoding", cause, fixes=[_OTHER_ENCODING])
 
 
 def _decoded(source: Path, encoding: str) -> Iterator[str]:
@@ -72,9 +70,9 @@ def _decoded(source: Path, encoding: str) -> Iterator[str]:
         except UnicodeError as error:
             unread = len(error.object) - error.start if isinstance(error, UnicodeDecodeError) else 0
             raise InvalidInput(
-                f"Line {_line_at(source, file.tell() - unread)} is not valid {encoding} text. Name "
-                "the file's encoding with the option `encoding`, as in encoding=cp1252, or save it "
-                "as UTF-8.",
+                f"Line {_line_at(source, file.tell() - unread)} is not valid {encoding} text. Save "
+                "the file as UTF-8, or name its encoding, such as cp1252.",
+                fixes=[_OTHER_ENCODING],
                 code="bad_encoding",
                 field="encoding",
             ) from None

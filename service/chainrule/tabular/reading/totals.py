@@ -4,7 +4,7 @@ import math
 import re
 from typing import Any
 
-from chainrule.errors import InvalidInput, quoted
+from chainrule.errors import InvalidInput, option_fix, quoted
 from chainrule.tabular.reading.profiles import Profile
 
 _LABEL = re.compile(r"((grand|sub) ?)?total[es]?:?|sum:?|summe|gesamt|totaal|average:?", re.I)
@@ -19,8 +19,11 @@ def is_total(text: str) -> bool:
 def totals_row(evidence: str, is_first: bool = False) -> InvalidInput:
     end, option = ("first", "skip") if is_first else ("last", "footer")
     return InvalidInput(
-        f"{evidence}, which looks like a row of totals. Leave out the {end} row with the option "
-        f"{option}=1, or keep it with {option}=0.",
+        f"{evidence}, which looks like a row of totals.",
+        fixes=[
+            option_fix(f"Leave out the {end} row", **{option: "1"}),
+            option_fix("Keep it", **{option: "0"}),
+        ],
         code="totals_row",
         field=option,
     )

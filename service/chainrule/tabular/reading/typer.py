@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from chainrule.errors import InvalidInput, quoted
+from chainrule.errors import Fix, InvalidInput, option_fix, quoted
 from chainrule.tabular.cells import (
     Cells,
     Misfit,
@@ -20,7 +20,7 @@ from chainrule.tabular.cells import (
     parse_number,
     read_cells,
 )
-from chainrule.tabular.dates import ORDERS, first_year_for, is_date
+from chainrule.tabular.dates import ORDERS, first_year_for, is_date, parse_date
 from chainrule.tabular.reading.inference import Guess, StrayText, guess_column, has_region_codes
 from chainrule.tabular.reading.loops import HAS_COMMA, HAS_LEADING_ZERO, HAS_POINT
 from chainrule.tabular.reading.options import ReadOptions
@@ -32,6 +32,8 @@ from chainrule.tabular.table import TEXT_TYPES, Column
 # Most columns are plain at a glance. The others get a longer look.
 _PLAIN_ROWS, _GLANCE_ROWS = 3, 30
 _SAMPLE_ROWS = 500
+_LONGEST_MARKER = 200
+_SKIP_FIRST_ROW = option_fix("Leave out this row, as one of names or units", skip="1")
 _BIRTH = re.compile(r"birth|born|\bdob\b|gebur|naiss|nacim", re.IGNORECASE)
 
 
@@ -206,26 +208,18 @@ class Typer:
             and is_total(text)
         ):
             return totals_row(f"The column {quoted(column.name)} has {quoted(text)} on {place}")
-        if cause := mismatch(column, stray.value):
-            message = f"The column {quoted(column.name)} has {quoted(text)} on {place}. {cause}"
-            if not self._known:
-                message += f" If it holds labels, use the option types={column.name}:category."
-            return InvalidInput(message, code="stray_text", field=column.name)
-        fixes = [f"missing={text[:40]} if it stands for a missing value"]
-        if column.type == "number" and (parse_number(text, ".") or parse_number(text, ",")):
-            fixes.insert(0, "`decimal` if the decimal mark was mistaken")
-        if column.type == "date" and is_date(text):
-            fixes.insert(0, "`dates` if the order of day and month was mistaken")
-        if row == 0 and self._source.is_grid:
-            fixes.append("`header` or skip=1 if this row holds names or units")
-        if column.name not in self._known:
-            fixes.append(f"types={column.name}:category if the column holds labels")
-        return InvalidInput(
-            f"The column {quoted(column.name)} holds {column.type}s, but {place} has "
-            f"{quoted(text)}. Correct the cell, or use the option {'; or '.join(fixes)}.",
-            code="stray_text",
-            field=column.name,
-        )
+        as_labels = option_fix("Read the column as labels", types=f"{column.name}:category")
+        fixes = [as_labels] * (column.name not in self._known)
+        if reason := mismatch(column, stray.value):
+            cause = f"The column {quoted(column.name)} has {quoted(text)} on {place}. {reason}"
+        else:
+            cause = (
+                f"The column {quoted(column.name)} holds {column.type}s, but {place} has "
+                f"{quoted(text)}. If that is a mistake, correct the cell."
+            )
+            is_first = row == 0 and self._source.is_grid
+            fixes = [*_other_readings(column, text), *[_SKIP_FIRST_ROW] * is_first, *fixes]
+        return InvalidInput(cause, code="stray_text", field=column.name, fixes=fixes)
 
 
 def read_rows(rows: list[list[Any]], known: list[Column]) -> list[pa.Array] | None:
@@ -271,19 +265,37 @@ def _style(column: Column) -> tuple[str, Any]:
     return column.type, column.decimal if column.type == "number" else column.order
 
 
+def _other_readings(column: Column, text: str) -> Iterator[Fix]:
+    """Options under which a cell that does not fit its column would."""
+    if column.type == "number":
+        yield from (_decimal_fix(mark) for mark in ".," if parse_number(text, mark))
+    if column.type == "date" and is_date(text):
+        yield from (_order_fix(order) for order in ORDERS if parse_date(text, order))
+    if len(text) <= _LONGEST_MARKER:
+        yield option_fix(f"Read {quoted(text)} as a missing value", missing=text)
+
+
+def _decimal_fix(mark: str) -> Fix:
+    name = "point" if mark == "." else "comma"
+    return option_fix(f"Read the {name} as the decimal mark", decimal=mark)
+
+
+def _order_fix(order: str) -> Fix:
+    return option_fix(f"Read dates with the {order.replace('_', ' ')}", dates=order)
+
+
 def _ambiguous(choices: list[Column], value: Any, place: str) -> InvalidInput:
     column, orders = choices[0], [str(choice.order) for choice in choices]
-    option, doubt, fix = {
-        "number": ("decimal", "a fraction or a number of thousands", "decimal=. or decimal=,"),
-        "date": (
-            "dates",
-            " or ".join(order.replace("_", " ") for order in orders),
-            " or ".join(f"dates={order}" for order in orders),
-        ),
-    }[column.type]
+    if column.type == "number":
+        option, doubt = "decimal", "a fraction or a number of thousands"
+        fixes = list(map(_decimal_fix, ".,"))
+    else:
+        option, doubt = "dates", " or ".join(order.replace("_", " ") for order in orders)
+        fixes = list(map(_order_fix, orders))
     return InvalidInput(
         f"In the column {quoted(column.name)}, {quoted(as_text(value))} on {place} could be "
-        f"{doubt}, and no other cell tells which. Set the option {fix}",
+        f"{doubt}, and no other cell tells which.",
         code=f"ambiguous_{option}",
         field=option,
+        fixes=fixes,
     )

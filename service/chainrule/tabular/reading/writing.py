@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from chainrule.errors import InvalidInput, quoted
+from chainrule.errors import InvalidInput, option_fix, quoted
 from chainrule.limits import MB
 from chainrule.tabular.cells import Cells, as_text, read_cells
 from chainrule.tabular.reading.options import ReadOptions
@@ -194,11 +194,9 @@ def _findings(source: Source, writer: _Writer, typer: Typer) -> Table:
             warnings += profile.warnings(columns[-1], fixed)
         if index in typer.with_na_label and profile.counts["NA"]:
             name = profile.column.name
-            message = (
-                f"Among the codes in {quoted(name)}, NA was read as a label. If it stands for a "
-                "missing value, use the option missing=NA."
-            )
-            warnings.append(warning("marker_as_label", message, name))
+            cause = f"Among the codes in {quoted(name)}, NA was read as a label."
+            fixes = [option_fix("Read it as a missing value", missing="NA")]
+            warnings.append(warning("marker_as_label", cause, name, fixes))
     if not columns:
         raise no_rows()
     if empty_rows := writer.empty_rows():

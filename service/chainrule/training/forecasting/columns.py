@@ -30,10 +30,10 @@ _MOST_NAMING_COLUMNS = 8
 _SEASONS = (4, 7, 12, 24, 52)
 
 
-def fit_window(
-    request: JobRequest, asked: ForecastRequest, table: Table, graph: Graph | None
-) -> tuple[Window, Series, dict[str, str]]:
-    """Also gives the table's series, and the reason for each column that is left out."""
+def find_series(
+    table: Table, target_name: str | None, asked: ForecastRequest
+) -> tuple[Window, Series]:
+    """The table's series, and a window that knows their columns and frequency but no more."""
     with within("forecast.time"):
         time = _time_columns(table, _listed(asked.time))
         spelling = spelling_of(
@@ -42,7 +42,7 @@ def fit_window(
     with within("target"):
         target = _target(
             table,
-            request.target,
+            target_name,
             [*(each.name for each in time), *_listed(asked.series), *asked.known],
         )
     with within("forecast.series"):
@@ -56,9 +56,17 @@ def fit_window(
                 )
     with within("dataset"):
         window = _with_frequency(table, target, time, spelling, series, asked.horizon)
-        plain = Series.of(window.observations(table), window.frequency, asked.horizon)
+        return window, Series.of(window.observations(table), window.frequency, asked.horizon)
+
+
+def fit_window(
+    request: JobRequest, asked: ForecastRequest, table: Table, graph: Graph | None
+) -> tuple[Window, Series, dict[str, str]]:
+    """Also gives the table's series, and the reason for each column that is left out."""
+    window, plain = find_series(table, request.target, asked)
+    with within("dataset"):
         limits = training_limits(plain, asked.horizon)
-    season = asked.season or window.frequency.season or _season_in(plain, limits, time[0])
+    season = asked.season or window.frequency.season or _season_in(plain, limits, window.time[0])
     by_season, by_step = (plain.usual_change(lag, limits) for lag in (season, 1))
     others, left_out = _others(
         request, asked, table, window, _past_rows(table, window, plain, limits), graph

@@ -146,8 +146,9 @@ def _check_indices(feature: Feature, layer: layers.Embedding, table: Table) -> N
     if len(strays := values[(values < 0) | (values > most) | (values % 1 > 0)]):
         raise InvalidInput(
             f"The Embedding {layer.name!r} takes whole numbers from 0 to {most:,}, and the column "
-            f"{quoted(feature.name)} holds {strays[0]:g}. Give it the type category with "
-            "from_dataset, or leave it out.",
+            f"{quoted(feature.name)} holds {strays[0]:g}. Give it the type category, or leave "
+            "it out.",
+            advice="An upload with from_dataset changes types.",
             code="index_out_of_range",
             field="architecture",
         )

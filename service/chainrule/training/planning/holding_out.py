@@ -208,7 +208,8 @@ class HoldingOut:
         if time and time.type not in ("date", "number"):
             raise InvalidInput(
                 f"The column {quoted(time.name)} has the type {time.type}, which has no order. "
-                "Name a column of dates or numbers, or change its type with from_dataset."
+                "Name a column of dates or numbers, or change its type.",
+                advice="An upload with from_dataset changes types.",
             )
         kept = f"The rows of each {quoted(asked.group)} were kept on one side. " if group else ""
         return Structure(

@@ -3,34 +3,32 @@
 from typing import Any
 
 from chainrule.engine.graph import Graph
-from chainrule.errors import quoted
+from chainrule.errors import explained, quoted
 from chainrule.formats.keras.dialects import MASK_RULES_KEY, loses_masks
 from chainrule.inputs import Preprocessing
 from chainrule.training.planning.problem import Problem
 
-_NAME_IT = "To use it, name it in features."
 _LEFT_OUT = {
-    "constant": f"it has one value in every training row. {_NAME_IT}",
-    "identifier": f"it looks like an identifier. {_NAME_IT}",
-    "group": (
-        f"it names the groups that are held out, and tells nothing about a new one. {_NAME_IT}"
-    ),
-    "text": "it holds free text, for which the network has no room.",
-    "no_input": "the network has no input for it.",
-    "unsuited": "a forecast learns from numbers and categories alone.",
+    "constant": "it has one value in every training row",
+    "identifier": "it looks like an identifier",
+    "group": "it names the groups that are held out, and tells nothing about a new one",
+    "text": "it holds free text, for which the network has no room",
+    "no_input": "the network has no input for it",
+    "unsuited": "a forecast learns from numbers and categories alone",
 }
+_USABLE_ON_REQUEST = ("constant", "identifier", "group")
 
 
 def left_out_warnings(left_out: dict[str, str]) -> list[dict[str, Any]]:
-    reasons = [(name, _LEFT_OUT[why]) for name, why in left_out.items() if why in _LEFT_OUT]
-    return [
-        {
-            "code": "column_left_out",
-            "column": name,
-            "message": f"{quoted(name)} was left out, because {why}",
-        }
-        for name, why in reasons[:100]
-    ]
+    warnings = []
+    for name, why in [each for each in left_out.items() if each[1] in _LEFT_OUT][:100]:
+        is_usable = why in _USABLE_ON_REQUEST
+        words = explained(
+            f"{quoted(name)} was left out, because {_LEFT_OUT[why]}.",
+            advice="To use it, name it in features." * is_usable,
+        )
+        warnings.append({"code": "column_left_out", "column": name, "usable": is_usable, **words})
+    return warnings
 
 
 def plan_warnings(

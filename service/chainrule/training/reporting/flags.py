@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from chainrule.data import rows_of, sample_of
-from chainrule.errors import quoted
+from chainrule.errors import explained, quoted
 from chainrule.model.examples import Examples
 from chainrule.model.scores import ClassScores
 from chainrule.model.task import class_positions
@@ -18,7 +18,10 @@ from chainrule.training.reporting.scoring import Scored
 Flag = dict[str, Any]
 
 # A version with one of these never displaces another.
-DISQUALIFYING = ("constant_output", "no_better_than_baseline")
+DISQUALIFYING = {
+    "constant_output": "It gives every row the same answer.",
+    "no_better_than_baseline": "It is no better than guessing.",
+}
 _MOST_LEAK_ROWS = 2_000
 _GUESSES = {
     "classification": "the classes' shares",
@@ -28,8 +31,8 @@ _GUESSES = {
 }
 
 
-def disqualifying_flag(report: dict[str, Any]) -> str | None:
-    return next((flag["code"] for flag in report["flags"] if flag["code"] in DISQUALIFYING), None)
+def disqualifying_fault(report: dict[str, Any]) -> str | None:
+    return next(filter(None, (DISQUALIFYING.get(flag["code"]) for flag in report["flags"])), None)
 
 
 def leak_flags(model: TrainedModel, examples: Examples) -> Iterator[Flag]:
@@ -44,12 +47,12 @@ def leak_flags(model: TrainedModel, examples: Examples) -> Iterator[Flag]:
         x = as_matrix(examples.x[rows])
     truth = class_positions(y[rows]) if model.classifier else y[rows].ravel()
     for position in leaking_columns(x, truth, bool(model.classifier)):
-        message = (
-            f"{quoted(names[position])} alone gives the target away. If it is not known "
-            "before the target is, the scores are too good: leave it out"
-            f"{' with ignore' if model.preprocessing else ''} and train again."
+        cause = (
+            f"{quoted(names[position])} alone gives the target away. If it is not known before "
+            "the target is, the scores are too good: leave it out and train again."
         )
-        yield {"code": "leaking_column", "column": names[position], "message": message}
+        words = explained(cause, advice="Name it in ignore." if model.preprocessing else "")
+        yield {"code": "leaking_column", "column": names[position], **words}
 
 
 def weakness_flags(model: TrainedModel, scored: Scored, learned: bool, rows: str) -> Iterator[Flag]:
@@ -64,15 +67,15 @@ def weakness_flags(model: TrainedModel, scored: Scored, learned: bool, rows: str
     elif only is not None and model.class_names:
         message = f"The model predicts {quoted(model.class_names[only])} for all of {rows}."
         if learned:
-            message += (
-                " Its probabilities do tell the rows apart. Use those, or train with a threshold "
-                'such as {"recall": 0.8}.'
-            )
-        yield {"code": "one_class_predicted" if learned else "constant_output", "message": message}
+            message += " Its probabilities do tell the rows apart. Use those, or set a threshold."
+            advice = 'Train with a threshold such as {"recall": 0.8}.'
+            yield {"code": "one_class_predicted", **explained(message, advice=advice)}
+        else:
+            yield {"code": "constant_output", "message": message}
     if not learned:
         message = (
             f"On {rows}, the model is no better than always predicting {_GUESSES[model.task]}. The "
-            "features may say little about the target, or the network may need more training."
+            "inputs may say little about the target, or the network may need more training."
         )
         yield {"code": "no_better_than_baseline", "message": message}
 

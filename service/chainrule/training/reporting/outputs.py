@@ -9,7 +9,7 @@ from chainrule.model.graph_edits import rebuilt
 from chainrule.model.scores.outputs import prefixed
 from chainrule.model.trained import TrainedModel
 from chainrule.steps import Pauses
-from chainrule.training.reporting.flags import DISQUALIFYING, disqualifying_flag
+from chainrule.training.reporting.flags import DISQUALIFYING, disqualifying_fault
 from chainrule.training.reporting.held_out import HeldOut, Source
 from chainrule.training.reporting.report import make_report
 from chainrule.training.running.ensemble import Ensemble
@@ -26,10 +26,11 @@ def report_outputs(
         reports[name] = yield from _report_output(name, rows, model.heads[name], source, ensemble)
     report = {key: value for key, value in next(iter(reports.values())).items() if key in _COMMON}
     # One output that cannot be learnt does not rule out a version whose others can.
-    is_useless = all(map(disqualifying_flag, reports.values()))
+    is_useless = all(map(disqualifying_fault, reports.values()))
     flags = [
         flag
-        | {"output": name, "message": f"Output {quoted(name)}: {flag['message']}"}
+        | {"output": name}
+        | {key: f"Output {quoted(name)}: {flag[key]}" for key in flag.keys() & {"message", "cause"}}
         | ({"code": "weak_output"} if flag["code"] in DISQUALIFYING and not is_useless else {})
         for name, own in reports.items()
         for flag in own.pop("flags")

@@ -12,18 +12,18 @@ def summary(report: dict[str, Any], learned: bool) -> str:
         return f"No rows were held out, so nothing shows how it will do on new data.{verdict}"
     metrics, baseline = report["metrics"], report["baseline"]
     guess, own = _GUESSES[report["task"]], _result(report["task"], metrics)
-    plain = amount(baseline["mae"]) if "mae" in baseline else _share(baseline["accuracy"])
+    plain = amount(baseline["mae"]) if "mae" in baseline else share(baseline["accuracy"])
     sentences = [f"On {_rows(held_out)}, the model {own}, against {plain} for {guess}."]
     if not learned:
         sentences.append("It is no better than guessing.")
     elif "r2" in metrics and metrics["r2"] > 0:
-        sentences.append(f"It explains {_share(metrics['r2'])} of the target's variation.")
+        sentences.append(f"It explains {share(metrics['r2'])} of the target's variation.")
     elif report.get("positive_class") is not None and "recall" in metrics:
         found = (
-            f"It finds {_share(metrics['recall'])} of the rows of class "
+            f"It finds {share(metrics['recall'])} of the rows of class "
             f"{quoted(report['positive_class'])}"
         )
-        right = f", and is right about {_share(metrics['precision'])} of those that it picks"
+        right = f", and is right about {share(metrics['precision'])} of those that it picks"
         sentences.append(f"{found}{right if metrics['recall'] else ''}.")
     if known := report.get("known_groups"):
         own = _result(report["task"], known["metrics"])
@@ -53,11 +53,11 @@ def _result(task: str, metrics: dict[str, float]) -> str:
     if "mae" in metrics:
         return f"is off by {amount(metrics['mae'])} on average"
     if task in ("multilabel", "tagging"):
-        return f"gets {_share(metrics['accuracy'])} of the labels right"
-    return f"is right {_share(metrics['accuracy'])} of the time"
+        return f"gets {share(metrics['accuracy'])} of the labels right"
+    return f"is right {share(metrics['accuracy'])} of the time"
 
 
-def _share(value: float) -> str:
+def share(value: float) -> str:
     """Never rounded to all or none unless it is."""
     digits = next((n for n in range(4) if 0 < round(100 * value, n) < 100), 0)
     return f"{value:.{max(digits, int(0.95 < value < 1))}%}"
