@@ -171,7 +171,7 @@ def test_it_is_evaluated_traced_drawn_trained_on_and_compared(service, trained):
     assert step["gradient_check"]["max_relative_error"] < 1e-5
     assert np.shape(step["input_gradient"]["size"]) == (2, 2)
     page = service.get("/models/shop/versions/1")
-    assert page.ok and "taste" in page.text and "price_rmse" in page.text
+    assert page.ok and all(text in page.text for text in ("taste", "<th>price<", "<th>kind<"))
     job = service.train(model="shop", dataset="shop", from_version=1, epochs=1, folds=2, seed=1)
     assert job["settings"]["loss_weights"] == {"price": 1, "kind": 2}
     comparison = checked(

@@ -72,5 +72,6 @@ def test_a_file_goes_from_a_refused_upload_to_a_prediction(firefox, service, nam
     # Back on the dataset's page, the form that was sent works again.
     firefox.back()
     firefox.back()
+    Select(find("#train [name=target]")).select_by_value("price")
     click("Train")
     click("Open version 2")

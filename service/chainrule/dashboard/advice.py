@@ -15,6 +15,7 @@ from chainrule.store import tables
 Json = dict[str, Any]
 # The form has a field for each of their parts.
 _NESTED = ("optimizer", "config", "forecast", "threshold", "early_stopping")
+_USUAL_NAMES = {"optimizer.config.lr": "optimizer.config.learning_rate"}
 _ESSENTIALS = ("model", "target", "ignore", "forecast")
 
 
@@ -52,7 +53,8 @@ def _given(settings: Json, *names: str) -> Json:
 
 def _draft(tx: Connection, dataset_id: str | None, request: Json) -> Draft | None:
     dataset = tx.execute(select(tables.datasets).filter_by(id=dataset_id)).first()
-    return Draft(datasets.describe_dataset(dataset), dict(_dotted(request))) if dataset else None
+    values = {_USUAL_NAMES.get(name, name): value for name, value in _dotted(request)}
+    return Draft(datasets.describe_dataset(dataset), values) if dataset else None
 
 
 def _dotted(settings: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
