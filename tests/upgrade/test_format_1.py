@@ -1,7 +1,9 @@
 """What format 1 stored opens, whole, in this release. `write_fixture.py` made the fixture."""
 
+import html
 import io
 import json
+import re
 import sqlite3
 import zipfile
 from contextlib import closing
@@ -152,6 +154,24 @@ def test_every_dataset_has_the_same_rows(upgraded):
 
 def test_every_resource_keeps_every_key_and_value(at_first):
     assert not list(differences(RECORDED["replies"], at_first["replies"], "GET"))
+
+
+@pytest.mark.slow
+def test_every_page_of_the_dashboard_opens(upgraded):
+    waiting = [
+        f"/{kind}{query}"
+        for kind in ("datasets", "jobs", "models", "sweeps")
+        for query in ("", "?q=A")
+    ]
+    seen = set(waiting)
+    while waiting:
+        page = upgraded.get(waiting.pop())
+        assert page.ok, page.url
+        links = re.findall(r'href="(/(?:datasets|jobs|models|sweeps)[^"]*)"', page.text)
+        found = set(map(html.unescape, links)) - seen
+        seen |= found
+        waiting += found
+    assert sum("/versions/" in link for link in seen) > 10
 
 
 def test_lists_keep_their_order_and_new_items_come_first(upgraded):
