@@ -23,6 +23,7 @@ from tests.training.runs import birds
 
 SECRET = "whsec_" + base64.b64encode(b"0123456789abcdef" * 2).decode()
 ROOT = Path(__file__).parents[2]
+PAGE = "docs/how-to/retrain-on-a-schedule.md"
 JOB = {
     "architecture": dense_architecture(2, (4, "tanh"), (1, "linear")),
     "loss": "mse",
@@ -209,7 +210,7 @@ def test_a_generated_client_uploads_trains_waits_and_predicts(service, name, tmp
 def test_the_monthly_script_promotes_only_a_better_model_and_stops_at_a_failure(
     service, name, tmp_path
 ):
-    (script,) = re.findall(r"```bash\n(.*?)```", (ROOT / "docs/pipeline.md").read_text(), re.S)
+    (script,) = re.findall(r"```bash\n(.*?)```", (ROOT / PAGE).read_text(), re.S)
     script = script.replace("models/churn", f"models/{name}").replace('"churn"', f'"{name}"')
     (tmp_path / "monthly.sh").write_text(script)
 

@@ -1,4 +1,4 @@
-"""Backups, with the commands as docs/operations.md gives them."""
+"""Backups, with the commands as the how-to pages give them."""
 
 import os
 import re
@@ -21,11 +21,12 @@ from tests.support.service import XOR, Process, Service, checked
 
 pytestmark = pytest.mark.slow
 
-PAGE = (Path(__file__).parents[2] / "docs/operations.md").read_text()
+HOW_TO = Path(__file__).parents[2] / "docs/how-to"
+PAGES = "".join((HOW_TO / name).read_text() for name in ("back-up-and-restore.md", "upgrade.md"))
 
 
 def follow(heading, service, backup):
-    commands = re.search(rf"# {heading}\n.*?```sh\n(.*?)```", PAGE, re.DOTALL)[1]
+    commands = re.search(rf"# {heading}\n.*?```sh\n(.*?)```", PAGES, re.DOTALL)[1]
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     env = {**service.env, "BACKUP": str(backup), "PATH": path}
     subprocess.run(["sh", "-ec", commands], env=env, check=True)
