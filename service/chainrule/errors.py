@@ -15,16 +15,21 @@ _MOST_CAUSES = 100
 
 
 class Fix(TypedDict):
-    """Options that may put a request right. A null value is for the user to choose."""
+    """Options that may put a request right."""
 
     label: str
+    """What the options do, as in "Leave out the last row"."""
     options: dict[str, str | None]
+    """Option names and the values to send. A null value is for you to choose."""
 
 
 class Explained(TypedDict):
     message: str
+    """The cause and the fix, in plain words."""
     cause: NotRequired[str]
+    """The cause alone, for clients that show the fixes in their own way."""
     fixes: NotRequired[list[Fix]]
+    """Sets of options, each of which may put the request right."""
 
 
 def option_fix(label: str, **options: str | None) -> Fix:

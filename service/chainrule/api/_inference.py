@@ -5,7 +5,6 @@ from functools import wraps
 from typing import Any
 
 import orjson
-from pydantic import Field
 from sqlalchemy import Row
 
 from chainrule import limits, load, registry
@@ -15,7 +14,8 @@ from chainrule.web import Reply, current_store, parse_json, read_body
 
 
 class StrictQuery(Schema):
-    strict: bool = Field(False, description="Refuse a row that would get a warning.")
+    strict: bool = False
+    """Refuse a row that would get a warning."""
 
 
 def served(name: str, reference: int | str | None) -> Served:
@@ -28,13 +28,14 @@ def sibling_numbers(version: Row) -> list[int]:
 
 
 def with_body(answer: Callable[[bytes], Reply]) -> Reply:
-    return answered(answer, read_body(limits.JSON_BYTES, load.LARGE))
+    return answer_body(answer, read_body(limits.JSON_BYTES, load.LARGE))
 
 
 def parse_rows(body: bytes) -> Any:
-    """`parse_json` less its scan for depth, which adds a sixth to the time of many rows.
+    """Like `parse_json`, but without its depth check, which makes large bodies a sixth slower.
 
-    Rows have their shape checked anyway. Call this within `answered`, which sees to the rest.
+    Rows have their shape checked anyway. Call this within `answer_body`, which refuses
+    JSON that is nested too deeply.
     """
     limits.check_json_size(body)
     try:
@@ -43,7 +44,7 @@ def parse_rows(body: bytes) -> Any:
         return parse_json(body)
 
 
-def answered(answer: Callable[[bytes], Reply], body: bytes) -> Reply:
+def answer_body(answer: Callable[[bytes], Reply], body: bytes) -> Reply:
     try:
         return answer(body)
     except RecursionError:
@@ -51,7 +52,7 @@ def answered(answer: Callable[[bytes], Reply], body: bytes) -> Reply:
 
 
 def bad_input_is_400(handler: Callable[..., Any]) -> Callable[..., Any]:
-    """TF Serving and Open Inference know no 422."""
+    """Answer 400 in place of 422, which TF Serving and Open Inference do not use."""
 
     @wraps(handler)
     def translated(**arguments: Any) -> Any:

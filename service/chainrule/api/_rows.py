@@ -1,4 +1,4 @@
-"""Reading the rows in a request to our own routes, for what they turn out to be."""
+"""Reads the rows of a request. Their format is detected from the body, not from Content-Type."""
 
 import re
 from collections.abc import Callable
@@ -12,7 +12,7 @@ import pyarrow as pa
 from pydantic import Field, StrictBool
 
 from chainrule import limits, load
-from chainrule.api._inference import answered, parse_rows, served, with_body
+from chainrule.api._inference import answer_body, parse_rows, served, with_body
 from chainrule.errors import BadRequest, InvalidInput, Schema, quoted, within
 from chainrule.formats.arrays import NPY_SIGNATURE, read_npy
 from chainrule.formats.images import is_image
@@ -33,34 +33,38 @@ from chainrule.web import (
     is_multipart,
     receive_upload,
 )
+from chainrule.web.call import SMALL_BODY_BYTES
 
-# Past white space, any byte order mark, and the zero bytes of UTF-16.
+# Skips white space, a byte order mark and the zero bytes of UTF-16.
 _OBJECT_START = re.compile(rb"[\s\0\xef\xbb\xbf\xfe\xff]*\{")
 _NEXT_RECORD = re.compile(rb"\}[ \t\r\0]*\n[\s\0]*\{")
 _BARE_ROWS = re.compile(rb"\s*\[\s*[-\d\[\]]")
 # Text with neither a delimiter nor a line end is no table, but an attempt at JSON.
 _BARE_WORDS = re.compile(rb"[^,;|\0-\x1f]*")
-_SMALL_TABLE_BYTES = 1 << 16
 _DATASET_FIELDS = set(PredictDatasetRequest.model_fields)
 
 
 class RowsQuery(ReadOptions):
-    version: str | None = Field(None, description="A number or an alias.")
-    strict: bool = Field(False, description="Refuse a row that would get a warning.")
-    pixels: Pixels | None = Field(None, description="What an imported network expects of a photo.")
+    version: str | None = None
+    """A version's number or alias. Default: the alias `production`, or else the model's default
+    version."""
+    strict: bool = False
+    """Refuse a row that would get a warning."""
+    pixels: Pixels | None = None
+    """The range of pixel values that an imported network expects of a photo."""
 
 
 class RowsRequest(Schema):
-    instances: Any = Field(description="Rows: arrays, or objects keyed by column.")
+    instances: Any
+    """The rows: arrays of values or, for a model trained on a table, objects keyed by column."""
     strict: StrictBool = False
+    """Refuse a row that would get a warning. Default: false."""
 
 
 class NewerRows(Schema):
-    instances: list[dict[str, Any]] | None = Field(
-        None,
-        min_length=1,
-        description="Newer rows, and the known columns' future. Default: the training series.",
-    )
+    instances: list[dict[str, Any]] | None = Field(None, min_length=1)
+    """Newer rows keyed by column, and future rows for the `known` columns. Default: continue the
+    training series."""
 
 
 def with_rows(name: str, query: RowsQuery, answer: Callable[[Served, Any, bytes], Reply]) -> Reply:
@@ -79,7 +83,7 @@ def with_rows(name: str, query: RowsQuery, answer: Callable[[Served, Any, bytes]
         raise InvalidInput("Send the rows as the part `file`.", field="file")
     if upload.size > load.LARGE_BODY_BYTES:
         load.hand_off(load.LARGE)
-    return answered(from_body, upload.parts["file"].read_bytes())
+    return answer_body(from_body, upload.parts["file"].read_bytes())
 
 
 def _with_pixels(model: TrainedModel, pixels: Pixels) -> TrainedModel:
@@ -111,15 +115,15 @@ def _read(model: TrainedModel, body: bytes, query: RowsQuery) -> Any:
                 return request
     elif _BARE_ROWS.match(body):
         raise _not_in_an_object()
-    # A few packed bytes can stand for any amount.
-    if body.startswith(PACKED_SIGNATURES) or len(body) > _SMALL_TABLE_BYTES:
+    # A small compressed file can unpack to any size.
+    if body.startswith(PACKED_SIGNATURES) or len(body) > SMALL_BODY_BYTES:
         load.hand_off(load.ORDINARY)
     with _scratch() as folder:
         return _read_table(model, body, query, folder)
 
 
 def _scratch() -> AbstractContextManager[Path]:
-    """What is read here, and not in a helper, is small."""
+    """A scratch folder. Large bodies go to a helper process, so any that stays here is small."""
     return current_store().files.scratch(is_small=load.can_hand_off.get())
 
 
@@ -165,7 +169,7 @@ def _as_written(model: TrainedModel, body: bytes, query: RowsQuery, kept: Kept) 
             folder / "body", folder / "table", plain, [*texts.values(), *known], True
         )
     cells = table.with_empty_rows().arrow
-    # Without a header line, it can come out otherwise when its types are not looked at.
+    # A file with no header line can give other rows or names when it is read as text.
     if len(cells) != len(kept.cells) or not set(names) <= set(cells.column_names):
         return kept
     own = _parquet_types(body) if body.startswith(b"PAR1") else {}
@@ -174,7 +178,7 @@ def _as_written(model: TrainedModel, body: bytes, query: RowsQuery, kept: Kept) 
 
 
 def _parquet_types(body: bytes) -> dict[str, pa.DataType]:
-    """Those that every form of reply has."""
+    """The file's column types that every reply format can keep: integers, floats, booleans."""
     from pyarrow import parquet
 
     kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean
@@ -196,7 +200,7 @@ def checked_rows(model: TrainedModel, given: Any, query: RowsQuery) -> tuple[Ins
     refuse_read_options(query)
     strict = query.strict
     if type(given) is dict:
-        # The usual request needs none of pydantic's time.
+        # The usual request has only `instances`, and skips validation to save time.
         if len(given) != 1 or "instances" not in given:
             strict |= RowsRequest.parse(given).strict
         given = given["instances"]
@@ -210,7 +214,7 @@ def _checked_pixels(rows: Instances, query: RowsQuery) -> Instances:
 
 
 def history_in(model: TrainedModel, given: Any, query: RowsQuery) -> Table | None:
-    """For a forecast. None stands for the training series."""
+    """The history that a forecast continues, or None to continue the training series."""
     if query.pixels or not isinstance(given, Table | dict):
         raise InvalidInput("A forecast takes rows keyed by column, and no pixels.")
     if isinstance(given, Table):

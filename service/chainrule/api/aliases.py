@@ -3,7 +3,7 @@
 from typing import Any
 
 from flask import Blueprint
-from pydantic import Field, StrictInt
+from pydantic import StrictInt
 
 from chainrule import limits, registry
 from chainrule.errors import Schema
@@ -14,7 +14,8 @@ blueprint = Blueprint("aliases", __name__, url_prefix="/api/v1")
 
 
 class AliasTarget(Schema):
-    version: StrictInt | str = Field(description="A number, or another alias to promote from.")
+    version: StrictInt | str
+    """A version's number, or another alias whose current version to take."""
 
 
 @route(blueprint, "PUT /models/<name>/aliases/<alias>", body=AliasTarget, reply=Alias)

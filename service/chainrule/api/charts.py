@@ -3,7 +3,6 @@
 from typing import Any
 
 from flask import Blueprint
-from pydantic import Field
 
 from chainrule import jobs, load, registry, sweeps
 from chainrule.api.jobs import history_of
@@ -24,11 +23,14 @@ _VERSION = "GET /models/<name>/versions/<version>"
 
 
 class MetricQuery(Schema):
-    metric: str | None = Field(None, description="A key of the history, such as `accuracy`.")
+    metric: str | None = None
+    """A key of the history, such as `accuracy`. Default: `loss` for a job, and the ranking metric
+    for a sweep."""
 
 
 class BoundaryQuery(Schema):
-    dataset: str | None = Field(None, description="Rows to draw, in place of the training rows.")
+    dataset: str | None = None
+    """The id or name of a dataset whose rows to draw. Default: the training rows."""
 
 
 def _image(chart: str) -> Reply:

@@ -22,57 +22,84 @@ from chainrule.web import (
     Reply,
     Upload,
     current_store,
+    file_part,
     json_reply,
     page_of,
     receive_upload,
     route,
+    text_part,
 )
 from chainrule.web.bodies import refuse_body
 
 blueprint = Blueprint("datasets", __name__, url_prefix="/api/v1")
 
 _MOST_VALUES_SHOWN = 2_000_000
-_MOST_VALUES_IN_PLACE = 20_000
+_MOST_VALUES_WITHOUT_HELPER = 20_000
 _FILE_PARTS = ("file", *NAMES, WEIGHTS)
 
-_NAMED = {"description": "Nested lists, or an object with such lists by name."}
+_ARRAYS = {
+    "x": "The inputs",
+    "y": "The targets",
+    "x_train": "The training inputs, in place of `x`",
+    "y_train": "The training targets, in place of `y`",
+    "x_test": "The test inputs",
+    "y_test": "The test targets",
+    WEIGHTS: "Each training row's weight in the loss",
+}
+# Swagger UI shows the first media type, and only JSON can be prefilled.
 _BODIES = {
-    "application/octet-stream": BINARY,
     # An object of arrays, or a list of records. Generated Python clients fail on that as a union.
     "application/json": {
         "title": "Arrays",
-        "properties": dict.fromkeys(("x", "y", WEIGHTS), _NAMED),
+        "properties": {
+            name: {"description": f"{_ARRAYS[name]}: nested lists, or an object of them by name."}
+            for name in ("x", "y", WEIGHTS)
+        },
         "items": {"type": "object"},
     },
+    "application/octet-stream": BINARY,
     "multipart/form-data": {
         "type": "object",
-        "properties": {"name": {"type": "string"}, **dict.fromkeys(_FILE_PARTS, BINARY)},
+        "properties": {
+            "name": text_part("The dataset's name. Default: as the query says, or else the id."),
+            "file": file_part("A whole dataset: a table, a zip of photos, NPZ or HDF5."),
+            **{
+                name: file_part(f"{_ARRAYS[name]}, as an NPY or IDX file. Not with `file`.")
+                for name in (*NAMES, WEIGHTS)
+            },
+        },
     },
 }
 
 
 class Rows(TypedDict):
     items: list[dict[str, Any]]
+    """The rows, each keyed by column or by array name."""
     next: str | None
+    """The `cursor` of the next page, or null on the last."""
 
 
 class UploadQuery(ReadOptions):
-    name: str | None = Field(None, description="Stands for its newest upload. Default: the id.")
-    filename: str | None = Field(
-        None, max_length=1000, description="Without `name`, the dataset is named after this file."
-    )
-    from_dataset: str | None = Field(
-        None, description="A stored table to copy with other `types`, in place of a body."
-    )
+    name: str | None = None
+    """The dataset's name. A name refers to its newest upload. Default: taken from `filename`, or
+    else the id."""
+    filename: str | None = Field(None, max_length=1000)
+    """Without `name`, the dataset is named after this file: `cafe.json` gives `cafe`."""
+    from_dataset: str | None = None
+    """The id or name of a stored table to copy with other `types`. Send no body and no `filename`
+    with it."""
 
 
 class DatasetsQuery(PageQuery):
-    name: str | None = Field(None, description="Only the uploads with this name.")
+    name: str | None = None
+    """Only the uploads with this name."""
 
 
 class RowsQuery(Schema):
-    limit: int = Field(10, ge=1, le=1000, description="The most rows to return.")
-    cursor: int = Field(0, ge=0, description="The first row, counted from 0.")
+    limit: int = Field(10, ge=1, le=1000)
+    """The most rows to return."""
+    cursor: int = Field(0, ge=0)
+    """The first row, counted from 0."""
 
 
 @route(blueprint, "POST /datasets", query=UploadQuery, body=_BODIES, reply=Dataset, status=201)
@@ -108,7 +135,8 @@ def upload_dataset(query: UploadQuery) -> Reply:
 
 def _name(query: UploadQuery, upload: Upload) -> str | None:
     name = upload.text("name")
-    if name is None:
+    # A form sends its blank name field even when the query names the dataset.
+    if name is None or (not name and (query.name or query.filename)):
         return query.name or name_from_file(query.filename or "") or None
     check_name(name)
     if query.name not in (None, name):
@@ -154,7 +182,7 @@ def get_rows(dataset: str, query: RowsQuery) -> Rows:
         row = datasets.find_dataset(tx, dataset)
     data = datasets.open_dataset(store, row)
     check_limit(data.row_size, _MOST_VALUES_SHOWN, "The size of a row", "It cannot be shown.")
-    if data.row_size * query.limit > _MOST_VALUES_IN_PLACE:
+    if data.row_size * query.limit > _MOST_VALUES_WITHOUT_HELPER:
         load.hand_off(load.ORDINARY)
     start = min(query.cursor, data.rows)
     items = data.records(start, min(query.limit, _MOST_VALUES_SHOWN // data.row_size))

@@ -13,6 +13,7 @@ from chainrule.api.jobs import IDEMPOTENCY_HEADER, SuccessQuery, accepted, idemp
 from chainrule.data import Data
 from chainrule.datasets import find_dataset, open_dataset
 from chainrule.errors import Overloaded, Schema, Unavailable, within
+from chainrule.jobs.replies import Job
 from chainrule.serving import bulk
 from chainrule.serving.predicting import stored_instances
 from chainrule.serving.replies import Comparison, Evaluation
@@ -33,16 +34,14 @@ Json = dict[str, Any]
 
 
 class CompareQuery(SuccessQuery):
-    wait: float | None = Field(
-        None,
-        ge=0,
-        le=86_400,
-        description="Seconds to wait for a job. Default: 60, 0 in background.",
-    )
+    wait: float | None = Field(None, ge=0, le=86_400)
+    """Seconds to wait if the work runs as a job. Default: 60, or 0 with `background`."""
 
 
 class EvaluateQuery(CompareQuery):
-    version: str | None = Field(None, description="A number or an alias.")
+    version: str | None = None
+    """A version's number or alias. Default: the alias `production`, or else the model's default
+    version."""
 
 
 @route(
@@ -52,6 +51,7 @@ class EvaluateQuery(CompareQuery):
     query=EvaluateQuery,
     body=bulk.EvaluateRequest,
     reply=Evaluation,
+    queued_reply=Job,
     headers=IDEMPOTENCY_HEADER,
 )
 def evaluate(name: str, query: EvaluateQuery) -> Json | Reply:
@@ -78,6 +78,7 @@ def evaluate(name: str, query: EvaluateQuery) -> Json | Reply:
     query=CompareQuery,
     body=bulk.CompareRequest,
     reply=Comparison,
+    queued_reply=Job,
     headers=IDEMPOTENCY_HEADER,
 )
 def compare(name: str, query: CompareQuery) -> Json | Reply:
@@ -123,7 +124,11 @@ def queue(
     work_per_step: int = 0,
     **resolved: Any,
 ) -> Row:
-    """`reference` is how the request named the version. A retry's may mean another by then."""
+    """Queue a bulk job.
+
+    `reference` is the number or alias that the request gave. A retry is matched by it, since an
+    alias may point at another version by then.
+    """
     check_access(current_call(), "write")
     asked = request.model_dump(mode="json", exclude_defaults=True) | resolved
     named = [kind, version.model, asked, *filter(None, [reference])]

@@ -13,6 +13,7 @@ from chainrule.api.jobs import IDEMPOTENCY_HEADER, WaitQuery, accepted
 from chainrule.api.predictions import FILES
 from chainrule.data import part_of
 from chainrule.errors import InvalidInput
+from chainrule.jobs.replies import Job
 from chainrule.model.backtest import as_history
 from chainrule.model.forecast_warnings import forecast_warnings
 from chainrule.serving import bulk
@@ -45,6 +46,7 @@ class ForecastQuery(RowsQuery, WaitQuery):
         MEDIA_TYPES["parquet"]: BINARY,
         MEDIA_TYPES["jsonl"]: BINARY,
     },
+    queued_reply=Job,
     headers=IDEMPOTENCY_HEADER,
     direct=True,
 )

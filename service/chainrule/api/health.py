@@ -7,6 +7,7 @@ from flask import Blueprint, Flask, current_app
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from typing_extensions import TypedDict
 
+from chainrule.api.guide import add_guide
 from chainrule.health import require_ready
 from chainrule.web import Reply, current_call, current_store, json_reply, route
 from chainrule.web.metrics import render_metrics
@@ -17,6 +18,7 @@ blueprint = Blueprint("service", __name__)
 
 class Health(TypedDict):
     status: str
+    """Always `ok`. A failure is an error reply."""
 
 
 @route(blueprint, "GET /healthz", scope="public", reply=Health, direct=True)
@@ -50,4 +52,4 @@ def openapi() -> Reply:
 
 @cache
 def _document(app: Flask, key_required: bool) -> dict[str, Any]:
-    return openapi_document(app, key_required)
+    return add_guide(openapi_document(app, key_required))

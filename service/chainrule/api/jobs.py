@@ -36,11 +36,15 @@ blueprint = Blueprint("jobs", __name__, url_prefix="/api/v1")
 
 class History(TypedDict):
     history: Mapping[str, Sequence[float | None]]
+    """The loss and each metric by name, with one value per epoch. A value that is not finite is
+    null."""
 
 
 class Diagnostics(TypedDict):
     snapshots: list[Json]
+    """Each layer's outputs and gradients, sampled at points during training."""
     findings: list[Json]
+    """What went wrong, each with a `code`, a `message` and a `fix`. A healthy run has none."""
 
 
 IDEMPOTENCY_HEADER = {"Idempotency-Key": "A retry with the same key and body gets the same job."}
@@ -50,10 +54,11 @@ _TEXT = {"type": "string"}
 
 
 class SuccessQuery(Schema):
-    require_success: bool = Field(False, description="Answer 409 unless it has succeeded by then.")
+    require_success: bool = False
+    """Answer 409 unless the job or sweep has succeeded by the end of `wait`."""
 
     def check(self, described: WorkT, what: str = "job") -> WorkT:
-        """Gives back a job or a sweep, unless success is required and it has none."""
+        """Return the job or sweep, or refuse if it had to succeed and has not."""
         status, error = described["status"], described["error"]
         if not self.require_success or status == "succeeded":
             return described
@@ -71,19 +76,26 @@ class SuccessQuery(Schema):
 
 
 class WaitQuery(SuccessQuery):
-    wait: float = Field(0, ge=0, le=86_400, description="Seconds to wait for the end.")
+    wait: float = Field(0, ge=0, le=86_400)
+    """Hold the reply until the job or sweep ends, for at most this many seconds."""
 
 
 class AfterQuery(Schema):
-    after: int = Field(0, ge=0, lt=2**31, description="Leave out the epochs up to this one.")
+    after: int = Field(0, ge=0, lt=2**31)
+    """Leave out the epochs up to this one."""
 
 
 class JobsQuery(PageQuery):
     status: Status | None = None
+    """Only jobs in this state."""
     kind: Literal["train", "predict", "evaluate"] | None = None
-    model: str | None = Field(None, description="A model's name.")
-    dataset: str | None = Field(None, description="A dataset's id or name.")
-    sweep: str | None = Field(None, description="A sweep's id.")
+    """Only jobs of this kind."""
+    model: str | None = None
+    """Only jobs of the model with this name."""
+    dataset: str | None = None
+    """Only jobs on the dataset with this id or name."""
+    sweep: str | None = None
+    """Only the trials of the sweep with this id."""
 
 
 def idempotency_key() -> str | None:
@@ -130,12 +142,15 @@ def _describe(job: Row) -> Job:
     headers=IDEMPOTENCY_HEADER,
 )
 def submit_job(query: WaitQuery) -> Reply:
-    """Check a training job and queue it. Read `status` in the reply, or set `require_success`."""
+    """Train a model: check a job and queue it.
+
+    The reply is 202 whatever becomes of the job. Read its `status`, or set `require_success`.
+    """
     return accepted(here_or_in_helper(_submit), query.wait, query)
 
 
 def _submit() -> Row:
-    """Apart from the waiting, which must not keep a helper."""
+    """Separate from the waiting, so that a long wait does not hold a helper process."""
     request = read_json(limits.DEFINITION_BYTES)
     load.hand_off(load.ORDINARY)
     return jobs.submit_job(current_store(), JobRequest.parse(request), idempotency_key())
@@ -207,10 +222,10 @@ def get_diagnostics(job_id: str) -> Diagnostics:
     "GET /jobs/<job_id>/events",
     query=AfterQuery,
     reply={"text/event-stream": _TEXT},
-    headers={"Last-Event-ID": "The last epoch that was received."},
+    headers={"Last-Event-ID": "The last epoch that was received. It overrides `after`."},
 )
 def follow_events(job_id: str, query: AfterQuery) -> Response:
-    """Follow a job as server-sent events: `epoch`, `status`, and at last `end`."""
+    """Follow a job as server-sent events: epoch, status, and at last end."""
     last = request.headers.get("Last-Event-ID") or str(query.after)
     if not (last.isascii() and last.isdigit() and len(last) < 10):
         raise InvalidInput(
@@ -223,6 +238,6 @@ def follow_events(job_id: str, query: AfterQuery) -> Response:
 
 @route(blueprint, "GET /jobs/<job_id>/log", query=AfterQuery, reply={"text/plain": _TEXT})
 def follow_log(job_id: str, query: AfterQuery) -> Response:
-    """Follow a job as text for `curl -N`, a line per epoch."""
+    """Follow a job as text for curl -N, a line per epoch."""
     lines = log_stream(current_store(), _find(job_id).id, query.after)
     return stream_reply(lines, "text/plain; charset=utf-8")

@@ -4,10 +4,9 @@ from typing import Any
 
 import orjson
 from flask import Blueprint
-from pydantic import Field
 
 from chainrule import limits, registry
-from chainrule.api.versions import IMPORT_FORM, import_upload, receive_import, uploaded_architecture
+from chainrule.api.versions import import_form, import_upload, receive_import, uploaded_architecture
 from chainrule.engine.graph.summary import summary
 from chainrule.errors import InvalidInput, Schema, within
 from chainrule.formats.keras import read_architecture
@@ -21,6 +20,7 @@ from chainrule.web import (
     page_of,
     read_json,
     route,
+    text_part,
 )
 
 blueprint = Blueprint("models", __name__, url_prefix="/api/v1")
@@ -28,17 +28,27 @@ blueprint = Blueprint("models", __name__, url_prefix="/api/v1")
 
 class NewModel(Schema):
     name: str
-    architecture: dict[str, Any] | str = Field(description="The output of Keras's `to_json()`.")
+    """A name that no model has yet: up to 128 characters, with no `/` or `:`."""
+    architecture: dict[str, Any] | str
+    """The output of Keras's `to_json()`, as an object or a string. Layers may leave out their
+    defaults."""
 
 
 class SummaryQuery(Schema):
-    version: str | None = Field(None, description="A number or an alias.")
+    version: str | None = None
+    """A version's number or alias. Default: the alias `production`, or else the model's default
+    version."""
 
 
 @route(
     blueprint,
     "POST /models",
-    body={"application/json": NewModel, "multipart/form-data": IMPORT_FORM},
+    body={
+        "application/json": NewModel,
+        "multipart/form-data": import_form(
+            text_part("The new model's name. Required.", "imported")
+        ),
+    },
     reply=Model,
     status=201,
 )

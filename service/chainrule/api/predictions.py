@@ -24,6 +24,7 @@ from chainrule.api.jobs import IDEMPOTENCY_HEADER, WaitQuery, accepted
 from chainrule.errors import Conflict, InvalidInput
 from chainrule.inputs import Instances
 from chainrule.inputs.pipeline import MOST_WARNINGS
+from chainrule.jobs.replies import Job
 from chainrule.model.explanations import Explainer
 from chainrule.records import as_objects
 from chainrule.serving import bulk, predicting
@@ -38,6 +39,7 @@ from chainrule.web import (
     Reply,
     current_call,
     current_store,
+    file_part,
     json_reply,
     route,
 )
@@ -46,13 +48,18 @@ blueprint = Blueprint("predictions", __name__, url_prefix="/api/v1")
 
 
 class PredictQuery(RowsQuery, WaitQuery):
-    keep: list[str] = Field([], description="Columns to copy into the reply, such as id,date.")
-    explain: bool = Field(False, description="Add each column's contribution to the prediction.")
+    keep: list[str] = Field([])
+    """Columns of the input to copy into the reply, such as `id,date`."""
+    explain: bool = False
+    """Add each column's contribution to the prediction."""
 
 
 FILES = {
     "application/octet-stream": BINARY,
-    "multipart/form-data": {"type": "object", "properties": {"file": BINARY}},
+    "multipart/form-data": {
+        "type": "object",
+        "properties": {"file": file_part("The rows: a table file, an NPY array or photos.")},
+    },
 }
 _RESULT_FILES = {media.partition(";")[0]: BINARY for media in MEDIA_TYPES.values()}
 
@@ -64,6 +71,7 @@ _RESULT_FILES = {media.partition(";")[0]: BINARY for media in MEDIA_TYPES.values
     query=PredictQuery,
     body={"application/json": RowsRequest | bulk.PredictDatasetRequest, **FILES},
     reply={"application/json": Prediction, **_RESULT_FILES},
+    queued_reply=Job,
     headers=IDEMPOTENCY_HEADER,
     direct=True,
 )

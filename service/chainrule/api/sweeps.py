@@ -3,7 +3,6 @@
 from contextlib import suppress
 
 from flask import Blueprint
-from pydantic import Field
 from sqlalchemy import Row
 
 from chainrule import limits, load, sweeps
@@ -33,7 +32,9 @@ blueprint = Blueprint("sweeps", __name__, url_prefix="/api/v1")
 
 class SweepsQuery(PageQuery):
     status: Status | None = None
-    model: str | None = Field(None, description="A model's name.")
+    """Only sweeps in this state."""
+    model: str | None = None
+    """Only sweeps of the model with this name."""
 
 
 def _describe(sweep: Row) -> Sweep:
@@ -70,7 +71,7 @@ def submit_sweep(query: WaitQuery) -> Reply:
 
 
 def _submit() -> Row:
-    """Apart from the waiting, which must not keep a helper."""
+    """Separate from the waiting, so that a long wait does not hold a helper process."""
     request = read_json(2 * limits.DEFINITION_BYTES)
     load.hand_off(load.ORDINARY)
     return sweeps.submit_sweep(

@@ -34,14 +34,20 @@ _BASES = (
 
 class TensorRequest(TypedDict):
     signature_name: NotRequired[str]
+    """`serving_default`, which is the only signature and the default."""
     instances: NotRequired[list[Any]]
+    """The input row by row: arrays, or objects keyed by column. Give this or `inputs`."""
     inputs: NotRequired[Any]
+    """The input column by column: one tensor, or an object of tensors by name."""
 
 
 class ExampleRequest(TypedDict):
     examples: list[Json]
+    """The rows, each an object keyed by feature."""
     signature_name: NotRequired[str]
+    """`serving_default`, which is the only signature and the default."""
     context: NotRequired[Json]
+    """Features that all the examples share. Default: none."""
 
 
 def _post(verb: str, body: Any) -> Callable:
@@ -77,7 +83,7 @@ def _reply(key: str, value: Any, prediction: Prediction) -> Reply:
 @_post("predict", TensorRequest)
 @bad_input_is_400
 def predict_tensors(query: StrictQuery, **path: Any) -> Reply:
-    """Predict for `instances` (rows) or `inputs` (columns)."""
+    """Predict for instances (rows) or inputs (columns)."""
 
     def answer(body: bytes) -> Reply:
         model, request = _find(**path).model, _parse(body)
@@ -100,14 +106,14 @@ def _answer_examples(results: Callable[[Prediction], Any], strict: bool, path: J
 @_post("classify", ExampleRequest)
 @bad_input_is_400
 def classify(query: StrictQuery, **path: Any) -> Reply:
-    """Each class's label and probability, for each of `examples`."""
+    """Each class's label and probability, for each example."""
     return _answer_examples(messages.classify_results, query.strict, path)
 
 
 @_post("regress", ExampleRequest)
 @bad_input_is_400
 def regress(query: StrictQuery, **path: Any) -> Reply:
-    """One number for each of `examples`."""
+    """One number for each example."""
     return _answer_examples(messages.regress_results, query.strict, path)
 
 

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from flask import Blueprint
-from pydantic import Field
 from typing_extensions import TypedDict
 
 from chainrule import limits, load
@@ -31,33 +30,55 @@ _MANY_LAYERS = 100
 
 class TracedLayer(TypedDict):
     name: str
+    """The layer's name."""
     pre_activation: Any
+    """The layer's values before its activation."""
     output: Any
+    """The layer's output."""
     output_gradient: Any
+    """The gradient of the loss with respect to the output."""
     weight_gradients: list[Any]
+    """The gradient for each of the layer's trainable weights."""
 
 
 class Trace(TypedDict):
     model: str
+    """The model's name."""
     version: int
+    """The number of the version that was used."""
     loss: float | None
+    """The loss before the step."""
     loss_after: float | None
+    """The loss after the step."""
     layers: list[TracedLayer]
+    """Each layer's values and gradients. An array of over 5,000 values comes as a summary."""
     input_gradient: Any
+    """The gradient with respect to the network's input, which for a table is the encoded row."""
     updated_weights: list[Any]
+    """The weights after the step, in the order of `get_weights()`."""
     gradient_check: dict[str, Any]
+    """The `max_relative_error` against central differences, and how many values were `checked`."""
     warnings: list[dict[str, Any]]
+    """What was unusual in the rows, such as a missing value or an unseen category."""
 
 
 class TraceQuery(Schema):
-    version: str | None = Field(None, description="A number or an alias.")
+    version: str | None = None
+    """A version's number or alias. Default: the alias `production`, or else the model's default
+    version."""
 
 
 class TraceRequest(Schema):
-    x: Any = Field(description="One row, or a list of rows, as for a prediction.")
-    y: Any = Field(None, description="Their targets. Without them, the output is differentiated.")
-    loss: KerasObject | None = Field(None, description="By default the version's, or inferred.")
+    x: Any
+    """One row, or a list of rows, as for a prediction."""
+    y: Any = None
+    """The rows' targets. Without them, the sum of the outputs is differentiated in place of a
+    loss."""
+    loss: KerasObject | None = None
+    """A Keras loss, by name or as an object. Default: the version's own, or else inferred from the
+    output layer."""
     optimizer: KerasObject = "sgd"
+    """A Keras optimizer, by name or as an object. Default: SGD at a learning rate of 0.01."""
 
 
 @route(

@@ -31,6 +31,7 @@ from chainrule.web import (
     Reply,
     Upload,
     current_store,
+    file_part,
     is_multipart,
     json_reply,
     page_of,
@@ -38,32 +39,47 @@ from chainrule.web import (
     receive_upload,
     route,
     stream_file,
+    text_part,
 )
 
 blueprint = Blueprint("versions", __name__, url_prefix="/api/v1")
 
 IMPORT_PARTS = ("name", "file", "architecture", "weights", "pixels")
-IMPORT_FORM = {
-    "type": "object",
-    "properties": {
-        part: {"type": "string"} if part in ("name", "pixels") else BINARY for part in IMPORT_PARTS
-    },
-}
 _MANY_PARAMETERS = 10_000_000
-_ONE = "GET /models/<name>/versions/<version>"
+_GET_VERSION = "GET /models/<name>/versions/<version>"
+
+
+def import_form(name_part: dict[str, Any]) -> dict[str, Any]:
+    """The schema of the form that imports Keras's files."""
+    parts = {
+        "name": name_part,
+        "file": file_part(
+            "A whole model: `.keras` or `.h5`. Not with `architecture` or `weights`."
+        ),
+        "architecture": file_part("A file with the output of Keras's `to_json()`."),
+        "weights": file_part("The file that Keras's `save_weights()` wrote."),
+        "pixels": text_part(
+            "For a network that takes photos, the range of pixel values that it expects: "
+            "`0..255`, `0..1` or `-1..1`. Otherwise leave it blank."
+        ),
+    }
+    return {"type": "object", "properties": parts}
 
 
 class Weights(TypedDict):
     weights: list[Any]
+    """Each weight array as nested lists, in the order of `get_weights()`."""
 
 
 class NewVersion(Schema):
-    weights: list[Any] | None = Field(None, description="In the order of `get_weights()`.")
-    seed: Seed | None = Field(None, description="For fresh initial weights.")
-    architecture: dict[str, Any] | str | None = Field(None, description="Overrides the model's.")
-    from_version: StrictInt | str | None = Field(
-        None, description="Take the architecture and preprocessing of this version."
-    )
+    weights: list[Any] | None = None
+    """Each weight array as nested lists, in the order of `get_weights()`. Give this or `seed`."""
+    seed: Seed | None = None
+    """Make fresh initial weights from this seed. Give this or `weights`."""
+    architecture: dict[str, Any] | str | None = None
+    """The output of Keras's `to_json()`. Default: the model's architecture."""
+    from_version: StrictInt | str | None = None
+    """Take the architecture and preprocessing of the version with this number or alias."""
 
     @model_validator(mode="after")
     def _refuse_contradictions(self) -> Self:
@@ -77,7 +93,10 @@ class NewVersion(Schema):
 @route(
     blueprint,
     "POST /models/<name>/versions",
-    body={"application/json": NewVersion, "multipart/form-data": IMPORT_FORM},
+    body={
+        "application/json": NewVersion,
+        "multipart/form-data": import_form(text_part("Leave it blank: the path names the model.")),
+    },
     reply=Version,
     status=201,
 )
@@ -91,7 +110,7 @@ def create_version(name: str) -> Reply:
         model = registry.find_model(tx, name)
     if is_multipart():
         upload = receive_import()
-        if upload.text("name") not in (None, name):
+        if upload.text("name") not in (None, "", name):
             raise InvalidInput("The URL names another model. Leave out 'name'.", field="name")
         created = import_upload(upload, model)
     else:
@@ -168,7 +187,7 @@ def list_versions(name: str, query: PageQuery) -> dict[str, Any]:
         return {"items": [registry.describe_version(tx, row) for row in rows], "next": following}
 
 
-@route(blueprint, _ONE, reply=Version)
+@route(blueprint, _GET_VERSION, reply=Version)
 def get_version(name: str, version: str) -> Version:
     """Show a version, by number or alias: its settings, dataset, job, metrics and report."""
     with current_store().read() as tx:
@@ -204,28 +223,29 @@ def _stored(version: Row, filename: str) -> tuple[bytes, int, list[tuple[str, st
 
 
 class ExportQuery(Schema):
-    keras: Literal["2", "3"] | None = Field(
-        None,
-        description="2 for tf-keras, where `compatibility` says that one file cannot serve both.",
-    )
+    keras: Literal["2", "3"] | None = None
+    """The Keras release to write for: 2 is tf-keras. Needed only where the version's
+    `compatibility` says that one file cannot serve both."""
 
     @property
     def release(self) -> Any:
         return self.keras and int(self.keras)
 
 
-@route(blueprint, f"{_ONE}/architecture.json", query=ExportQuery)
+@route(blueprint, f"{_GET_VERSION}/architecture.json", query=ExportQuery)
 def download_architecture(name: str, version: str, query: ExportQuery) -> Reply:
-    """The architecture, for Keras's `model_from_json`."""
+    """The architecture, for Keras's model_from_json()."""
     content, status, headers = _stored(_find(name, version), "architecture.json")
     if query.keras:
         content = write_architecture(read_architecture(content), query.release).encode()
     return content, status, headers
 
 
-@route(blueprint, f"{_ONE}/weights.h5", query=ExportQuery, reply={"application/x-hdf5": BINARY})
+@route(
+    blueprint, f"{_GET_VERSION}/weights.h5", query=ExportQuery, reply={"application/x-hdf5": BINARY}
+)
 def download_weights(name: str, version: str, query: ExportQuery) -> Reply:
-    """The weights, for Keras's `load_weights`."""
+    """The weights, for Keras's load_weights()."""
     headers = [("Content-Type", "application/x-hdf5")]
     if not query.keras:
         path = registry.version_file_path(current_store(), _find(name, version), "weights.h5")
@@ -239,32 +259,36 @@ def _exported(name: str, version: str, query: ExportQuery) -> tuple[Graph, bytes
     return network.graph, write_weights(network, trained.compile_config, query.release)
 
 
-@route(blueprint, f"{_ONE}/weights.json", reply=Weights)
+@route(blueprint, f"{_GET_VERSION}/weights.json", reply=Weights)
 def download_weights_json(name: str, version: str) -> Reply:
-    """The weights as nested lists, in the order of `get_weights()`."""
+    """The weights as nested lists, in the order of get_weights()."""
     network = model_cache(current_store()).get(name, version).model.network
     arrays = [network.weights[layer][spec.name] for layer, spec in network.specs()]
     chunks = chain([b'{"weights":'], json_pieces(arrays), [b"}"])
     return chunks, 200, [("Content-Type", "application/json")]
 
 
-@route(blueprint, f"{_ONE}/model.keras", query=ExportQuery, reply={"application/zip": BINARY})
+@route(
+    blueprint, f"{_GET_VERSION}/model.keras", query=ExportQuery, reply={"application/zip": BINARY}
+)
 def download_model(name: str, version: str, query: ExportQuery) -> Reply:
-    """The whole model, for Keras's `load_model`."""
+    """The whole model, for Keras's load_model()."""
     archive = write_keras_zip(*_exported(name, version, query), query.release)
     attachment = ("Content-Disposition", "attachment; filename=model.keras")
     return archive, 200, [("Content-Type", "application/zip"), attachment]
 
 
 class OnnxQuery(Schema):
-    sizes: str = Field(
-        "",
-        pattern=r"^([1-9][0-9]{0,5}(,[1-9][0-9]{0,5}){0,15})?$",
-        description="For each size that the inputs leave open, in order, as in 224,224.",
-    )
+    sizes: str = Field("", pattern=r"^([1-9][0-9]{0,5}(,[1-9][0-9]{0,5}){0,15})?$")
+    """A value for each dimension that the inputs leave open, in order, as in `224,224`."""
 
 
-@route(blueprint, f"{_ONE}/model.onnx", query=OnnxQuery, reply={"application/octet-stream": BINARY})
+@route(
+    blueprint,
+    f"{_GET_VERSION}/model.onnx",
+    query=OnnxQuery,
+    reply={"application/octet-stream": BINARY},
+)
 def download_onnx(name: str, version: str, query: OnnxQuery) -> Reply:
     """The model for any ONNX runtime. A table model takes its raw columns."""
     trained = _load_in_helper(name, version, limits.ONNX_PARAMETERS)
@@ -273,7 +297,7 @@ def download_onnx(name: str, version: str, query: OnnxQuery) -> Reply:
     return content, 200, [("Content-Type", "application/octet-stream"), attachment]
 
 
-@route(blueprint, f"{_ONE}/preprocessing.json")
+@route(blueprint, f"{_GET_VERSION}/preprocessing.json")
 def download_preprocessing(name: str, version: str) -> Reply:
     """How a table's row becomes the network's input."""
     found = _find(name, version)

@@ -21,10 +21,15 @@ _ALIASES = (
 
 class Alias(TypedDict):
     model: str
+    """The model's name."""
     alias: str
+    """The alias's name."""
     version: int
+    """The number of the version that it points at."""
     earlier_versions: list[int]
+    """The versions that rollbacks would go to, the next one first."""
     updated_at: str
+    """When it last moved, in ISO 8601 and UTC."""
 
 
 def check_alias_name(name: str, field: str = "alias") -> None:

@@ -47,31 +47,33 @@ _SAMPLE_ROWS = 16
 
 
 class DatasetRequest(Schema):
-    dataset: str = Field(description="A dataset's id or name.")
-    split: Literal["train", "val", "test"] | None = Field(
-        None, description="Default: test, if any."
-    )
-    background: StrictBool = Field(False, description="Run as a job, however small the dataset.")
+    dataset: str
+    """The id or name of a stored dataset."""
+    split: Literal["train", "val", "test"] | None = None
+    """Which part of the dataset to use. Default: `test` if it has that part, or else `train`."""
+    background: StrictBool = False
+    """Run as a job, however small the dataset. Default: false."""
 
 
 class PredictDatasetRequest(DatasetRequest):
-    strict: StrictBool = Field(False, description="Refuse a row that would get a warning.")
+    strict: StrictBool = False
+    """Refuse a row that would get a warning. Default: false."""
 
 
 class EvaluateRequest(DatasetRequest):
-    loss: KerasObject | None = Field(None, description="Instead of the version's own.")
+    loss: KerasObject | None = None
+    """A Keras loss, by name or as an object. Default: the version's own."""
     metrics: Metrics | None = None
+    """Keras metrics to compute. Default: the version's own."""
 
 
 class CompareRequest(DatasetRequest):
-    versions: list[StrictInt | str] | None = Field(
-        None,
-        min_length=1,
-        max_length=MOST_COMPARED,
-        description=f"Numbers or aliases. Default: the newest {MOST_COMPARED}.",
-    )
-    metric: str | None = Field(None, description="To rank by. Default: log_loss or rmse.")
-    held_out: StrictBool = Field(True, description="Only rows that none of them has used.")
+    versions: list[StrictInt | str] | None = Field(None, min_length=1, max_length=MOST_COMPARED)
+    """The numbers or aliases of the versions to compare. Default: the newest 20."""
+    metric: str | None = None
+    """The score to rank by. Default: `log_loss` for a classifier, and otherwise `rmse`."""
+    held_out: StrictBool = True
+    """Score only rows that none of the versions has used. Default: true."""
 
 
 def is_large(model: TrainedModel, instances: Instances, passes: int = 1) -> bool:

@@ -19,31 +19,43 @@ from chainrule.serving.inputs import (
     output_specs,
 )
 
-# Parameters are free-form, but to pass over these would answer another question.
+# Unknown parameters are ignored, but ignoring these would give a reply that was not asked for.
 _UNSUPPORTED = {"classification", "shared_memory_region"}
 _DATATYPES = {float: "FP32", int: "INT64", str: "BYTES"}
 
 
 class RequestedOutput(Schema):
     name: str
+    """An output in the model's metadata, such as `predictions` or `classes`."""
     parameters: dict[str, Any] | None = None
+    """`binary_data`: true returns this output as bytes after the JSON."""
 
 
 class Input(Schema):
     name: str
+    """An input in the model's metadata. A model trained on a table has one for each column."""
     shape: Annotated[list[Annotated[StrictInt, Field(ge=1)]], Field(min_length=1, max_length=16)]
+    """The size of each dimension, rows first."""
     datatype: str
+    """The protocol's name for the type of the values, such as `FP32`, `INT64` or `BYTES`."""
     parameters: dict[str, Any] | None = None
+    """`binary_data_size`: how many of the bytes after the JSON are this input's."""
     data: Any = None
+    """The values, in row-major order. Leave it out for a binary input."""
 
 
 class InferRequest(Schema):
     id: str | None = None
-    # KServe's client repeats the name from the path.
+    """Any text, which the reply repeats."""
     model_name: str | None = None
+    """Ignored. KServe's client repeats the name from the path here."""
     parameters: dict[str, Any] | None = None
+    """`strict`: true refuses a row that would get a warning. `binary_data_output`: true returns the
+    outputs as bytes."""
     inputs: Annotated[list[Input], Field(min_length=1)]
+    """The input tensors."""
     outputs: list[RequestedOutput] | None = None
+    """The outputs to return. Default: all."""
 
 
 def flag(holder: InferRequest | RequestedOutput, name: str, default: bool = False) -> bool:

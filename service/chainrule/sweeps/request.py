@@ -27,8 +27,11 @@ class Range(Schema):
     """Numbers from `low` to `high`. They are whole if both ends are written as integers."""
 
     low: Bound
+    """The smallest value."""
     high: Bound
+    """The largest value."""
     log: StrictBool = False
+    """Draw on a logarithmic scale, as suits a learning rate. Default: false."""
 
     @model_validator(mode="after")
     def _refuse_an_empty_range(self) -> Self:
@@ -56,13 +59,23 @@ Dimension = Annotated[Range | list[Any], BeforeValidator(_range_or_choices)]
 
 class SweepRequest(Schema):
     job: dict[str, Any]
+    """What the trials share: any field of a training job but `promote`."""
     grid: dict[str, Choices] = Field(default_factory=dict)
+    """Dotted paths into `job`, each with a list of values. Every combination is tried."""
     space: dict[str, Dimension] = Field(default_factory=dict, max_length=100)
+    """In place of `grid`: dotted paths into `job`, each with a list or a range to draw from."""
     search: Literal["random", "adaptive"] | None = None
+    """How to search a `space`. Default: `adaptive`, which learns from earlier trials' scores."""
     trials: Annotated[StrictInt, Field(ge=1, le=limits.SWEEP_TRIALS)] | None = None
+    """How many combinations to draw. Required with `space`."""
     trials_per_round: Annotated[StrictInt, Field(ge=1, le=_LARGEST_ROUND)] | None = None
+    """How many trials are queued together. Default: 100, or 4 for an adaptive search."""
     metric: str | None = None
+    """The score to rank by. Default: `val_loss`, or `loss` if no rows are held out, or `val_mase`
+    for a forecast."""
     seed: Seed | None = None
+    """Seeds the search and, unless `job` has its own seeds, the split and the weights. Default:
+    chosen for you."""
 
     @property
     def paths(self) -> list[str]:

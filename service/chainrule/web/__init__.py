@@ -4,7 +4,7 @@ from chainrule.web.bodies import parse_json, read_body, read_json
 from chainrule.web.call import current_call, current_store
 from chainrule.web.helpers import here_or_in_helper
 from chainrule.web.replies import Reply, json_reply, stream_file, stream_reply, waiting_slot
-from chainrule.web.routes import BINARY, PageQuery, page_of, route
+from chainrule.web.routes import BINARY, PageQuery, file_part, page_of, route, text_part
 from chainrule.web.uploads import Upload, is_multipart, receive_upload
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "Upload",
     "current_call",
     "current_store",
+    "file_part",
     "here_or_in_helper",
     "is_multipart",
     "json_reply",
@@ -25,5 +26,6 @@ __all__ = [
     "route",
     "stream_file",
     "stream_reply",
+    "text_part",
     "waiting_slot",
 ]

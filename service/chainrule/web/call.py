@@ -10,7 +10,8 @@ from typing import Any
 
 from chainrule.store import Store
 
-_SMALL_BYTES = 1 << 16
+# A body up to this size is cheap enough to handle in the API process itself.
+SMALL_BODY_BYTES = 64 << 10
 
 
 @dataclass(slots=True)
@@ -23,14 +24,14 @@ class Call:
     # The body once it has been read, in a form that a helper process can be given.
     received: Any = None
     cleanup: ExitStack | None = None
-    # That of the key, once it has been checked.
+    # The API key's scope, once the key has been checked.
     scope: str = "write"
 
     def scratch(self) -> Path:
         """A new folder, which lasts until the handler has returned."""
         self.cleanup = self.cleanup or ExitStack()
         declared = int(self.environ.get("CONTENT_LENGTH") or 0)
-        is_small = self.run_in_helper is not None and 0 < declared <= _SMALL_BYTES
+        is_small = self.run_in_helper is not None and 0 < declared <= SMALL_BODY_BYTES
         return self.cleanup.enter_context(self.store.files.scratch(is_small))
 
     def clean_up(self) -> None:

@@ -13,6 +13,7 @@ from typing_extensions import TypedDict
 from werkzeug.routing import Rule
 
 from chainrule.errors import Explained, Schema
+from chainrule.web.field_docs import WithFieldDocs
 from chainrule.web.replies import has_plain_errors
 from chainrule.web.routes import Route, needed_scope
 
@@ -21,43 +22,51 @@ _PARAMETER = re.compile(r"<(?:(\w+)(?:\(.*?\))?:)?(\w+)>")
 
 class Detail(TypedDict):
     message: str
+    """What is wrong with this field."""
     field: NotRequired[str]
+    """The dotted path of the field at fault, such as `optimizer.config`."""
 
 
 class Problem(Explained):
     code: str
+    """A stable name for programs to test, such as `unknown_field`."""
     details: list[Detail]
+    """One entry for each field at fault. It may be empty."""
 
 
 class Error(TypedDict):
     error: Problem
+    """Why the request failed."""
 
 
 class PlainError(TypedDict):
     error: str
-
-
-# The schema of an event stream describes each event.
+    """The cause and the fix, as one message."""
 
 
 class Event(TypedDict):
+    """One event of a server-sent event stream."""
+
     id: NotRequired[str]
+    """The epoch's number, on `epoch` events. Send it as `Last-Event-ID` to reconnect."""
     event: NotRequired[str]
+    """`epoch`, `status` or `end`."""
     data: NotRequired[str]
+    """JSON: the epoch's number and metrics for `epoch`, and otherwise the job."""
 
 
 class _Schemas:
     """Collects types, so that pydantic names their shared parts in one pass."""
 
     def __init__(self) -> None:
-        self.wanted: list[tuple[Any, dict[str, Any]]] = []
+        self.pending: list[tuple[Any, dict[str, Any]]] = []
 
     def of(self, kind: Any) -> dict[str, Any]:
-        """A dict that `components` fills in."""
+        """The schema of a type. It stays empty until `components` fills it in."""
         if isinstance(kind, dict):
             return kind
-        self.wanted.append((kind, {}))
-        return self.wanted[-1][1]
+        self.pending.append((kind, {}))
+        return self.pending[-1][1]
 
     def content(self, declared: Any) -> dict[str, Any]:
         by_media_type = declared if isinstance(declared, dict) else {"application/json": declared}
@@ -68,10 +77,11 @@ class _Schemas:
 
     def components(self) -> dict[str, Any]:
         schemas, shared = TypeAdapter.json_schemas(
-            [(kind, "validation", TypeAdapter(kind)) for kind in dict(self.wanted)],
+            [(kind, "validation", TypeAdapter(kind)) for kind in dict(self.pending)],
             ref_template="#/components/schemas/{model}",
+            schema_generator=WithFieldDocs,
         )
-        for kind, schema in self.wanted:
+        for kind, schema in self.pending:
             schema.update(schemas[kind, "validation"])
         return shared["$defs"]
 
@@ -92,11 +102,7 @@ def openapi_document(app: Flask, key_required: bool) -> dict[str, Any]:
         paths.setdefault(_PARAMETER.sub(r"{\2}", rule.rule), {})[method.lower()] = operation
     return {
         "openapi": "3.1.0",
-        "info": {
-            "title": "chainrule",
-            "version": version("chainrule"),
-            "description": "Train Keras-style networks on your data, and serve their predictions.",
-        },
+        "info": {"title": "chainrule", "version": version("chainrule")},
         "security": [{"key": []}] if key_required else [{}, {"key": []}],
         "paths": paths,
         "components": {
@@ -113,7 +119,7 @@ def _operation(rule: Rule, method: str, route: Route, schemas: _Schemas) -> dict
     if route.status != HTTPStatus.NO_CONTENT:
         success["content"] = schemas.content(route.reply or dict[str, Any])
     error = schemas.content(PlainError if has_plain_errors(rule.rule) else Error)
-    operation = {
+    operation: dict[str, Any] = {
         "tags": [rule.endpoint.partition(".")[0]],
         "summary": summary,
         "description": f"{details}\n\nAccess: `{scope}`.".strip(),
@@ -124,6 +130,11 @@ def _operation(rule: Rule, method: str, route: Route, schemas: _Schemas) -> dict
             "5XX": {"description": "The database or the disk is failing", "content": error},
         },
     }
+    if route.queued_reply:
+        operation["responses"]["202"] = {
+            "description": "The work runs as a job. Get its result once it has succeeded",
+            "content": schemas.content(route.queued_reply),
+        }
     if route.body:
         operation["requestBody"] = {"required": True, "content": schemas.content(route.body)}
     if scope == "public":
@@ -149,7 +160,7 @@ def _parameters(rule: Rule, route: Route) -> list[dict[str, Any]]:
 
 
 def _query_parameters(query: type[Schema]) -> list[dict[str, Any]]:
-    whole = query.model_json_schema()
+    whole = query.model_json_schema(schema_generator=WithFieldDocs)
     parameters = []
     for name, schema in whole["properties"].items():
         # A query cannot say null: an optional parameter is left out.

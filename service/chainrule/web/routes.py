@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial, wraps
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 from urllib.parse import parse_qs
 
 from flask import Blueprint
@@ -22,6 +22,16 @@ Access = Literal["public", "predict", "read", "write"]
 BINARY = {"type": "string", "format": "binary"}
 
 
+def file_part(description: str) -> dict[str, Any]:
+    """The schema of a file in a multipart form."""
+    return {**BINARY, "description": description}
+
+
+def text_part(description: str, example: str = "") -> dict[str, Any]:
+    """The schema of a text field in a form. Without an example, Swagger UI fills in "string"."""
+    return {"type": "string", "description": description, "examples": [example]}
+
+
 @dataclass(frozen=True)
 class Route:
     description: str
@@ -29,6 +39,7 @@ class Route:
     query: type[Schema] | None
     body: Any
     reply: Any
+    queued_reply: Any
     status: int
     headers: Mapping[str, str]
     direct: bool
@@ -47,6 +58,7 @@ def route(
     query: type[Schema] | None = None,
     body: Any = None,
     reply: Any = None,
+    queued_reply: Any = None,
     status: int = 200,
     headers: Mapping[str, str] | None = None,
     direct: bool = False,
@@ -57,13 +69,14 @@ def route(
     query: parsed and passed as the argument `query`. Other parameters are refused.
     body, reply, headers: for the documentation. A type stands for JSON; a dict maps each media
         type to a type or a JSON Schema. A POST that declares a reply and no body refuses one.
+    queued_reply: for the documentation, the 202 that comes when the work runs as a job instead.
     status: of a reply that the handler gives as a dict (JSON) or as None (no body). It may also
         return a `Reply`, or anything else that Flask takes.
     direct: skip Flask's request context, which costs more than a prediction. The handler then
         cannot use `flask.request`, and must return a dict or a `Reply`. So it is with any
         handler that calls `load.hand_off`.
     """
-    is_bare_action = rules[0].startswith("POST") and reply is not None and body is None
+    takes_no_body = rules[0].startswith("POST") and reply is not None and body is None
 
     def register(handler: Handler) -> Handler:
         def answer(arguments: dict[str, Any]) -> Any:
@@ -72,7 +85,7 @@ def route(
                 arguments = {**arguments, "query": _parse_query(query, query_string)}
             elif query_string:
                 _parse_query(Schema, query_string)
-            if is_bare_action:
+            if takes_no_body:
                 refuse_body()
             result = handler(**arguments)
             if result is None:
@@ -88,7 +101,15 @@ def route(
 
         view.answer = answer  # type: ignore[attr-defined]
         view.route = Route(  # type: ignore[attr-defined]
-            handler.__doc__ or "", scope, query, body, reply, status, headers or {}, direct
+            handler.__doc__ or "",
+            scope,
+            query,
+            body,
+            reply,
+            queued_reply,
+            status,
+            headers or {},
+            direct,
         )
         for rule in rules:
             method, path = rule.split()
@@ -99,7 +120,7 @@ def route(
 
 
 def _answer(view: Any, arguments: dict[str, Any]) -> Any:
-    """Unlike a closure, a view can be pickled: its module has it under its name."""
+    """Helper processes are sent the view, since a closure such as `answer` cannot be pickled."""
     return view.answer(arguments)
 
 
@@ -120,10 +141,18 @@ def _parse_query(schema: type[Schema], query_string: str) -> Schema:
 
 
 class PageQuery(Schema):
-    limit: int = Field(100, ge=1, le=1000, description="The most items to return.")
-    cursor: str | None = Field(None, description="The `next` of the previous page.")
+    limit: int = Field(100, ge=1, le=1000)
+    """The most items to return."""
+    cursor: str | None = None
+    """The `next` of the previous page. Default: the first page."""
 
 
 def page_of(item: Any) -> Any:
     """The type of a list's reply."""
-    return TypedDict(f"{item.__name__}Page", {"items": list[item], "next": str | None})  # type: ignore[operator]
+    # A TypedDict that is made by a call has no place for docstrings.
+    cursor = Field(description="The `cursor` of the next page, or null on the last.")
+    fields = {
+        "items": Annotated[list[item], Field(description="The items on this page.")],
+        "next": Annotated[str | None, cursor],
+    }
+    return TypedDict(f"{item.__name__}Page", fields)  # type: ignore[operator]

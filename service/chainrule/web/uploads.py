@@ -121,7 +121,19 @@ def _receive_parts(
                 file = files.enter_context(upload.parts[event.name].open("wb"))
             elif isinstance(event, multipart.Data):
                 file.write(event.data)
+    _drop_blank_parts(upload)
     return upload
+
+
+def _drop_blank_parts(upload: Upload) -> None:
+    """Browsers and Swagger UI send an empty part for each field that was left alone.
+
+    An empty file that was chosen has a filename, and stays so that it is refused. So does an empty
+    `name`, which may be a script's unset variable: the handler decides whether it needs one.
+    """
+    for name, path in list(upload.parts.items()):
+        if name != "name" and not upload.filenames.get(name) and not path.stat().st_size:
+            del upload.parts[name]
 
 
 def _check_part_name(name: str, names: Collection[str], upload: Upload) -> None:

@@ -18,22 +18,32 @@ class ReadOptions(Schema):
     # The options that say where a file's cells are, and not what they mean.
     LAYOUT: ClassVar = ("header", "delimiter", "quotes", "encoding", "sheet", "skip", "footer")
 
-    header: bool | int | None = Field(
-        None, description="true, false, or the number of the line with the column names."
-    )
-    delimiter: str | None = Field(None, description="One character, `tab` or `space`.")
-    quotes: bool | None = Field(None, description='false makes `"` an ordinary character.')
-    decimal: Literal[".", ","] | None = Field(None, description="The decimal mark.")
-    encoding: str | None = Field(None, description="Such as utf-8, cp1252 or shift_jis.")
-    sheet: str | None = Field(None, description="A worksheet's name, or its number from 1.")
-    types: list[str] = Field(
-        [], description=f"COLUMN:TYPE, with TYPE among {', '.join(CHOOSABLE_TYPES)}."
-    )
-    dates: Order | None = Field(None, description="How to read 01/02/2024 or 24-01-02.")
-    missing: list[str] = Field([], description="A further way of writing a missing value.")
-    not_missing: list[str] = Field([], description="A usual marker, such as NA, that is a label.")
-    skip: int | None = Field(None, ge=0, le=500, description="Rows to leave out before the data.")
-    footer: int | None = Field(None, ge=0, le=500, description="Rows to leave out at the end.")
+    header: bool | int | None = None
+    """For a table file: true, false, or the number of the line with the column names, from 1.
+    Default: detected."""
+    delimiter: str | None = None
+    """What separates a table file's cells: one character, `tab` or `space`. Default: detected."""
+    quotes: bool | None = None
+    """For a table file, false makes `"` an ordinary character. Default: quotes wrap cells."""
+    decimal: Literal[".", ","] | None = None
+    """A table file's decimal mark. Default: detected."""
+    encoding: str | None = None
+    """A table file's text encoding, such as `utf-8`, `cp1252` or `shift_jis`. Default: detected."""
+    sheet: str | None = None
+    """A worksheet's name, or its number from 1. Default: detected."""
+    types: list[str] = Field([])
+    """Column types as `COLUMN:TYPE`, where the type is number, category, boolean, date, time, text
+    or identifier. Default: detected."""
+    dates: Order | None = None
+    """How to read a date such as 01/02/2024 or 24-01-02. Default: detected."""
+    missing: list[str] = Field([])
+    """Further ways in which the file writes a missing value, such as `unknown` or `-999`."""
+    not_missing: list[str] = Field([])
+    """Usual markers of a missing value that are real labels here, such as `NA` for Namibia."""
+    skip: int | None = Field(None, ge=0, le=500)
+    """How many rows to leave out before the data, such as a row of units."""
+    footer: int | None = Field(None, ge=0, le=500)
+    """How many rows to leave out at the end, such as a row of totals."""
 
     @field_validator("header", mode="plain", json_schema_input_type=bool | int | None)
     @classmethod
