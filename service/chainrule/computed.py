@@ -8,7 +8,7 @@ import numpy as np
 
 class Computed:
     def __init__(self, count: int, make: Callable[[np.ndarray], np.ndarray]) -> None:
-        """`make` gives the rows with those numbers."""
+        """`make` takes an array of row numbers, and returns those rows."""
         first = make(np.zeros(1, np.int64))
         self._make, self.dtype, self.ndim = make, first.dtype, first.ndim
         self.shape = count, *first.shape[1:]
@@ -21,5 +21,5 @@ class Computed:
 
 
 def computed(count: int, make: Callable[[np.ndarray], np.ndarray]) -> Any:
-    """It stands in for an array wherever only the shape and some rows are read."""
+    """A `Computed`, typed so that it can replace an array of which only some rows are read."""
     return Computed(count, make)

@@ -13,7 +13,7 @@ Data = ArrayData | Table
 
 
 def part_of(data: Data, split: str | None) -> tuple[Data, str]:
-    """The part of that name. Without a name, the test part where there is one."""
+    """The part named `split`, and its name. The default is "test" if present, else "train"."""
     parts: dict[str, Data] = {"train": data}
     if isinstance(data, Table):
         parts |= data.parts
@@ -29,7 +29,7 @@ def part_of(data: Data, split: str | None) -> tuple[Data, str]:
 
 
 def has_test_part(data: Data) -> bool:
-    """One with targets."""
+    """Whether the dataset has a test part with targets."""
     if isinstance(data, ArrayData):
         return data.y_test is not None
     return (
@@ -39,14 +39,14 @@ def has_test_part(data: Data) -> bool:
 
 
 def validation_for(draws_its_own: bool, data: Data, named: Data | None) -> Data | None:
-    """The dataset that a job names, or else the part "val", unless it holds out other rows."""
+    """The job's named validation set, or else the part "val" unless the job draws its own."""
     if named is not None or draws_its_own or not isinstance(data, Table):
         return named
     return data.parts.get("val")
 
 
 def rows_of(data: Data, rows: np.ndarray) -> Data:
-    """`rows` are sorted."""
+    """The dataset with only these rows, whose numbers must be sorted."""
     if isinstance(data, Table):
         return replace(data, arrow=take_rows(data.arrow, rows))
     y, weights = (None if part is None else part[rows] for part in (data.y, data.sample_weight))
@@ -54,7 +54,7 @@ def rows_of(data: Data, rows: np.ndarray) -> Data:
 
 
 def sample_of(rows: np.ndarray, most: int) -> np.ndarray:
-    """The same few rows every time, sorted."""
+    """A sorted random sample of at most `most` rows, which is the same on every call."""
     if len(rows) <= most:
         return rows
     return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))

@@ -21,19 +21,19 @@ def require_ready(store: Store) -> None:
 
 def note_worker_alive(settings: Settings) -> None:
     with suppress(OSError):
-        _pulse(settings).parent.mkdir(exist_ok=True)
-        _pulse(settings).touch()
+        _heartbeat_file(settings).parent.mkdir(exist_ok=True)
+        _heartbeat_file(settings).touch()
 
 
 def require_live_worker(settings: Settings) -> None:
     with suppress(FileNotFoundError):
-        if _pulse(settings).stat().st_mtime > time.time() - _SILENT_SECONDS:
+        if _heartbeat_file(settings).stat().st_mtime > time.time() - _SILENT_SECONDS:
             return
     raise Unavailable(
         f"No worker on this machine has looked at the queue for {_SILENT_SECONDS} seconds."
     )
 
 
-def _pulse(settings: Settings) -> Path:
-    """Containers may share a data folder."""
+def _heartbeat_file(settings: Settings) -> Path:
+    """The file is named after the host, since containers may share a data folder."""
     return settings.data_dir / "workers" / socket.gethostname()

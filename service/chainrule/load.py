@@ -1,4 +1,4 @@
-"""Heavy work leaves the process that answers small predictions, and takes turns."""
+"""Heavy requests go to helper processes, a few at a time, so small predictions stay fast."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +18,7 @@ LARGE_REPLY_VALUES = 200_000
 
 @dataclass
 class Lane:
-    """Requests that take turns with each other, and wait for those of no other lane."""
+    """A concurrency limit and a queue for one class of requests, independent of other lanes."""
 
     most_running: int
     most_admitted: int = 4096
@@ -57,7 +57,7 @@ UPLOADS = Lane(2)
 LARGE = Lane(2, 32, 30)
 _LARGE_UPLOAD_BYTES = 16 * limits.MB
 
-# True where `hand_off` has somewhere to go.
+# True while a request runs in a process that has helper processes to pass it to.
 can_hand_off = ContextVar("can_hand_off", default=False)
 
 

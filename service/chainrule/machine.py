@@ -20,7 +20,7 @@ def usable_cores() -> int:
 
 
 def cpu_quota() -> int | None:
-    """In whole cores."""
+    """The cgroup's CPU limit in whole cores, or None if there is no limit."""
     shares = []
     for folder in _own_groups("cpu"):
         words = _words(folder, "cpu.max") or (
@@ -32,7 +32,7 @@ def cpu_quota() -> int | None:
 
 
 def usable_memory() -> int:
-    """In bytes."""
+    """The bytes of physical memory, or the cgroup's limit if that is lower."""
     limits = [
         int(word)
         for folder in _own_groups("memory")

@@ -30,7 +30,7 @@ def check_name(name: str, field: str = "name") -> None:
 
 
 def name_from_file(filename: str) -> str:
-    """A valid name that resembles the file's, or nothing."""
+    """A valid name that resembles the file's, or an empty string if none can be made."""
     stem = _EXTENSIONS.sub("", filename.strip())
     kept = (
         "-" if character in "/:" else character for character in stem if character.isprintable()

@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 
 
 def when_orphaned(parent: int, action: Callable[[], object]) -> None:
-    """A parent that is killed outright tells no one, so its child keeps looking."""
+    """Call `action` when the parent has died. This polls, since a killed parent sends no signal."""
 
     def watch() -> None:
         while os.getppid() == parent:

@@ -11,7 +11,7 @@ import numpy as np
 
 
 def record_type(fields: Mapping[str, tuple[Any, tuple[int, ...]]]) -> np.dtype:
-    """From each field's dtype and the shape of its row."""
+    """A structured dtype, built from each field's dtype and the shape of one row of it."""
     return np.dtype([(name, *field) for name, field in fields.items()], align=True)
 
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 # Work that yields the fraction done.
 Steps = Generator[float, None, T]
-# Work that only pauses.
+# Work that yields only to let its caller run, and reports no progress.
 Pauses = Generator[None, None, T]
 
 

@@ -90,7 +90,7 @@ def test_a_stream_of_short_jobs_does_not_starve_a_long_one(open_store, monkeypat
     short = [queue(store) for _ in range(3)]
     monkeypatch.setattr(runner, "_MOST_OVERTAKING_SECONDS", 0)
     monkeypatch.setattr(runner, "run_attempt", lambda lease, *_: order.append(lease.job.id))
-    runner.Runner(store, TWO_CORES).answer_call()
+    runner.Runner(store, TWO_CORES).handle_wake_up()
     assert order == [short[0], long, *short[1:]]
 
 

@@ -1,4 +1,4 @@
-"""One attempt at a job: step it, report by the clock, and end it in one guarded transaction."""
+"""One attempt at a job: run its steps, report progress regularly, and record the outcome."""
 
 import logging
 import time
@@ -56,10 +56,10 @@ class _Attempt:
         files = self._lease.store.files
         try:
             with ExitStack() as stack:
-                scratch = self._patiently(lambda: stack.enter_context(files.scratch()))
-                self._work = work = self._patiently(partial(self._open, scratch))
+                scratch = self._retry_outages(lambda: stack.enter_context(files.scratch()))
+                self._work = work = self._retry_outages(partial(self._open, scratch))
                 if self._step_to_the_end(work):
-                    self._patiently(partial(work.succeed, stack, self._turn))
+                    self._retry_outages(partial(work.succeed, stack, self._turn))
                     return "succeeded"
                 with suppress(*OUTAGES):
                     work.checkpoint()
@@ -77,9 +77,9 @@ class _Attempt:
         return Training(self._lease, scratch) if is_training else Bulk(self._lease)
 
     def _step_to_the_end(self, work: Training | Bulk) -> bool:
-        """False if the job was interrupted. An outage delays reports, and not the work."""
+        """Return False if the job was interrupted. An outage delays reports but not the work."""
         reported = saved = time.monotonic()
-        is_unheard = False
+        has_warned = False
         for _ in work.steps():
             if time.monotonic() - saved >= self._settings.checkpoint_seconds:
                 with suppress(*OUTAGES):
@@ -88,14 +88,14 @@ class _Attempt:
             if time.monotonic() - reported >= _REPORT_SECONDS:
                 try:
                     self._report(work)
-                    is_unheard = False
+                    has_warned = False
                     if self._gives_way(work):
                         return False
                 except OUTAGES as outage:
-                    if not is_unheard:
+                    if not has_warned:
                         text = "The job runs on, but cannot report its progress: %s"
                         logger.warning(text, outage, extra={"job_id": self._lease.job.id})
-                    is_unheard = True
+                    has_warned = True
                 reported = time.monotonic()
             if self._lease.cancel_requested or self._is_stopping():
                 return False
@@ -126,10 +126,10 @@ class _Attempt:
                 if self._work:
                     self._work.record(tx, final=True)
 
-        self._patiently(commit)
+        self._retry_outages(commit)
         return outcome
 
-    def _patiently(self, action: Callable[[], T]) -> T:
+    def _retry_outages(self, action: Callable[[], T]) -> T:
         """Wait out an outage however long it is, and a full disk for the length of a lease."""
         start = time.monotonic()
         while True:

@@ -1,4 +1,4 @@
-"""A run's whole state as one NPZ file. The job's row names the file that counts."""
+"""A run's whole state as one NPZ file. The job's row names the current file."""
 
 import itertools
 import logging
@@ -8,6 +8,7 @@ from sqlalchemy import Row
 
 from chainrule.errors import DamagedFile, NotFound, check_format
 from chainrule.store import Store
+from chainrule.store.files import checkpoint_folder
 from chainrule.store.storage import DAMAGE_ADVICE
 from chainrule.store.tables import jobs
 from chainrule_workers.leases import Lease, LeaseLost
@@ -22,7 +23,7 @@ class Checkpoints:
     def __init__(self, lease: Lease) -> None:
         self._lease = lease
         self._files = lease.store.files
-        self._folder = _folder(lease.job.id)
+        self._folder = checkpoint_folder(lease.job.id)
         self._numbers = itertools.count(1)
         self._fraction = 0.0
         self.may_exist = lease.job.attempt > 1
@@ -51,7 +52,8 @@ class Checkpoints:
 
     def save(self, state: State, fraction: float) -> bool:
         """Publish the file, then point the row at it, then remove the files before it."""
-        # Only progress forgives crashes, or a job that always dies at one point would never end.
+        # Saving resets the count of crashes, so it needs progress. Otherwise a job that always
+        # dies at one point would be retried for ever.
         if fraction <= self._fraction:
             return False
         name = f"{self._lease.job.attempt}-{next(self._numbers)}.npz"
@@ -79,11 +81,10 @@ def made_progress(job: Row) -> bool:
 
 
 def drop_checkpoints(store: Store, job_id: str) -> None:
-    """For a job that has succeeded. The pointer goes last, so the janitor can finish this."""
-    store.files.delete(_folder(job_id))
+    """Delete the checkpoints of a job that has succeeded.
+
+    The row's `checkpoint` is cleared last, so that the janitor can finish an interrupted deletion.
+    """
+    store.files.delete(checkpoint_folder(job_id))
     with store.write() as tx:
         tx.execute(jobs.update().where(jobs.c.id == job_id).values(checkpoint=None))
-
-
-def _folder(job_id: str) -> str:
-    return f"jobs/{job_id}/checkpoints"

@@ -34,14 +34,14 @@ class Machine:
         return cls(f"{host}/{','.join(map(str, pinned))}", own)
 
     def threads_for(self, work_per_step: float) -> int:
-        """The count changes rounding, so it depends on the job and the cores, never on the load."""
+        """The thread count changes rounding, so it must not depend on the machine's load."""
         if work_per_step <= ONE_THREAD_WORK:
             return 1
         wanted = math.ceil(math.sqrt(work_per_step / _WORK_PER_SQUARED_THREAD))
         return min(self.cores, max(2, wanted))
 
     def has_room(self, threads: int, running: list[int]) -> bool:
-        """One or two threads share cores well. A larger team gets a core for each thread."""
+        """Jobs of one or two threads share cores well. Larger ones need a core for each thread."""
         wanted = [*running, threads]
         return not running or sum(wanted) <= self.cores or max(wanted) <= 2
 

@@ -23,7 +23,7 @@ _EXPIRED = (jobs.c.status == "running") & (jobs.c.lease_expires_at < NOW)
 
 
 class Janitor:
-    """Every worker process runs one. All that they do is safe to do at the same time."""
+    """Every worker process runs a janitor, and several can safely work at the same time."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -40,7 +40,10 @@ class Janitor:
         survive(self._store.files.remove_discarded)
 
     def _expire_leases(self) -> None:
-        """A lease must be found expired twice running: no heartbeat gets through an outage."""
+        """Take back the jobs whose leases are found expired in two rounds in a row.
+
+        One round is not enough, since a database outage stops healthy workers' heartbeats too.
+        """
         suspects, self._suspects = self._suspects, set()
         query = select(jobs.c.id, jobs.c.attempt).where(_EXPIRED)
         with self._store.read() as tx:
@@ -99,6 +102,7 @@ def remove_spent_checkpoints(store: Store) -> None:
 
 
 def survive(duty: Callable[[], object]) -> None:
+    """Run a recurring task, and log its error instead of raising it."""
     try:
         duty()
     except OUTAGES as error:

@@ -1,4 +1,4 @@
-"""Holding a claimed job: every write by an attempt is guarded by its number."""
+"""Holding a claimed job: an attempt can write only while it is the job's current one."""
 
 import threading
 from collections.abc import Iterator

@@ -51,7 +51,7 @@ def _run_child(settings: Settings, machine: Machine, is_first: bool) -> None:
 
     @app.task(name=TASK)
     def run_queued_jobs() -> None:
-        runner.answer_call()
+        runner.handle_wake_up()
 
     def stop(*_: Any) -> None:
         runner.stopping.set()
@@ -81,7 +81,7 @@ def _exit_when_free(working: threading.Lock) -> None:
 
 
 def _celery_app(settings: Settings) -> Celery:
-    # They are meant for another program, and Celery would put them above our settings.
+    # CELERY_ variables are meant for another program, and would override our settings.
     for name in [name for name in os.environ if name.startswith("CELERY_")]:
         del os.environ[name]
     broker = broker_options(settings)
@@ -93,13 +93,13 @@ def _celery_app(settings: Settings) -> Celery:
         broker_connection_max_retries=None,
         broker_connection_retry_on_startup=True,
         task_default_queue=QUEUE,
-        # SQL is the truth: leases replace acknowledgements, and rows replace results.
+        # The database holds all state: leases replace acknowledgements, and rows replace results.
         task_acks_late=False,
         task_ignore_result=True,
         # This concerns late acknowledgements alone. Left unset, it warns at each reconnection.
         worker_cancel_long_running_tasks_on_connection_loss=True,
         worker_enable_remote_control=False,
-        # A busy process must not sit on a call that an idle one could answer.
+        # A busy process must not hold a wake-up message that an idle one could take.
         worker_prefetch_multiplier=1,
         worker_redirect_stdouts=False,
     )

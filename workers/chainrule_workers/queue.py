@@ -8,6 +8,8 @@ from chainrule_workers.cores import ONE_THREAD_WORK, Machine
 
 # Estimates are rough, so only a job that is this many times shorter goes first.
 SHORTER = 4
+# A job this many times shorter than a running one's time left goes first even if that running
+# job's estimate proved too low.
 _SURELY_SHORTER = 20
 # Below this many seconds, a job is brief: it never gives way, and need not wait for a core.
 BRIEF_SECONDS = 10
@@ -29,7 +31,7 @@ def oldest_queued(tx: Connection, which: ColumnElement[bool] | None = None) -> R
 
 
 def far_shorter(job: Row, seconds_left: float) -> ColumnElement[bool]:
-    """The jobs that a running one gives way to. A sweep's trials gain nothing from each other."""
+    """The jobs that a running one gives way to. Trials of one sweep never pre-empt each other."""
     # If this job's estimate proved too low, so may that of a job like it.
     most = max(min(seconds_left, job.expected_seconds) / SHORTER, seconds_left / _SURELY_SHORTER)
     is_shorter = jobs.c.expected_seconds <= most if most >= _LEAST_SECONDS else false()
@@ -45,7 +47,10 @@ def claim(
     which: ColumnElement[bool] | None = None,
     instead_of: Row | None = None,
 ) -> Row | None:
-    """Start the next of `which`, unless it has to wait for cores or memory."""
+    """Mark the next job that matches `which` as running, unless it must wait for cores or memory.
+
+    The cores and memory of the running job `instead_of` count as free.
+    """
     if not (chosen := _choose(tx, machine, true() if which is None else which, instead_of)):
         return None
     return tx.execute(
@@ -85,5 +90,5 @@ def _choose(
 
 
 def _threads(job: Row, machine: Machine) -> int:
-    """Later attempts keep the first one's count, so that they round as it did."""
+    """Later attempts keep the first one's thread count, so that their sums round the same way."""
     return job.threads or machine.threads_for(job.work_per_step)

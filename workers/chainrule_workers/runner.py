@@ -18,7 +18,8 @@ from chainrule_workers.queue import IS_BRIEF, claim, oldest_queued
 from chainrule_workers.turns import Turn
 
 _POLL_SECONDS = 0.5
-# After this long on jobs that went ahead of older ones, the oldest runs for a while undisturbed.
+# The guard against starvation: after this long on jobs that went ahead of older ones, the oldest
+# job runs, and for `_UNDISTURBED_SECONDS` it does not give way to a shorter one.
 _MOST_OVERTAKING_SECONDS = 60
 _UNDISTURBED_SECONDS = 20
 
@@ -30,13 +31,14 @@ class Runner:
         self._overtaking_seconds = 0.0
         self._successor: Row | None = None
 
-    def answer_call(self) -> None:
+    def handle_wake_up(self) -> None:
+        """Handle a wake-up message from the broker."""
         if self.working.locked():
-            self._store.wake_workers()  # For an idle process.
+            self._store.wake_workers()  # This process is busy, so pass the message on.
         self._run_queued_jobs()
 
     def watch_queue(self) -> None:
-        """The broker only makes a start quicker, so that no fault of its can hold up a job."""
+        """Poll the database, so that jobs start even when the broker is down."""
         while True:
             survive(self._look_at_queue)
             time.sleep(_POLL_SECONDS)
@@ -54,27 +56,35 @@ class Runner:
                 pass
 
     def _run_next(self) -> bool:
+        """Run one job. Return False if there is none that this process can start."""
         job, self._successor = self._successor, None
-        is_overdue = not job and self._overtaking_seconds > _MOST_OVERTAKING_SECONDS
         is_overtaking = bool(job)
+        is_starved = not job and self._overtaking_seconds > _MOST_OVERTAKING_SECONDS
         if not job and not self.stopping.is_set():
-            with self._store.write() as tx:
-                oldest = oldest_queued(tx)
-                only = jobs.c.id == oldest.id if oldest and is_overdue else None
-                job = claim(self._store, tx, self._machine, only)
-                is_overtaking = bool(job and oldest and job.id != oldest.id)
-                is_more = oldest_queued(tx)
-            if job and is_more:
-                self._store.wake_workers()
+            job, is_overtaking = self._claim_next(oldest_only=is_starved)
         if not job:
             self._overtaking_seconds = 0
             return False
         started = time.monotonic()
-        calm = _UNDISTURBED_SECONDS if is_overdue else 0
-        self._run(job, Turn(job, self._hand_over, self._lend, undisturbed_seconds=calm))
-        took = time.monotonic() - started
-        self._overtaking_seconds = self._overtaking_seconds + took if is_overtaking else 0
+        undisturbed = _UNDISTURBED_SECONDS if is_starved else 0
+        self._run(job, Turn(job, self._hand_over, self._lend, undisturbed_seconds=undisturbed))
+        self._count_overtaking(is_overtaking, time.monotonic() - started)
         return True
+
+    def _claim_next(self, oldest_only: bool) -> tuple[Row | None, bool]:
+        """Claim a queued job. Return it, and whether it went ahead of an older one."""
+        with self._store.write() as tx:
+            oldest = oldest_queued(tx)
+            only = jobs.c.id == oldest.id if oldest and oldest_only else None
+            job = claim(self._store, tx, self._machine, only)
+            has_more = oldest_queued(tx)
+        if job and has_more:
+            self._store.wake_workers()
+        return job, bool(job and oldest and job.id != oldest.id)
+
+    def _count_overtaking(self, is_overtaking: bool, seconds: float) -> None:
+        """Add up the time spent on consecutive jobs that went ahead of older ones."""
+        self._overtaking_seconds = self._overtaking_seconds + seconds if is_overtaking else 0
 
     def _run(self, job: Row, turn: Turn) -> None:
         run_attempt(Lease(self._store, job), turn, self.stopping.is_set)

@@ -13,7 +13,12 @@ Which = ColumnElement[bool]
 
 
 class Turn:
-    """Without `hand_over` and `lend`, the job is a guest, and leaves if it turns out to be long."""
+    """Times one attempt at a job, and decides when a shorter job may pre-empt it.
+
+    `hand_over` claims the shorter job to run after this attempt ends at a checkpoint. `lend` runs
+    it while this job pauses in memory. A job with neither is itself running in such a pause, and
+    goes back to the queue if it turns out to be long.
+    """
 
     def __init__(
         self,
@@ -28,7 +33,7 @@ class Turn:
         self.lent_seconds = 0.0
         self.expected_seconds = job.expected_seconds
         self._fraction: float | None = None
-        # When the job first moved on, which is past its set-up, and how far it was then.
+        # The seconds and the fraction done when progress first rose, which is after the set-up.
         self._first_move: tuple[float, float] | None = None
         self._is_moving = False
         self._waiting: str | None = None
@@ -59,7 +64,10 @@ class Turn:
         return {**progress, "eta_seconds": round(left, 2)}
 
     def look_at_queue(self, tx: Connection) -> None:
-        """A shorter job must be seen waiting twice, so that an idle process can have it first."""
+        """Decide whether this job should give way.
+
+        A shorter job must be seen waiting twice, so that an idle process can have it first.
+        """
         self._is_wanted = (
             self.expected_seconds >= BRIEF_SECONDS and self._seconds() >= self._undisturbed_seconds
         )
@@ -72,7 +80,10 @@ class Turn:
         return far_shorter(self._job, self.expected_seconds)
 
     def gives_way(self, lease: Lease, checkpoint: Callable[[], bool]) -> bool:
-        """True if the attempt is to end. A job that would lose much by that pauses instead."""
+        """Let a shorter job run if one should. Return True if this attempt is to end.
+
+        A job that would lose much time by starting again pauses in memory instead.
+        """
         if not self._is_wanted:
             return False
         self._is_wanted, self._waiting = False, None

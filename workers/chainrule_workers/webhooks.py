@@ -33,7 +33,7 @@ _NEXT = (
 
 
 class Sender:
-    """Every worker runs one, on a thread that no job waits for."""
+    """Delivers events. Every worker runs a sender, on a thread that no job waits for."""
 
     def __init__(self, store: Store, url: str, secret: str) -> None:
         self._store, self._url, self._signer = store, url, Webhook(secret)
@@ -50,7 +50,7 @@ class Sender:
         while event := self._claim():
             if failure := self._post(event):
                 self._failures_in_a_row += 1
-                self._put_off(event, failure)
+                self._retry_later(event, failure)
                 return
             self._failures_in_a_row = 0
             with self._store.write() as tx:
@@ -66,7 +66,7 @@ class Sender:
             return tx.execute(claim.returning(events)).first()
 
     def _post(self, event: Row) -> str | None:
-        """Gives the cause of a failure. The receiver's body is never read."""
+        """Send an event, and return the cause if that fails. The reply's body is never read."""
         body = orjson.dumps(
             {"type": event.type, "timestamp": timestamp(event.created_at), "data": event.data}
         )
@@ -83,10 +83,10 @@ class Sender:
             with self._client.stream("POST", self._url, content=body, headers=headers) as reply:
                 return None if reply.is_success else f"status {reply.status_code}"
         except httpx2.HTTPError as error:
-            # Its text may hold the address, and the address a token.
+            # The error's text may include the URL, which may include a token.
             return type(error).__name__
 
-    def _put_off(self, event: Row, cause: str) -> None:
+    def _retry_later(self, event: Row, cause: str) -> None:
         extra = {"event_id": event.id, "attempt": event.attempts, "cause": cause}
         delay = min(_LONGEST_DELAY_SECONDS, 2 ** (event.attempts - 1))
         with self._store.write() as tx:

@@ -78,7 +78,7 @@ class Training:
         return self._run.progress()
 
     def checkpoint(self) -> bool:
-        """Whether it has saved new progress."""
+        """Save a checkpoint if there is new progress, and return whether one was saved."""
         return self._checkpoints.save(self._run.state(), self.progress()["fraction"])
 
     def discount(self, seconds: float) -> None:
@@ -91,9 +91,10 @@ class Training:
             self._diagnosed = time.monotonic()
 
     def succeed(self, attempt: ExitStack, turn: Turn) -> None:
-        """Files first. One transaction then ends the job and makes its version.
+        """Save the model's files, then end the job and create its version in one transaction.
 
-        After an outage it is called again. Files that no version came to own go with the `attempt`.
+        This is called again after an outage. When `attempt` closes, it deletes any saved files
+        that no version owns.
         """
         store, job = self._store, self._job
         model, metrics, report = self._run.result()
@@ -135,7 +136,7 @@ class Training:
 
 
 class Bulk:
-    """It keeps no checkpoint: another attempt starts again from the first row."""
+    """Bulk prediction or evaluation. It has no checkpoints, so a retry starts at the first row."""
 
     def __init__(self, lease: Lease) -> None:
         self._lease = lease

@@ -56,7 +56,7 @@ def retype_dataset(store: Store, name: str | None, reference: str, options: Read
 
 
 def find_dataset(tx: Connection, reference: str) -> Row:
-    """By id, or else the newest with that name."""
+    """The dataset with this id, or else the newest one with this name."""
     return _matches(tx, reference, 1)[0]
 
 

@@ -19,7 +19,7 @@ Hasher = Callable[[np.ndarray], np.ndarray]
 _MOST_CROSSED_ROWS = 1_000
 _MOST_CROSSED_VALUES = 200_000
 _MOST_PIECES = 32
-# So few distinct rows, each seen again and again, are a list of cases that new data will repeat.
+# With fewer distinct rows than this, repeats are not copies: new data will have the same rows.
 _FEWEST_DISTINCT_ROWS = 30
 # Crossing breaks the ties between columns, so it underestimates the chance, by up to this factor.
 _MARGIN = 3
@@ -43,7 +43,7 @@ def chance_of_match(sample: np.ndarray, hasher: Hasher, known: np.ndarray) -> fl
         hashes = hasher(crossed)
         hashes = hashes[(hashes != own) & (hashes != own[order])]
         if len(hashes):
-            # The added rows keep a lucky handful from deciding.
+            # Adding 3 to the count keeps a few lucky matches in a tiny sample from deciding.
             chances.append(np.count_nonzero(among(hashes, known)) / (len(hashes) + 3))
     # The columns that depend least on the others give the most plausible rows.
     return max(chances, default=None)

@@ -37,7 +37,8 @@ def hash_rows(values: np.ndarray) -> np.ndarray:
 
 
 def _hash_chunk(values: np.ndarray) -> np.ndarray:
-    # One appended row can change how a dataset is stored. Images stay bytes, for speed.
+    # Hash as float32, since one appended row can change a dataset's dtype. Images stay bytes, for
+    # speed.
     if values.dtype != np.uint8 or values.shape[1] <= _NARROW_ROW:
         values = values.astype(np.float32, copy=False)
     row_bytes = np.ascontiguousarray(values).view(np.uint8)
@@ -79,7 +80,7 @@ def _hash_column(table: Table, name: str) -> np.ndarray:
 
 
 def digests(cells: pa.Array | pa.ChunkedArray) -> np.ndarray:
-    """For texts or files: hashes that are short enough for floats to hold exactly."""
+    """Hashes of texts or files, short enough for a float to hold exactly."""
     hashes = (_digest(cell.as_buffer() or b"") for cell in cells)
     return np.fromiter(hashes, float, len(cells))
 
@@ -113,7 +114,7 @@ def _mix(words: np.ndarray) -> np.ndarray:
 
 
 def distinct(hashes: np.ndarray) -> np.ndarray:
-    """Sorted and without repeats; many times quicker than `np.unique`, which hashes first."""
+    """The distinct hashes, sorted. This is many times quicker than `np.unique`, which hashes."""
     hashes = np.sort(hashes)
     return hashes[np.append(True, hashes[1:] != hashes[:-1])[: len(hashes)]]
 

@@ -44,7 +44,7 @@ class Groups(NamedTuple):
 
 
 def find_groups(sample: Sample) -> Groups | None:
-    """People come first, and then the groups that say most about the target."""
+    """The best grouping of the rows: by person if possible, else the most predictive one."""
     named = filter(None, (_named_groups(sample, column) for column in sample.columns))
     best = min(named, key=lambda each: (not each.are_people, each.target_gap), default=None)
     return best or next(_unnamed_groups(sample), None)
@@ -61,7 +61,7 @@ def _named_groups(sample: Sample, column: Column) -> Groups | None:
     words, is_text = words_of(column.name), column.type in TEXT_TYPES
     has_key_name = bool(words) and words[-1] in _KEY_WORDS
     subject = words[:-1] if has_key_name or words[-1:] == ["name"] else words
-    # A number called cost_per_customer names nobody.
+    # A numeric column such as cost_per_customer does not identify a person.
     are_people = bool(subject) and subject[-1] in _PEOPLE
     are_people = are_people and (is_text or has_key_name or len(words) == 1)
     if not (is_text or (column.profile.get("whole") and (are_people or has_key_name))):
@@ -88,12 +88,12 @@ def _named_groups(sample: Sample, column: Column) -> Groups | None:
 
 
 def _look_like_codes(values: pa.Array) -> bool:
-    """Such as P017 or 8879-ZKJOF: one word with a digit in it."""
+    """Whether every value is one word with a digit in it, such as P017 or 8879-ZKJOF."""
     return bool(pc.all(pc.match_substring_regex(values, r"^\S*\d\S*$")).as_py())
 
 
 def _unnamed_groups(sample: Sample) -> Iterator[Groups]:
-    """With no id, a customer still shows: in columns that repeat together, and with the target."""
+    """Find groups that have no id column, from columns and a target that repeat together."""
     names = [column.name for column in sample.columns]
     cells = sample.cells(names)
     counts = np.array([len(distinct(column)) for column in cells.T])
@@ -105,7 +105,8 @@ def _unnamed_groups(sample: Sample) -> Iterator[Groups]:
         keys = sum_cells(cells[:, shared])
         if len(distinct(keys)) < _FEWEST_UNNAMED or sample.repeated_share(keys) < 0.5:
             continue
-        # A measurement's near values have near targets. A group's neighbours are strangers.
+        # If the column is a measurement, neighbouring values have similar targets. If it marks
+        # groups, targets agree within a value and are unrelated between neighbouring values.
         order = sample.sorted_by(_in_own_order(sample, sample.columns[lead], cells[:, lead]), keys)
         gaps, is_within = sample.target_gaps(order), np.diff(keys[order]) == 0
         within, between = gaps[is_within].mean(), gaps[~is_within].mean()

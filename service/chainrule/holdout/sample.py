@@ -22,7 +22,7 @@ def words_of(name: str) -> list[str]:
 
 
 class Sample:
-    """The rows stay in the file's order."""
+    """A random sample of a dataset's rows, kept in the file's order."""
 
     def __init__(
         self, data: Data, y: np.ndarray, rows: np.ndarray, target: str | None, are_classes: bool

@@ -18,7 +18,7 @@ _LAST_ROWS = "The last rows were held out, since shuffle is false."
 
 
 class Part(NamedTuple):
-    """Sorted row numbers, for one network."""
+    """The sorted row numbers on which one network trains and is validated."""
 
     training: np.ndarray
     validation: np.ndarray
@@ -28,7 +28,7 @@ class Part(NamedTuple):
 
 class Division(NamedTuple):
     parts: list[Part]
-    # Rows that neither train nor choose anything.
+    # Rows that are used neither for training nor for any choice, such as when to stop.
     test: np.ndarray
 
     @property
@@ -79,7 +79,11 @@ class Split(Schema):
     def divide(
         self, data: Data, y: np.ndarray, rows: np.ndarray, uses: np.ndarray | None = None
     ) -> Division:
-        """`uses` says what the starting version did with each row. Its own rows go out last."""
+        """Split `rows` into training, validation and test rows.
+
+        `uses` says what the starting version did with each row. Rows that it has already used are
+        the last choice for holding out.
+        """
         groups, times = self.structure.group_keys(data), self.structure.times(data)
         test = rows[:0]
         if self.test_fraction:
@@ -97,7 +101,7 @@ class Split(Schema):
 
 
 def held_out_count(count: int, fraction: float) -> int:
-    """Keras's rule."""
+    """The number of rows to hold out, rounded as Keras rounds `validation_split`."""
     return count - math.floor(count * (1 - fraction))
 
 
@@ -184,7 +188,7 @@ class _Draw:
         return is_chosen[self._units]
 
     def _order(self) -> np.ndarray:
-        """The units, so that evenly spaced ones have each label and each size in proportion."""
+        """Order the units so that an evenly spaced pick is stratified by label and group size."""
         if not self._split.shuffle:
             return np.arange(len(self._firsts))
         order = np.random.default_rng(self._split.seed).permutation(len(self._firsts))
@@ -192,7 +196,7 @@ class _Draw:
             order = order[
                 np.log2(np.bincount(self._units)[order]).astype(int).argsort(kind="stable")
             ]
-        # Of several targets, the first is kept in proportion.
+        # If there are several targets, stratify by the first.
         y, firsts = next(iter(fields_of(self._y).values())), self._rows[self._firsts[order]]
         if y.size == len(y):
             labels = y.reshape(-1)[firsts]

@@ -22,7 +22,7 @@ Cells: TypeAlias = pa.Array | pa.ChunkedArray
 
 @dataclass(frozen=True, eq=False)
 class Feature:
-    # Its name in a stored version, and what a refusal asks for.
+    # The kind's name in a stored version, and how an error message describes a valid value.
     kind: ClassVar[str]
     expected: ClassVar[str]
 
@@ -40,11 +40,11 @@ class Feature:
         return False
 
     def read(self, value: Any) -> float:
-        """For a value from JSON. Raises Misfit."""
+        """Read one JSON value as a number, or raise Misfit."""
         raise NotImplementedError
 
     def read_all(self, cells: Cells) -> np.ndarray:
-        """For cells that are stored as this feature's column stores them."""
+        """Read cells as numbers. They must have the Arrow type of this feature's column."""
         raise NotImplementedError
 
     def usual(self) -> tuple[float, float]:
@@ -59,7 +59,7 @@ class Feature:
         return {"name": self.name, "type": self.column.type}
 
     def unfitted(self) -> Self:
-        """Without what the worker learns from all the training rows."""
+        """This feature without what the worker learns from all the training rows."""
         return self
 
     def cell(self, value: Any) -> Any:
@@ -92,11 +92,14 @@ class Feature:
 
 @dataclass(frozen=True, eq=False)
 class RichFeature(Feature):
-    """It makes its own inputs from the cells. Its number is a hash, which tells rows apart."""
+    """A feature, such as text, that encodes its cells itself instead of through one number.
+
+    The number that it reads from a cell is a hash, which serves to tell rows apart.
+    """
 
     @property
     def input_names(self) -> list[str]:
-        """What follows the column's name, for each of its inputs."""
+        """For each of this feature's inputs, the suffix that follows the column's name."""
         raise NotImplementedError
 
     def encode(self, cells: pa.Array) -> np.ndarray:
@@ -104,7 +107,7 @@ class RichFeature(Feature):
         raise NotImplementedError
 
     def are_unknown(self, inputs: np.ndarray) -> np.ndarray:
-        """The rows in which it found nothing that it knows."""
+        """A mask of the rows in which nothing was recognised, such as no known word."""
         return np.zeros(len(inputs), bool)
 
     def cells(self, values: list[Any]) -> pa.Array:

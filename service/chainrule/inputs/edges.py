@@ -1,4 +1,7 @@
-"""Where a number's ramps begin and end: at its quantiles, and around the target's jumps."""
+"""Bin edges for the piecewise-linear encoding of a number, in which each bin is a "ramp".
+
+The edges lie at the number's quantiles, and around the values at which the target jumps.
+"""
 
 from typing import NamedTuple, Self
 
@@ -20,7 +23,7 @@ _WINDOW = 1 / 60
 
 
 class Ramps(NamedTuple):
-    """How many each number gets, and the rows in which its jumps are looked for."""
+    """How many ramps each numeric column gets, and the rows in which to look for jumps."""
 
     quantiles: int
     splits: int
@@ -61,7 +64,7 @@ class Ramps(NamedTuple):
 
 
 def _quantile_edges(values: np.ndarray, ramps: int) -> np.ndarray:
-    """Ties count for less, so a mostly zero column keeps its detail."""
+    """Quantiles in which repeated values weigh less, so a mostly zero column keeps its detail."""
     distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) < 3 or ramps < 2:
         return distinct[:0]

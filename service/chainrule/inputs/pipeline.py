@@ -30,7 +30,7 @@ MOST_WARNINGS = 1_000
 _KINDS: dict[str, type[Feature]] = {
     each.kind: each for each in (Number, Date, Category, Text, Words, Image)
 }
-# Format 1 goes by the type of the column.
+# Format 1 stores no kind, so a feature's kind follows from its column's type.
 _KIND_OF_TYPE = {"number": "number", "boolean": "number", "date": "date", "time": "date"}
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -91,7 +91,7 @@ class Preprocessing:
 
     @cached_property
     def rich(self) -> dict[int, RichFeature]:
-        """By their positions among the features."""
+        """The features that encode their own cells, such as text, keyed by position."""
         return {i: each for i, each in enumerate(self.features) if isinstance(each, RichFeature)}
 
     @cached_property
@@ -104,11 +104,11 @@ class Preprocessing:
         return self.photo.shape if self.photo else (self.encoder.width,)
 
     def unfitted(self) -> Self:
-        """For a plan, which has to stay small."""
+        """A copy without what the features learned, since a stored plan has to stay small."""
         return replace(self, features=[feature.unfitted() for feature in self.features])
 
     def aligned(self, table: Table) -> Table:
-        """With its columns spelt as in the training table."""
+        """The table, with its column names spelt as in the training table."""
         return table.spelt_as(self._known_names)
 
     def encode(self, instances: Instances, first_row: int = 0) -> tuple[np.ndarray, Warnings]:
@@ -133,14 +133,14 @@ class Preprocessing:
         return self._joined(numbers, rich, is_complete), warnings
 
     def inputs(self, table: Table, first_row: int = 0) -> np.ndarray:
-        """As `encode` gives them, without the warnings."""
+        """The network's inputs as `encode` gives them, but without the warnings."""
         if self.photo:
             return self.photo.of_table(table, first_row)
         numbers = self.read_table(table, first_row, with_hashes=False)
         return self._joined(numbers, self._rich_inputs(table, numbers))
 
     def _rich_inputs(self, instances: Instances, numbers: np.ndarray) -> dict[int, np.ndarray]:
-        """A row in which a feature knows nothing is marked in `numbers`."""
+        """Encode the rich features, and mark in `numbers` the cells that are wholly unknown."""
         found = {}
         for position, feature in self.rich.items():
             found[position] = feature.encode(self.cells(instances, position))
@@ -148,7 +148,7 @@ class Preprocessing:
         return found
 
     def cells(self, instances: Instances, position: int) -> pa.Array:
-        """Of a rich feature."""
+        """The raw cells of the rich feature at this position, as one Arrow array."""
         feature = self.rich[position]
         if not isinstance(instances, Table):
             return feature.cells(
@@ -229,7 +229,7 @@ class Preprocessing:
             for values in rows:
                 numbers.extend(map(call, self._readers, values))
         except Misfit as misfit:
-            # They may be in another style, such as with decimal commas, as a file may.
+            # The values may be in another style, such as decimal commas, so read them as a file's.
             if (columns := read_rows(rows, [each.column for each in features])) is None:
                 row, position = divmod(len(numbers), len(features))
                 raise features[position].misfit(misfit.value, first_row + row) from None

@@ -37,12 +37,12 @@ class Observations(NamedTuple):
         return np.append(False, np.diff(self.series) == 0)[: len(self.series)]
 
     def of(self, row: int) -> str:
-        """For a message."""
+        """The words that name a row's series in a message. They are empty for a lone series."""
         name = self.names[self.series[row]]
         return "" if name is None else f" of the series {quoted(name)}"
 
     def last_times(self) -> np.ndarray:
-        """For each series, that of its last target, or minus infinity."""
+        """The time of each series' last known target, or minus infinity if it has none."""
         last, seen = np.full(len(self.names), -np.inf), ~np.isnan(self.values[:, 0])
         np.maximum.at(last, self.series[seen], self.times[seen])
         return last

@@ -47,7 +47,7 @@ class Text(RichFeature):
         return cls(column, slots=max(_FEWEST_SLOTS, int(slots) // 16 * 16 + 16), size=max(1, size))
 
     def learned(self, table: Table, rows: np.ndarray) -> Self:
-        """With the terms that most of these rows have."""
+        """A copy fitted to these rows: their commonest terms, and each one's IDF weight."""
         sample = _some_texts(table, self.name, rows, _COUNTED_BYTES)
         found, counts, _ = _count(sample)
         kept = np.lexsort((found, -counts))[: self.size]

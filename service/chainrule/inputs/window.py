@@ -58,7 +58,7 @@ class Window:
 
     @property
     def columns(self) -> list[Column]:
-        """With the target last."""
+        """The columns that a forecast reads, with the target last."""
         return [
             *self.time,
             *self.series,
@@ -90,7 +90,7 @@ class Window:
 
     @property
     def recent_steps(self) -> int:
-        """Of the other columns' past, in a flat row."""
+        """How many past steps of the columns other than the target a flat row holds."""
         return min(self.length, max(1, _MOST_PAST_VALUES // max(1, len(self.channels[0]) - 1)))
 
     @property
@@ -260,7 +260,7 @@ class Windows:
             yield from (np.sin(2 * np.pi * turns), np.cos(2 * np.pi * turns))
 
     def known_values(self, places: np.ndarray) -> np.ndarray:
-        """Of each known column, as they were given."""
+        """The unscaled values, at these places, of each column that is known in advance."""
         values = self.series.values
         return np.moveaxis(values[:, values.shape[1] - self.window.known :][places], -1, 0)
 

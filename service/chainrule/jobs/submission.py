@@ -40,7 +40,7 @@ from chainrule.training.planning.planner import Trial, make_plan
 from chainrule.training.request import JobRequest
 
 _LONGEST_KEY = 255
-# In multiply-adds.
+# The speed assumed in estimating a job's time, in multiply-adds a second.
 _WORK_A_SECOND = 2e10
 _LEAST_STEP_SECONDS, _LEAST_EPOCH_SECONDS = 1e-5, 1e-4
 _EPOCHS_UNTIL_STOPPED = 50

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, select
 
 from chainrule.errors import DamagedFile, NotFound
 from chainrule.store import Store
-from chainrule.store.files import OWNERS, SET_ASIDE, folder_of, is_owned, size_fault
+from chainrule.store.files import OWNERS, SET_ASIDE, folder_of, is_checkpoint, is_owned, size_fault
 from chainrule.store.storage import DRAFT_SUFFIX, Entry
 from chainrule.store.tables import discarded_folders, files
 
@@ -18,6 +18,7 @@ logger = logging.getLogger(__name__)
 
 # Files are written before their row, and a large upload to S3 takes a while.
 _GRACE_SECONDS = 3600
+# The first schema revision that records checksums.
 _FIRST_WITH_CHECKSUMS = 4
 
 
@@ -46,8 +47,8 @@ def find_damage(store: Store, *, reads_all: bool) -> Iterator[tuple[str, Damaged
                 if reads_all or is_doubtful:
                     store.files.verify(key)
         except DamagedFile as error:
-            # A running job may have replaced its checkpoint since.
-            if "/checkpoints/" not in key or store.files.recorded(key):
+            # A running job may have replaced its checkpoint since the files were listed.
+            if not is_checkpoint(key) or store.files.recorded(key):
                 yield key, error
     for folder in sorted(owned - set(map(folder_of, keys))):
         if not folder.startswith("jobs/"):
@@ -61,7 +62,7 @@ def _is_draft(key: str) -> bool:
 
 
 def unknown_folders(store: Store) -> dict[str, dict[str, Entry]]:
-    """Those that no row owns and that nobody has deleted, with their files."""
+    """The folders that no row owns and that nobody has deleted, with their files."""
     found: dict[str, dict[str, Entry]] = defaultdict(dict)
     for name in OWNERS:
         for key, entry in store.files.storage.list(name):
@@ -72,7 +73,10 @@ def unknown_folders(store: Store) -> dict[str, dict[str, Entry]]:
 
 
 def set_aside_unknown(store: Store) -> None:
-    """They may be all that is left of work that is newer than a restored database."""
+    """Move unknown folders aside instead of deleting them.
+
+    They may be all that is left of work that is newer than a restored database.
+    """
     storage = store.files.storage
     for folder, entries in unknown_folders(store).items():
         if max(entry.written_at for entry in entries.values()) < time.time() - _GRACE_SECONDS:
@@ -93,7 +97,10 @@ def describe_unknown(store: Store) -> Iterator[str]:
 
 
 def migrate(store: Store) -> None:
-    """Also gives the files of format 1 their checksums. What it misses gets one at first use."""
+    """Migrate the database, and record checksums for the files of format 1, which had none.
+
+    A file that is missed here gets its checksum when it is first used.
+    """
     had_none = store.has_tables() and store.revision() < _FIRST_WITH_CHECKSUMS
     store.migrate()
     if had_none:

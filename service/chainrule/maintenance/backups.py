@@ -16,7 +16,13 @@ from chainrule.settings import Settings
 from chainrule.store import NOW, Store, new_id
 from chainrule.store.database import SQLITE_FILE
 from chainrule.store.disk import sync
-from chainrule.store.files import Checksum, folder_of
+from chainrule.store.files import (
+    CHECKPOINT_KEY_PART,
+    Checksum,
+    checkpoint_folder,
+    folder_of,
+    is_checkpoint,
+)
 from chainrule.store.storage import DRAFT_SUFFIX, Storage
 from chainrule.store.tables import REVISION, api_keys, backups, files, jobs
 
@@ -24,7 +30,7 @@ _HOLD_SECONDS = 30
 
 
 def back_up(store: Store, destination: Path) -> list[DamagedFile]:
-    """Gives the files that were damaged already. The rest of the backup is whole."""
+    """Write a backup, and return an error for each file that was already damaged."""
     if not store.has_tables():
         raise InvalidInput(
             "There is nothing to back up. Give the service's settings or --data-dir."
@@ -46,7 +52,7 @@ def back_up(store: Store, destination: Path) -> list[DamagedFile]:
 
 
 def restore(store: Store, source: Path) -> list[DamagedFile]:
-    """Gives the files that are damaged in the backup. The rest is restored."""
+    """Restore a backup into an empty store, and return an error for each damaged file in it."""
     with _backup(store, source) as backup:
         store.migrate()
         with store.read() as tx:
@@ -65,7 +71,7 @@ def restore(store: Store, source: Path) -> list[DamagedFile]:
 
 
 def restore_damaged(store: Store, source: Path) -> tuple[list[str], list[DamagedFile]]:
-    """The files that were put back, and those that the backup does not have whole."""
+    """Replace damaged files from a backup. Return the keys mended, and errors for the rest."""
     mended, faults = [], []
     with _backup(store, source) as backup:
         for key, fault in list(find_damage(store, reads_all=True)):
@@ -90,14 +96,14 @@ def _require_empty(tx: Connection) -> None:
 
 
 def _copy_files(catalogue: Store, source: Storage, target: Store) -> Iterator[DamagedFile]:
-    """The files of the rows in `catalogue`, which is a private copy of a database."""
+    """Copy the files of the rows in `catalogue`, which is a private copy of a database."""
     _copy_checkpoints(catalogue, source, target)
     with catalogue.read() as tx:
         owned = owned_folders(tx)
         rows = tx.execute(select(files)) if catalogue.revision() == REVISION else ()
         recorded = {row.key: Checksum(row.size, row.checksum) for row in rows}
     for key in sorted({key for key, _ in source.list()} | recorded.keys()):
-        if folder_of(key) not in owned or key.endswith(DRAFT_SUFFIX) or "/checkpoints/" in key:
+        if folder_of(key) not in owned or key.endswith(DRAFT_SUFFIX) or is_checkpoint(key):
             continue
         try:
             found = _copy(source.fresh_path(key), target, key)
@@ -110,12 +116,13 @@ def _copy_files(catalogue: Store, source: Storage, target: Store) -> Iterator[Da
 
 
 def _copy_checkpoints(catalogue: Store, source: Storage, target: Store) -> None:
-    """A running job keeps replacing its own, and any one of them leads to the same weights."""
+    """Copy one checkpoint of each job. Any will do, since all lead to the same final weights."""
     copied = []
     with catalogue.read() as tx:
         job_ids = tx.scalars(select(jobs.c.id).where(jobs.c.checkpoint.is_not(None))).all()
     for job_id in job_ids:
-        folder, name = f"jobs/{job_id}/checkpoints", None
+        folder, name = checkpoint_folder(job_id), None
+        # A running job may replace its checkpoint before it is copied, so list up to three times.
         listings = map(source.list, [folder] * 3)
         for key, _ in chain.from_iterable(listings):
             with suppress(FileNotFoundError, DamagedFile):
@@ -130,7 +137,7 @@ def _copy_checkpoints(catalogue: Store, source: Storage, target: Store) -> None:
         with catalogue.write() as tx:
             tx.execute(
                 files.delete().where(
-                    files.c.key.contains("/checkpoints/"), files.c.key.not_in(copied)
+                    files.c.key.contains(CHECKPOINT_KEY_PART), files.c.key.not_in(copied)
                 )
             )
 
@@ -144,7 +151,7 @@ def _copy(path: Path, target: Store, key: str) -> Checksum:
 
 @contextmanager
 def _files_held(store: Store) -> Iterator[None]:
-    """What users delete meanwhile stays in the storage until the block ends."""
+    """Keep the files of whatever users delete in the storage until the block ends."""
     if store.revision() < REVISION:
         yield  # No process of this release can be using that database.
         return
@@ -173,7 +180,7 @@ def _files_held(store: Store) -> Iterator[None]:
 
 @contextmanager
 def _backup(store: Store, source: Path) -> Iterator[Store]:
-    """Its database is copied and migrated, so that the backup itself is only read."""
+    """Open a backup. A copy of its database is migrated, so that the backup is only read."""
     if source == store.settings.data_dir:
         raise InvalidInput("The backup is also the data folder. Give another --data-dir.")
     if not (source / SQLITE_FILE).is_file():

@@ -126,7 +126,7 @@ def new_scores(
 
 
 def _real_steps(model: TrainedModel, x: np.ndarray) -> Any:
-    """By name, where there are several outputs."""
+    """The network's `real_steps` for these rows, by output name if it has several outputs."""
     network = model.network
     if not model.tasks:
         return network.real_steps(x)

@@ -61,7 +61,7 @@ def with_origins(graph: Graph, inputs: Origin, target: Origin) -> Graph:
 
 
 def without_origin_layers(graph: Graph) -> Graph:
-    """For an architecture that was downloaded with them."""
+    """Remove the origin layers that a downloaded architecture may still have."""
     first, last = graph.nodes[1].name == "input_origin", graph.nodes[-1].name == "target_origin"
     return without_origins(graph, 0 if first else None, 0 if last else None)
 

@@ -17,7 +17,7 @@ Metrics = _Listed | dict[str, _Listed | KerasObject]
 
 
 def written_loss(loss: Loss) -> KerasObject:
-    """By its name alone, where that says it all."""
+    """The loss in Keras's notation: only its name, if all its settings are the defaults."""
     is_plain = loss.config() == type(loss)().config()
     return snake_case(type(loss).__name__) if is_plain else loss.to_keras()
 

@@ -49,7 +49,7 @@ def task_of(graph: Graph, loss: Loss | None, y: np.ndarray | None = None) -> Tas
 
 
 def output_tasks(graph: Graph, loss: Loss | None, y: np.ndarray | None = None) -> dict[str, Task]:
-    """By name, for a network with several outputs."""
+    """Each output's task, by name. The result is empty for a network with one output."""
     losses, targets = (
         loss.losses if isinstance(loss, PerOutput) else {},
         {} if y is None else fields_of(y),

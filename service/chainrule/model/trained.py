@@ -51,7 +51,7 @@ class TrainedModel:
     input_ranges: dict[str, InputRange] = field(default_factory=dict)
     # Serving never needs them, so they are read on demand.
     read_used_rows: Callable[[], UsedRows] = UsedRows
-    # By name, where there are several outputs.
+    # Each output's task, by name, if there are several outputs.
     tasks: dict[str, Task] = field(default_factory=dict)
     # For a network that takes arrays: what it expects of a photo, if a user has said.
     stated_pixels: Pixels | None = None
@@ -59,7 +59,7 @@ class TrainedModel:
 
     @classmethod
     def of(cls, network: Network, compile_config: dict[str, Any] | None = None) -> Self:
-        """For weights that no job has trained."""
+        """Wrap a network whose weights no job has trained."""
         named = (compile_config or {}).get("loss")
         graph, loss = network.graph, None if named is None else read_loss(named)
         task, tasks = task_of(graph, loss), output_tasks(graph, loss)
@@ -67,7 +67,7 @@ class TrainedModel:
 
     @cached_property
     def heads(self) -> dict[str, "TrainedModel"]:
-        """Of a model with several outputs: for each, a model that gives that one alone."""
+        """For each of several outputs, a model that gives only that output."""
         losses, graphs = (self.compile_config or {}).get("loss", {}), self.network.graph.heads
         return {
             name: TrainedModel(

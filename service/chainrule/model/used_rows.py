@@ -44,12 +44,12 @@ _MOST_COMPARED_VALUES = 1_000_000
 class Record:
     """One dataset's rows, in its order."""
 
-    # NEW, TUNED or TRAINED for each.
+    # NEW, TUNED or TRAINED for each row.
     uses: np.ndarray
-    # Of the network's inputs, with the target.
+    # Each row's hash of the network's inputs and the target.
     fingerprints: np.ndarray
-    # Where a table has columns that the network does not take: all but the target, and the rows'
-    # fingerprints in them. An id tells apart people who look alike to the network.
+    # If the table has columns that the network does not take: the names of all columns but the
+    # target, and each row's hash over them. An id column tells apart rows with equal inputs.
     columns: np.ndarray
     whole_rows: np.ndarray
     # Where the rows were split by group: its columns, and each row's key.
@@ -73,7 +73,7 @@ class Record:
         return record
 
 
-class _View(NamedTuple):
+class _Matcher(NamedTuple):
     """One way to recognise rows."""
 
     stored: np.ndarray
@@ -88,7 +88,7 @@ class UsedRows:
     records: tuple[Record, ...] = ()
 
     def adding(self, record: Record) -> Self:
-        """Training again on the same rows takes no more room."""
+        """A copy with this record added. It is merged with an earlier record of the same rows."""
         kept = []
         for earlier in self.records:
             is_same = all(
@@ -159,15 +159,17 @@ def _uses_in(record: Record, examples: Examples, fingerprints: np.ndarray) -> np
     shared = min(len(uses), len(record.uses))
     if np.array_equal(fingerprints[:shared], record.fingerprints[:shared]):
         uses[:shared] = record.uses[:shared]
-    for view in _views(record, examples, fingerprints):
+    for matcher in _matchers(record, examples, fingerprints):
         rows = examples.rows[uses[examples.rows] == NEW]
-        found = _looked_up(view.given[rows], view.stored, record.uses)
-        if found.any() and _are_copies(view, record, examples.y, rows, float((found > NEW).mean())):
+        found = _looked_up(matcher.given[rows], matcher.stored, record.uses)
+        if found.any() and _are_copies(
+            matcher, record, examples.y, rows, float((found > NEW).mean())
+        ):
             uses[rows] = found
     return uses
 
 
-def _views(record: Record, examples: Examples, fingerprints: np.ndarray) -> Iterator[_View]:
+def _matchers(record: Record, examples: Examples, fingerprints: np.ndarray) -> Iterator[_Matcher]:
     def table(rows: np.ndarray) -> Table:
         some = rows_of(examples.data, rows)
         assert isinstance(some, Table)
@@ -176,11 +178,11 @@ def _views(record: Record, examples: Examples, fingerprints: np.ndarray) -> Iter
     data, names = examples.data, record.columns.tolist()
     if isinstance(data, Table) and names and set(names) <= set(data.names):
         given = with_targets(hash_columns(data, names), examples.y)
-        yield _View(
+        yield _Matcher(
             record.whole_rows, given, lambda rows: hash_cells(table(rows), names), sum_cells
         )
     if preprocessing := examples.preprocessing:
-        yield _View(
+        yield _Matcher(
             record.fingerprints,
             fingerprints,
             lambda rows: preprocessing.read_table(table(rows)),
@@ -188,7 +190,9 @@ def _views(record: Record, examples: Examples, fingerprints: np.ndarray) -> Iter
         )
     else:
         x = examples.x
-        yield _View(record.fingerprints, fingerprints, lambda rows: as_matrix(x[rows]), hash_rows)
+        yield _Matcher(
+            record.fingerprints, fingerprints, lambda rows: as_matrix(x[rows]), hash_rows
+        )
 
 
 def _looked_up(hashes: np.ndarray, stored: np.ndarray, uses: np.ndarray) -> np.ndarray:
@@ -198,14 +202,18 @@ def _looked_up(hashes: np.ndarray, stored: np.ndarray, uses: np.ndarray) -> np.n
     return found
 
 
-def _are_copies(view: _View, record: Record, y: np.ndarray, rows: np.ndarray, share: float) -> bool:
+def _are_copies(
+    matcher: _Matcher, record: Record, y: np.ndarray, rows: np.ndarray, share: float
+) -> bool:
     """Whether it is more than chance that this share of the rows equal a used one."""
-    width = view.values(rows[:1]).shape[1]
-    crossed, known = rows_to_cross(rows, width), distinct(view.stored[record.uses > NEW])
+    width = matcher.values(rows[:1]).shape[1]
+    crossed, known = rows_to_cross(rows, width), distinct(matcher.stored[record.uses > NEW])
     chance = chance_of_match(
-        view.values(crossed), lambda values: with_targets(view.hasher(values), y[crossed]), known
+        matcher.values(crossed),
+        lambda values: with_targets(matcher.hasher(values), y[crossed]),
+        known,
     )
     # Crossing misses a target that follows from the inputs. Such rows also equal each other.
-    own = view.values(sample_of(rows, min(5_000, max(50, _MOST_COMPARED_VALUES // width))))
-    among_own = 0.0 if has_copies(own, view.hasher) else repeated_share(view.hasher(own))
+    own = matcher.values(sample_of(rows, min(5_000, max(50, _MOST_COMPARED_VALUES // width))))
+    among_own = 0.0 if has_copies(own, matcher.hasher) else repeated_share(matcher.hasher(own))
     return exceeds_chance(share, max(chance or 0.0, among_own), len(rows))

@@ -14,9 +14,9 @@ from chainrule.tabular.table import name_key
 class Rivals(NamedTuple):
     """The versions that a job with `promote` has to beat."""
 
-    # For the alias.
+    # The version that holds the alias now.
     holder: Row | None
-    # To answer by default, where that would otherwise follow from being the newest.
+    # The default version, if the new one would otherwise replace it just by being the newest.
     default: Row | None
 
 
@@ -28,7 +28,7 @@ def lookup_version(tx: Connection, model: str, reference: int | str | None) -> R
 
 
 def default_version(tx: Connection, model: str) -> Row | None:
-    """None also if it is only fresh initial weights, which anything may displace."""
+    """The default version, or None if there is none or it has only untrained initial weights."""
     version = lookup_version(tx, model, None)
     return version if version and version.origin != "initial" else None
 

@@ -41,7 +41,7 @@ def _rank_versions(tx: Connection, model_id: str) -> Ranking | None:
     if not scored:
         return None
     metric = _metric(scored[0])
-    rivals = [row for row in scored if _test(row) == _test(scored[0])]
+    rivals = [row for row in scored if _test_conditions(row) == _test_conditions(scored[0])]
     leaking = [
         row.number for row in rivals if any(flag["code"] == "leaking_column" for flag in row.flags)
     ]
@@ -58,8 +58,8 @@ def _metric(row: Row) -> str:
     return next((name for name in _METRICS if (row.metrics or {}).get(name) is not None), "")
 
 
-def _test(row: Row) -> tuple[Any, ...]:
-    """Scores can be ranked where this is equal: one question, on like rows of one dataset."""
+def _test_conditions(row: Row) -> tuple[Any, ...]:
+    """What must be equal for scores to be comparable: the metric, task, dataset and split."""
     split = {
         key: value for key, value in row.held_out.get("split_by", {}).items() if key != "reason"
     }

@@ -16,7 +16,8 @@ _FLUSH_SECONDS = 0.2
 
 def time_out_stalled_bodies(seconds: float) -> None:
     """Call in a server process, before it starts to serve."""
-    # When each read in progress began. Whoever removes an entry decides the request's fate.
+    # When each read in progress began. If the reader removes its entry first, the request goes on.
+    # If the watching thread does, the request times out.
     reading: dict[Any, float] = {}
     message = f"The body stalled for {seconds:g} seconds, so nothing was kept. Send it again."
 
@@ -51,7 +52,10 @@ def time_out_stalled_bodies(seconds: float) -> None:
 
 
 def _hang_up(protocol: Any, error: RequestTimeout) -> None:
-    """Only a reply that is shorter than it says makes granian close, and so end the read."""
+    """Send the error with a Content-Length that is one byte too large.
+
+    Only a reply that falls short makes granian close the connection, which ends the blocked read.
+    """
     body = orjson.dumps({"error": error.as_json()})
 
     def chunks() -> Iterator[bytes]:

@@ -115,7 +115,7 @@ def without_keys(model: TrainedModel, rows: Any, kept: Kept) -> Any:
 def with_keys_apart(
     model: TrainedModel, rows: Instances, asked: Sequence[str] | None
 ) -> tuple[Instances, Kept | None]:
-    """For a stored dataset."""
+    """Split a stored dataset's rows into the model's inputs and the columns to keep."""
     if not asked:
         return rows, None
     kept = kept_from_table(rows, asked)

@@ -164,7 +164,7 @@ def some_rows(instances: Instances, first: int, count: int) -> Instances:
 def explain(
     explainer: Explainer, instances: Instances, outputs: np.ndarray
 ) -> list[dict[str, Any]]:
-    """For a JSON reply."""
+    """Explain each prediction, a chunk of rows at a time, in the form of a JSON reply."""
     step, found = max(1, _CHUNK_PASSES // explainer.passes), []
     for first in range(0, len(outputs), step):
         found += explainer(

@@ -1,4 +1,4 @@
-"""A job's challenge for an alias, which it wins only on evidence from held-out rows."""
+"""Champion and challenger: a new version takes an alias only if it is better on held-out rows."""
 
 import math
 from collections.abc import Iterator
@@ -43,7 +43,7 @@ class Verdict:
     for_default: Contest
 
     def at_commit(self, tx: Connection) -> "Verdict":
-        """A win counts only against the versions that are still there to beat."""
+        """The verdict, with a win cancelled if another version has since replaced the rival."""
         rivals = registry.find_rivals(tx, self.model, self.alias)
         reason = "Another version took its rival's place while the two were being compared."
         lost = Contest(False, reason, self.for_alias.evidence)
@@ -75,7 +75,7 @@ class Challenge:
     job: Row
     promotion: Promotion
     outcome: Outcome
-    # Along which the job divided its own dataset.
+    # The groups and time order by which the job split its own dataset.
     structure: Structure
 
     def judge(self) -> Verdict:
@@ -88,7 +88,7 @@ class Challenge:
         return Verdict(job.model, alias, rivals, for_alias, for_default)
 
     def _against(self, rival: Row | None) -> Contest:
-        """A contest that cannot be held is lost, and does not fail the job."""
+        """If the two cannot be compared, the new version loses, but the job does not fail."""
         if rival is None:
             return Contest(True, "No version held the alias.")
         try:
@@ -123,7 +123,7 @@ class Challenge:
     def _datasets(
         self, models: tuple[TrainedModel, ...]
     ) -> Iterator[tuple[Row, list[Examples], Structure | None]]:
-        """Where rows may be found, in order. Only the job's own were drawn along its structure."""
+        """The datasets to try for held-out rows. The structure applies only to the job's own."""
         job, named = self.job, self.promotion.dataset
         for reference in filter(
             None, [named] if named else [job.validation_dataset_id, job.dataset_id]
@@ -154,7 +154,8 @@ def _decided(
 ) -> Contest:
     test = new.against(old)
     gains = sorted(end if new.rises else -end for end in test["interval"] or ())
-    # The scores that rise all end at 1. They count or rank rows, which moves them twice as much.
+    # Scores for which higher is better have a maximum of 1. They count or rank rows, which makes
+    # them twice as noisy.
     error, share = (1 - old.score, 2 * noise) if old.rises else (old.score, noise)
     is_won = False
     if not gains:

@@ -23,9 +23,9 @@ _RESERVE_BYTES = 8 * MB
 
 @contextmanager
 def scratch_folder(data_dir: Path, is_small: bool = False) -> Iterator[Path]:
-    """A folder for the length of the block. A full disk inside it raises DiskFull.
+    """A temporary folder. If the disk fills up during the block, DiskFull is raised.
 
-    One for a few kilobytes is in memory while the disk is full.
+    With `is_small`, meant for a few kilobytes, the folder is in memory while the disk is full.
     """
     if is_small and is_full(data_dir) and os.access(SHARED_MEMORY, os.W_OK):
         with tempfile.TemporaryDirectory(prefix="chainrule-", dir=SHARED_MEMORY) as name:
@@ -57,13 +57,13 @@ def is_full(folder: Path) -> bool:
 
 
 class Reserve:
-    """A file that only takes up space. Even a delete has to write to SQLite's journal."""
+    """A file that holds back disk space, since even a delete has to write to SQLite's journal."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self._path = folder, folder / "reserve"
 
     def fill(self) -> None:
-        """As far as there is room."""
+        """Grow the reserve file to its full size, or as far as the disk has room."""
         with suppress(OSError), opened(self.folder) as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             with self._path.open("ab", buffering=0) as file:

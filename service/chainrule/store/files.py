@@ -31,7 +31,11 @@ logger = logging.getLogger(__name__)
 
 # A key starts with the name of one of these tables, and the id of the row that owns the file.
 OWNERS = {table.name: table for table in (datasets, versions, jobs)}
+# Files that the database does not know are moved to this folder instead of being deleted.
 SET_ASIDE = "set-aside"
+# The name of the folder, inside a job's own, that holds its checkpoints.
+_CHECKPOINTS = "checkpoints"
+CHECKPOINT_KEY_PART = f"/{_CHECKPOINTS}/"
 # A mapped file is read through again after this long, since a failing disk changes no timestamp.
 _TRUSTED_SECONDS = 3600
 _MOST_READ_BYTES = 64 * MB
@@ -56,8 +60,16 @@ class Checksum(NamedTuple):
 
 
 def folder_of(key: str) -> str:
-    """Such as `versions/<id>`."""
+    """The folder of the row that owns a file, such as `versions/<id>`."""
     return "/".join(key.split("/")[:2])
+
+
+def checkpoint_folder(job_id: str) -> str:
+    return f"jobs/{job_id}/{_CHECKPOINTS}"
+
+
+def is_checkpoint(key: str) -> bool:
+    return CHECKPOINT_KEY_PART in key
 
 
 def is_owned(tx: Connection, key: str) -> bool:
@@ -66,13 +78,16 @@ def is_owned(tx: Connection, key: str) -> bool:
 
 
 def discard(tx: Connection, folder: str) -> None:
-    """In the transaction that deletes its owner. Only so is a folder known to be unwanted."""
+    """Mark a folder for removal. Call this in the transaction that deletes the folder's owner.
+
+    An unowned folder without this mark is set aside, since it may still be wanted.
+    """
     tx.execute(files.delete().filter_by(folder=folder))
     tx.execute(discarded_folders.insert().values(folder=folder))
 
 
 class Files:
-    """None of its methods may be called inside a transaction that writes."""
+    """Stores and reads checksummed files. Call no method inside a transaction that writes."""
 
     def __init__(self, database: Database, storage: Storage, data_dir: Path) -> None:
         self.storage = storage
@@ -98,13 +113,13 @@ class Files:
         self._record({key: checksum})
 
     def read(self, key: str) -> bytes:
-        """Large weights are memory-mapped, and then only act like bytes."""
-        recorded = key.endswith(".h5") and self.recorded(key)
+        """A file's content. A large weights file is given as a memory map that acts like bytes."""
+        recorded = self.recorded(key) if key.endswith(".h5") else None
         if recorded and recorded.size > _MOST_READ_BYTES:
             with self.path(key).open("rb") as file:
                 return cast(bytes, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
         content = self._fetch(key, self.storage.read)
-        self._compare(key, content)
+        self._compare(key, content, recorded or self.recorded(key))
         return content
 
     def path(self, key: str) -> Path:
@@ -128,7 +143,7 @@ class Files:
         return Checksum(*row) if row else None
 
     def damaged(self, key: str, fault: str) -> DamagedFile:
-        """The error, which names the owner as users know it."""
+        """The error for a damaged file, which names the file's owner as users know it."""
         table, row_id = key.split("/")[:2]
         owner = f"the job {row_id}"
         with self._database.read() as tx:
@@ -141,7 +156,7 @@ class Files:
         return damaged(key, fault, owner)
 
     def names(self, folder: str) -> list[str]:
-        """Of the files below a folder."""
+        """The paths of the files below a folder, relative to that folder."""
         return [key.removeprefix(f"{folder}/") for key, _ in self.storage.list(folder)]
 
     def delete(self, key: str) -> None:
@@ -156,7 +171,7 @@ class Files:
 
     @contextmanager
     def kept_if_owned(self, folder: str) -> Iterator[None]:
-        """Around the writing of a new folder and of the row that is to own it."""
+        """Delete a new folder when the block ends, unless a row owns it by then."""
         try:
             yield
         except BaseException:
@@ -176,7 +191,7 @@ class Files:
                 self.delete(folder)
 
     def remove_discarded(self) -> None:
-        """It leaves them while a backup is being taken. The janitor makes up for a failure."""
+        """Remove discarded folders, unless a backup is running. The janitor retries a failure."""
         try:
             with self._database.read() as tx:
                 folders = tx.scalars(_REMOVABLE).all()
@@ -204,13 +219,13 @@ class Files:
             with self._lock:
                 if self._verified.get(key) == stamp:
                     return path
-            self._compare(key, path)
+            self._compare(key, path, self.recorded(key))
         with self._lock:
             self._verified[key] = stamp
         return path
 
-    def _compare(self, key: str, content: bytes | Path) -> None:
-        recorded, found = self.recorded(key), Checksum.of(content)
+    def _compare(self, key: str, content: bytes | Path, recorded: Checksum | None) -> None:
+        found = Checksum.of(content)
         if recorded is None:
             from chainrule.formats.wholeness import opens  # Its libraries are slow to import.
 
@@ -233,7 +248,7 @@ class Files:
         with self._database.read() as tx:
             if not is_owned(tx, key):
                 raise NotFound(f"What the stored file {key} belonged to has been deleted.")
-        # It was set aside under an older database, and this one knows it.
+        # The file may have been set aside while an older database, without its row, was in use.
         with suppress(FileNotFoundError):
             self.storage.rename(f"{SET_ASIDE}/{key}", key)
         with suppress(FileNotFoundError):

@@ -56,7 +56,7 @@ def cost(sweep: Row, trial: Trial) -> float:
 
 
 def read_trials(tx: Connection, sweep: Row) -> list[Trial]:
-    """In the order in which they were made."""
+    """A sweep's trials, in the order in which they were created."""
     query = select(jobs.c.id, jobs.c.status, jobs.c.progress, jobs.c.error)
     by_id = {job.id: job for job in tx.execute(query.filter_by(sweep_id=sweep.id))}
     trials: list[Trial] = []

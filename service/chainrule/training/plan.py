@@ -56,7 +56,7 @@ class Plan(Schema):
     base: str | None = None
     pixels: Pixels | None = None
     forecast: ForecastPlan | None = None
-    # By name, where there are several outputs.
+    # Each output's task, by name, if there are several outputs.
     tasks: dict[str, Task] = Field(default_factory=dict)
     # For a sweep's trial: the score that ranks it, and whether it has others to beat.
     rank_by: str | None = None
@@ -67,7 +67,7 @@ class Plan(Schema):
     epochs: int
     metric_names: list[str]
     memory_bytes: int
-    # In multiply-adds.
+    # Work is counted in multiply-adds.
     work_per_step: int
     work: int
 

@@ -31,7 +31,7 @@ from chainrule.training.running.trainers import Trainers
 from chainrule.training.units import Units
 
 _PAUSE_SECONDS = 0.015
-# Of the time of a job on a frozen base.
+# The share of a job's progress that computing features counts for, if its base is frozen.
 _FEATURES_SHARE = 0.9
 # Starts the names of the refit networks' arrays in a run's state.
 _REFIT = "refit."
@@ -67,14 +67,14 @@ class Run:
         self._ensemble: Ensemble | None = None
         self._refit: Ensemble | None = None
         self._outcome: Outcome | None = None
-        # The ensemble that is training, with its prefix. The others' state is at rest.
+        # The ensemble that is training, with its prefix. Others are saved in `_inactive_state`.
         self._training: tuple[str, Ensemble] | None = None
-        self._resting_state: dict[str, np.ndarray] = {}
+        self._inactive_state: dict[str, np.ndarray] = {}
         self._seconds = self._discounted = 0.0
         self._diverged = False
 
     def _take_trunk(self, data: Data) -> Network | None:
-        """The frozen start of a network for photos. What follows it trains on its features."""
+        """Split off a photo network's frozen first layers. The rest trains on their output."""
         if not (self._first and isinstance(data, Table) and data.photo_column):
             return None
         if not (trunk := frozen_start(self._graph, self._transferred or self._graph.layers)):
@@ -138,8 +138,8 @@ class Run:
     def _train(
         self, ensemble: Ensemble, prefix: str, time_share: float
     ) -> Pauses[list[dict[str, float]]]:
-        """To the end, or until that share of max_seconds is used. Gives the kept epochs' scores."""
-        ensemble.restore(self._resting_state, prefix)
+        """Train to the end or for `time_share` of max_seconds. Return the kept epochs' scores."""
+        ensemble.restore(self._inactive_state, prefix)
         self._training = prefix, ensemble
         turns, limit = ensemble.run(), time_share * (self.plan.max_seconds or math.inf)
         while not (self._seconds >= limit and ensemble.has_started and ensemble.is_running):
@@ -152,7 +152,7 @@ class Run:
                 *self.plan.warnings,
                 {"code": "max_seconds_reached", "message": message},
             ]
-        self._resting_state |= ensemble.state(prefix)
+        self._inactive_state |= ensemble.state(prefix)
         self._training = None
         return ensemble.finish()
 
@@ -175,7 +175,7 @@ class Run:
 
     @property
     def diagnostics(self) -> dict[str, Any]:
-        """Of the first network, where there are several."""
+        """Training snapshots and findings. For an ensemble, they are its first network's."""
         if not self._ensemble:
             return {"snapshots": [], "findings": []}
         trainer = self._ensemble.trainers[0]
@@ -185,7 +185,7 @@ class Run:
         return {"snapshots": trainer.snapshots, "findings": found}
 
     def state(self) -> dict[str, np.ndarray]:
-        state = dict(self._resting_state)
+        state = dict(self._inactive_state)
         if self._training:
             prefix, ensemble = self._training
             state |= ensemble.state(prefix)
@@ -193,10 +193,10 @@ class Run:
         return state | {"run": np.frombuffer(facts, np.uint8)}
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
-        """Before `steps`."""
+        """Resume from a saved state. Call this before `steps`."""
         facts = orjson.loads(state["run"].tobytes())
         self._seconds, self.history = facts["seconds"], facts["history"]
-        self._resting_state = dict(state)
+        self._inactive_state = dict(state)
 
     def result(self) -> Outcome:
         assert self._outcome, "steps() has not ended"

@@ -27,7 +27,10 @@ _POWERS = {
 
 
 def units_layer(y: np.ndarray, is_ratio: bool) -> Rescaling:
-    """One scale for all outputs, since the loss weighs them alike. A ratio is one to the mean."""
+    """The layer that restores the target's units. With `is_ratio`, it multiplies by the mean.
+
+    All outputs share one scale, since the loss weighs them alike.
+    """
     mean = y.mean(axis=0, dtype=float)
     if is_ratio:
         return Rescaling(name=_LAYER_NAME, scale=mean.item() or 1.0)
@@ -38,7 +41,7 @@ def units_layer(y: np.ndarray, is_ratio: bool) -> Rescaling:
 
 @dataclass(frozen=True)
 class Units:
-    """With no `layer`, everything is left as it is."""
+    """Converts between the target's own units and standardised ones, if there is a `layer`."""
 
     layer: Rescaling | None = None
     factors: dict[str, float] = field(default_factory=dict)
@@ -62,7 +65,7 @@ class Units:
         return ((y - offset) / scale).astype(np.float32)
 
     def recipe(self, recipe: Recipe) -> Recipe:
-        """Settings that users gave in the target's units."""
+        """The recipe, with the settings that are in the target's units standardised."""
         if not self.layer:
             return recipe
         changes: dict[str, Any] = {}

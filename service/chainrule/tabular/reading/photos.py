@@ -52,7 +52,7 @@ def holds_photos(archive: zipfile.ZipFile) -> bool:
 
 
 def photo_table(contents: Sequence[Any]) -> Table:
-    """For photos that come by themselves."""
+    """A table with only an image column, for photos that are sent without labels."""
     return Table((IMAGE,), pa.table({IMAGE.name: pa.array(contents, pa.large_binary())}), {}, [])
 
 

@@ -53,7 +53,7 @@ def one_line() -> InvalidInput:
 
 
 def check_request_size(rows: int, columns: int) -> None:
-    """For a file whose rows are to be answered at once."""
+    """Refuse a file that is too large to predict for within one request."""
     fix = "Upload the file as a dataset, and predict for that."
     check_limit(rows, PREDICTION_FILE_ROWS, "The number of rows", fix)
     check_limit(rows * columns, PREDICTION_CELLS, "The number of cells", fix)

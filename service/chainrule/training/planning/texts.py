@@ -25,7 +25,7 @@ def free_texts(candidates: Sequence[Column]) -> list[Column]:
 
 
 def as_terms(texts: list[Column], table: Table, rows: np.ndarray, classes: int) -> list[Text]:
-    """For a designed network."""
+    """Plan a bag of terms for each text column. The columns share one budget of terms."""
     return [Text.planned(each, table, rows, most_terms(classes) // len(texts)) for each in texts]
 
 

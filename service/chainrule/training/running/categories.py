@@ -117,7 +117,7 @@ class _Column:
         return totals_of(self._positions[rows], self._codes[rows], self._feature.count)
 
     def inputs(self, training: np.ndarray) -> Pauses[np.ndarray]:
-        """For every row."""
+        """Target statistics for every row. A training row's leave out its own block's targets."""
         statistics = self._statistics.with_totals(self._other_earlier + self._totals(training))
         inputs, rows = statistics.table()[self._positions], self._counted(training)
         if not len(rows):

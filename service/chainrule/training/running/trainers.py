@@ -31,7 +31,7 @@ class Trainers:
         start: Network | None,
         transferred: Collection[str] | None,
     ) -> None:
-        """With a `start`, the `transferred` layers have its weights, or else all do."""
+        """The `transferred` layers take the weights of `start`. None means every layer."""
         self._transferred = transferred
         self._rows, self._units, self._start = rows, units, start
         self._graph = without_last_layer(graph) if units.layer else graph
@@ -80,14 +80,14 @@ class Trainers:
 
 
 def refit_recipe(first: Trainer, rows: int, has_default_schedule: bool) -> Recipe:
-    """For the same network again on more rows, with none to validate on."""
+    """The recipe for training the same network again on more rows, with no validation rows."""
     recipe, epochs = first.recipe, first.kept_epoch
     changes: dict[str, object] = {"epochs": epochs, "early_stopping": None}
     if plateau := recipe.reduce_lr_on_plateau:
         monitor = plateau.monitor.removeprefix("val_")
         changes["reduce_lr_on_plateau"] = plateau.model_copy(update={"monitor": monitor})
     if has_default_schedule:
-        # No held-out rows pick a good moment to stop, so the rate has to come to rest.
+        # There is no early stopping, so the learning rate has to finish its decay by the end.
         own, steps = recipe.optimizer.config(), epochs * math.ceil(rows / recipe.batch_size)
         peak = own["learning_rate"]["config"]["warmup_target"]
         changes["optimizer"] = Optimizer.from_keras(
