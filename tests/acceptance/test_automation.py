@@ -191,9 +191,8 @@ print(jobs_get_job.sync("absent", **given).error.code)
 def test_a_generated_client_uploads_trains_waits_and_predicts(service, name, tmp_path):
     (tmp_path / "openapi.json").write_bytes(service.get("/openapi.json").content)
     (tmp_path / "birds.csv").write_bytes(csv_of(birds()))
-    as_files = dict.fromkeys(
-        ("application/zip", "application/x-hdf5", "image/svg+xml"), "application/octet-stream"
-    )
+    downloads = ("application/zip", "application/x-hdf5", "image/svg+xml", "image/jpeg")
+    as_files = dict.fromkeys(downloads, "application/octet-stream")
     (tmp_path / "config.json").write_text(
         json.dumps({"content_type_overrides": as_files, "post_hooks": []})
     )

@@ -88,6 +88,8 @@ class Turn:
             return False
         self._is_wanted, self._waiting = False, None
         set_up = self._first_move[0] if self._first_move else 0
+        # Resuming repeats the set-up, so end only after far more time than that. Half a second of
+        # set-up is too little to matter.
         if self._is_moving and self._seconds() >= SHORTER * (set_up - 0.5) and checkpoint():
             return not self._hand_over or self._hand_over(lease, self._shorter())
         if self._lend:

@@ -128,7 +128,7 @@ class Training:
         return Challenge(self._store, self._job, promotion, run.result(), structure).judge()
 
     def _promote(self, tx: Connection, saved: SavedVersion, verdict: Verdict) -> None:
-        version = add_job_version(tx, self._job.id, saved, verdict.setback)
+        version = add_job_version(tx, self._job.id, saved, verdict.standby_reason)
         if verdict.for_alias.is_won:
             set_alias(tx, version, verdict.alias)
         result = {"promotion": verdict.describe()}

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 _NAME = re.compile(r"(?i:(^|[\W_])(id|key|uuid|index)$|^id[\W_]|^unnamed)|[a-z]I[dD]$")
-_GROUPS = 5
+_BINS = 5
 
 
 def are_identifiers(name: str, values: np.ndarray, y: np.ndarray, table_rows: int) -> bool:
@@ -19,11 +19,15 @@ def are_identifiers(name: str, values: np.ndarray, y: np.ndarray, table_rows: in
         return False
     if distinct == len(values) and high - low < 1.5 * table_rows:
         return True
-    # A price or a timestamp can look just the same, so the target has the last word.
-    return distinct >= 0.95 * len(values) and _look_issued(values) and not _are_related(values, y)
+    # A price or a timestamp can look just the same, so keep any that is related to the target.
+    return (
+        distinct >= 0.95 * len(values)
+        and _look_like_serial_numbers(values)
+        and not _are_related(values, y)
+    )
 
 
-def _look_issued(values: np.ndarray) -> bool:
+def _look_like_serial_numbers(values: np.ndarray) -> bool:
     """Serial numbers rise down the file. Account and phone numbers are long, and of one length."""
     low, high = values.min(), values.max()
     if low < 1000:
@@ -41,15 +45,15 @@ def _look_issued(values: np.ndarray) -> bool:
 
 def _are_related(values: np.ndarray, y: np.ndarray) -> bool:
     """A chi-squared test, lenient because dropping a useful column is the worse mistake."""
-    counts = np.zeros((_GROUPS, _GROUPS))
-    np.add.at(counts, (_groups(values), _groups(y)), 1)
+    counts = np.zeros((_BINS, _BINS))
+    np.add.at(counts, (_bins(values), _bins(y)), 1)
     counts = counts[counts.any(axis=1)][:, counts.any(axis=0)]
     expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / len(y)
     freedom = (counts.shape[0] - 1) * (counts.shape[1] - 1)
     return (np.square(counts - expected) / expected).sum() > freedom + 2.2 * (2 * freedom) ** 0.5
 
 
-def _groups(values: np.ndarray) -> np.ndarray:
-    """Runs of neighbouring values, each with about as many distinct ones."""
+def _bins(values: np.ndarray) -> np.ndarray:
+    """Sorts values into five bins that each hold about as many distinct values."""
     distinct, ranks = np.unique(values, return_inverse=True)
-    return ranks * _GROUPS // len(distinct)
+    return ranks * _BINS // len(distinct)

@@ -24,21 +24,19 @@ def stage_trial_version(store: Store, job: Row) -> AbstractContextManager[SavedV
 
 
 def add_job_version(
-    tx: Connection, job_id: str, saved: SavedVersion, setback: str | None = None
+    tx: Connection, job_id: str, saved: SavedVersion, standby_reason: str | None = None
 ) -> Row:
     """Make the version of a job that has succeeded, perhaps in this very transaction.
 
-    `setback` says how it lost a promotion.
+    `standby_reason` says why it should not answer by default, if it lost a promotion.
     """
     job = find_job(tx, job_id)
     report, warnings = read_document(tx, job.id, "report"), job.warnings
     if fault := disqualifying_fault(report):
-        setback = fault
-    kept = default_version(tx, job.model) if setback else None
+        standby_reason = fault
+    kept = default_version(tx, job.model) if standby_reason else None
     if kept:
-        message = (
-            f"Version {kept.number} still answers by default, and this one does not. {setback}"
-        )
+        message = f"Version {kept.number} still answers by default, and this one does not. {standby_reason}"
         warnings = [*warnings, {"code": "not_default", "message": message}]
     version = add_version(
         tx,

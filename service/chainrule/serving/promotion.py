@@ -54,7 +54,7 @@ class Verdict:
         )
 
     @property
-    def setback(self) -> str | None:
+    def standby_reason(self) -> str | None:
         """Why the new version must not answer by default."""
         return next((c.reason for c in (self.for_alias, self.for_default) if not c.is_won), None)
 
