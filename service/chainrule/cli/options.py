@@ -44,14 +44,15 @@ def configure(data_dir: Path | None, must_exist: bool = False) -> Settings:
     return settings
 
 
-def _ensure_writable_caches(spare: Path) -> None:
-    """In a read-only container, or as a user without a home, only the data folder can be written.
+def _ensure_writable_caches(fallback: Path) -> None:
+    """Point XDG_CACHE_HOME at `fallback` if the usual cache folder cannot be written.
 
-    Numba fails at import if it finds no folder for its cache, and this is where it looks last.
+    In a read-only container, or for a user without a home, only the data folder is writable. Numba
+    fails at import if it finds no folder for its cache, and XDG_CACHE_HOME is where it looks last.
     """
     usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
     if not os.access(usual if os.path.exists(usual) else usual.parent, os.W_OK):  # noqa: PTH110
-        os.environ["XDG_CACHE_HOME"] = str(spare)
+        os.environ["XDG_CACHE_HOME"] = str(fallback)
         if (built_in := os.environ.get("NUMBA_CACHE_DIR")) and not os.access(built_in, os.W_OK):
-            with suppress(OSError):  # They are there already, or will be compiled.
-                shutil.copytree(built_in, spare / "numba")
+            with suppress(OSError):  # The kernels are there already, or will be compiled.
+                shutil.copytree(built_in, fallback / "numba")

@@ -1,4 +1,4 @@
-"""The commands that run the service. Each imports what it needs, so that others are quick."""
+"""The commands that run the service. Slow imports are deferred, so other commands start fast."""
 
 import gc
 import socket
@@ -49,9 +49,9 @@ def serve(host: str, port: int, data_dir: Path | None, workers: int, api_process
     host, port = claim_address(host, port)
     with Store(settings) as store:
         migrate(store)
-    # Here the jobs share the API's memory, so it can refuse those that would not fit.
-    fitting = min(settings.max_job_memory_mb, job_memory() // MB)
-    settings = settings.model_copy(update={"max_job_memory_mb": fitting})
+    # Jobs run on the API's machine here, so the API can refuse those that would not fit in memory.
+    job_memory_mb = min(settings.max_job_memory_mb, job_memory() // MB)
+    settings = settings.model_copy(update={"max_job_memory_mb": job_memory_mb})
     with _api(settings, host, port, api_processes) as parts:
         from chainrule_workers.main import run_worker
 
@@ -89,7 +89,7 @@ def worker(data_dir: Path | None, workers: int) -> None:
 def _api(
     settings: Settings, host: str, port: int, processes: int
 ) -> Iterator[dict[str, Callable[[], None]]]:
-    """Do once what all the API's processes need, and give the parts to supervise."""
+    """Do the setup that all API processes share, and yield the processes to supervise, by name."""
     key_required = _needs_key(settings, host)
     if key_required:
         with Store(settings) as store:
@@ -101,19 +101,22 @@ def _api(
         from chainrule.web.helpers import make_helpers_forever
 
         _compile_kernels()
-        # Collections then skip the libraries' objects, instead of pausing requests to scan them.
+        # The garbage collector then skips the imported objects, and pauses requests less.
         gc.freeze()
         gc.enable()
-        orders, order_book = Pipe()
-        make_app = partial(create_app, settings, key_required, orders)
+        to_helper_maker, from_api = Pipe()
+        make_app = partial(create_app, settings, key_required, to_helper_maker)
         yield {
-            "helper maker": partial(make_helpers_forever, order_book, settings),
+            "helper maker": partial(make_helpers_forever, from_api, settings),
             "API": partial(run_server, make_app, host, port, processes, settings),
         }
 
 
 def _needs_key(settings: Settings, host: str) -> bool:
-    """A name other than loopback's can only reach a loopback address through a proxy."""
+    """Whether a key is configured, or the service may be reachable from other machines.
+
+    An allowed host name other than loopback implies a proxy, even on a loopback address.
+    """
     return bool(settings.api_key) or not all(map(is_loopback, [host, *settings.allowed_names]))
 
 

@@ -29,7 +29,7 @@ def create_dataset(
     options: ReadOptions,
     earlier_options: dict[str, Any] | None = None,
 ) -> Row:
-    """From one file of any format, from one file for each array, or from a stored table."""
+    """Store a dataset made from one file, from one file for each array, or from a stored table."""
     dataset_id = new_id()
     stored = f"datasets/{dataset_id}"
     with store.files.scratch() as folder:
@@ -45,7 +45,7 @@ def create_dataset(
 
 
 def retype_dataset(store: Store, name: str | None, reference: str, options: ReadOptions) -> Row:
-    """It takes over the name of its source, unless it is given one."""
+    """Copy a table with new column types. The copy takes its source's name unless given one."""
     with store.read() as tx:
         source = find_dataset(tx, reference)
     if not isinstance(table := open_dataset(store, source), Table):
@@ -105,7 +105,7 @@ def open_dataset(store: Store, row: Row) -> ArrayData | Table:
 
 
 class DatasetCache:
-    """Files that jobs derive from a dataset. They go when it does, and can always be made again."""
+    """Files that jobs derive from a dataset. They are deleted with it, and can be made again."""
 
     def __init__(self, store: Store, row: Row) -> None:
         self._files, self._folder = store.files, f"datasets/{row.id}/derived"

@@ -1,4 +1,4 @@
-"""Telling arrays from a table by what an upload holds, and reading it into files to store."""
+"""Detecting whether an upload holds arrays or a table, and converting it to files to store."""
 
 from collections.abc import Callable
 from functools import partial
@@ -21,7 +21,7 @@ ArrayReader = Callable[[Path], dict[str, Any]]
 def read_upload(
     upload: Path | dict[str, Path] | Table, table_path: Path, options: ReadOptions
 ) -> tuple[str, int, dict[str, Any]]:
-    """The kind, the number of rows and the description. Arrays are stored beside `table_path`."""
+    """Return the dataset's kind, row count and details. Arrays are written beside `table_path`."""
     folder = table_path.parent
     if isinstance(upload, Table):
         table = retype_table(upload, table_path, options)
@@ -64,7 +64,7 @@ def _array_reader(source: Path, folder: Path, options: ReadOptions) -> ArrayRead
         with open_zip(source) as archive:
             is_npz = any(name.endswith(".npy") for name in archive.namelist())
         return partial(arrays.read_npz, source) if is_npz else None
-    # The bytes that may come first are those of a byte order mark, UTF-16 and white space.
+    # Look for a JSON object, past any byte order mark, UTF-16 zero bytes and white space.
     if not start.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{"):
         return None
     text = read_text(source, folder, options.encoding).path
@@ -75,7 +75,7 @@ def _array_reader(source: Path, folder: Path, options: ReadOptions) -> ArrayRead
 
 
 def _holds_arrays(document: dict[str, Any]) -> bool:
-    """Anything but a wrapped list of records, or one flat record."""
+    """Whether a JSON object holds arrays, rather than a list of records or one flat record."""
     lists = [value for value in document.values() if isinstance(value, list)]
     if any(name.partition(".")[0].lower() in NAMES for name in document):
         return bool(lists) or all(name in NAMES for name in document)

@@ -1,4 +1,4 @@
-"""Jobs, from submission to their end. The SQL row is the truth, and the workers act on it."""
+"""Jobs, from submission to their end. A job's state is its SQL row, which workers act on."""
 
 from chainrule.jobs.control import cancel_job, delete_job, request_cancel, resume_job
 from chainrule.jobs.following import polls, wait_for_job

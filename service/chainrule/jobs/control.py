@@ -11,7 +11,7 @@ from chainrule.store.tables import datasets, jobs, models, sweeps, versions
 from chainrule.store.usage import LIVE
 
 # How long a worker gets to save a checkpoint before the job is cancelled without one.
-_CANCEL_PATIENCE_SECONDS = 0.8
+_CANCEL_GRACE_SECONDS = 0.8
 
 
 def request_cancel(tx: Connection, which: ColumnElement[bool]) -> None:
@@ -23,7 +23,7 @@ def request_cancel(tx: Connection, which: ColumnElement[bool]) -> None:
 def cancel_job(store: Store, job_id: str) -> Row:
     with store.deleting() as tx:
         request_cancel(tx, jobs.c.id == find_job(tx, job_id).id)
-    wait_for_job(store, job_id, _CANCEL_PATIENCE_SECONDS)
+    wait_for_job(store, job_id, _CANCEL_GRACE_SECONDS)
     with store.deleting() as tx:
         still_running = (jobs.c.status == "running") & jobs.c.cancel_requested
         _end_as_cancelled(tx, (jobs.c.id == job_id) & still_running)
@@ -78,7 +78,7 @@ def _refuse_trial(tx: Connection, job: Row, fix: str) -> None:
 
 
 def require_inputs(tx: Connection, job: dict) -> None:
-    """Nothing protects a job's inputs from deletion before it is queued, or once it has ended."""
+    """Refuse a job whose inputs are gone. Only a queued or running job prevents their deletion."""
     for column, table, what in (
         ("model_id", models, "model"),
         ("dataset_id", datasets, "dataset"),

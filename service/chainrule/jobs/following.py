@@ -14,13 +14,16 @@ from chainrule.store.usage import LIVE
 
 _SHORTEST_PAUSE = 0.002
 _LONGEST_PAUSE = 0.1
-# Keeps the memory of a stream small, however long the history.
+# History rows per query. It keeps a stream's memory small, however long the history is.
 _ROWS_AT_ONCE = 8
 _STATUS = select(jobs.c.status).where(jobs.c.id == bindparam("id"))
 
 
 def polls(seconds: float) -> Iterator[None]:
-    """Yield at once, then until the time is up, pausing for a fiftieth of the time so far."""
+    """Yield once for each poll until `seconds` have passed. The first comes at once.
+
+    The pause between polls is a fiftieth of the time waited so far, within fixed bounds.
+    """
     start = time.monotonic()
     yield
     while (waited := time.monotonic() - start) < seconds:
@@ -40,7 +43,7 @@ def wait_for_job(store: Store, job_id: str, seconds: float) -> Row:
 
 @dataclass(frozen=True)
 class Update:
-    """The job as it is now, and some epochs. An update without epochs means none is pending."""
+    """A job's row and its next epochs. No epochs means that the reader has caught up."""
 
     job: Row
     epochs: list[tuple[int, dict[str, float]]]
@@ -49,7 +52,7 @@ class Update:
 def follow_job(store: Store, job_id: str, after: int, seconds: float) -> Iterator[Update]:
     """Updates past epoch `after`, until the job has ended or the time is up."""
     for _ in polls(seconds):
-        # In this order, an ended job's history is complete.
+        # The job is read before its history, so that no epoch of an ended job is missed.
         with store.read() as tx:
             job = find_job(tx, job_id)
         while epochs := _next_epochs(store, job_id, after):

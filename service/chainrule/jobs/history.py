@@ -14,7 +14,7 @@ def count_epochs(history: History) -> int:
 
 
 def append_history(tx: Connection, job_id: str, history: History) -> None:
-    """Store those epochs of a whole history that are not stored yet."""
+    """Given the whole history so far, store the epochs that are not stored yet."""
     latest = select(func.max(job_history.c.last_epoch)).where(job_history.c.job_id == job_id)
     stored, epochs = tx.scalar(latest) or 0, count_epochs(history)
     if epochs > stored:

@@ -13,10 +13,10 @@ from chainrule.store.events import record_events
 from chainrule.store.pagination import page
 from chainrule.store.tables import jobs
 
-# A job is stamped as finished before its commit, which this allows for.
+# `finished_at` is set before the commit, so a job counts as just finished for this long after it.
 _JUST_FINISHED_SECONDS = 1
 # The same settings on the same data would only fail in the same way again.
-_LASTING_ERRORS = ("diverged", "not_finite", "invalid_input", "invalid_value", "not_comparable")
+_PERMANENT_ERRORS = ("diverged", "not_finite", "invalid_input", "invalid_value", "not_comparable")
 
 JOBS = select(jobs, NOW.label("read_at"))
 _BY_ID = JOBS.where(jobs.c.id == bindparam("id"))
@@ -53,7 +53,10 @@ def describe_job(tx: Connection, job: Row) -> Job:
 
 
 def describe_jobs(tx: Connection, rows: Sequence[Row]) -> list[Job]:
-    """Describe rows of `JOBS`. It returns once every API process would serve their versions."""
+    """Describe rows selected with `JOBS`.
+
+    If a job has just made a version, this waits until every API process would serve it.
+    """
     if any(job.version and job.read_at - job.finished_at < _JUST_FINISHED_SECONDS for job in rows):
         hold_until_fresh()
     places = _places_in_queue(tx, [job.position for job in rows if job.status == "queued"])
@@ -61,14 +64,17 @@ def describe_jobs(tx: Connection, rows: Sequence[Row]) -> list[Job]:
 
 
 def _places_in_queue(tx: Connection, positions: list[int]) -> dict[int, int]:
-    """Counting from 1. A job that was claimed since its row was read still gets a place."""
+    """Map each row's `position` to its place in the queue, counting from 1.
+
+    A job that a worker has claimed since its row was read still gets a place.
+    """
     if not positions:
         return {}
     first, last = min(positions), max(positions)
     ahead = tx.execute(_QUEUED.where(jobs.c.position < first)).scalar_one()
     between = select(jobs.c.position).where(_IS_QUEUED, jobs.c.position.between(first, last))
-    line = {*positions, *tx.scalars(between)} if first < last else positions
-    return {position: place for place, position in enumerate(sorted(line), ahead + 1)}
+    queue = {*positions, *tx.scalars(between)} if first < last else positions
+    return {position: place for place, position in enumerate(sorted(queue), ahead + 1)}
 
 
 def describe_row(job: Row, queue_position: int | None = None) -> Job:
@@ -104,10 +110,10 @@ def describe_row(job: Row, queue_position: int | None = None) -> Job:
 
 def _can_resume(job: Row) -> bool:
     has_stopped = job.status in ("cancelled", "failed") and not job.sweep_id
-    return has_stopped and (job.error or {}).get("code") not in _LASTING_ERRORS
+    return has_stopped and (job.error or {}).get("code") not in _PERMANENT_ERRORS
 
 
 def record_ends(tx: Connection, job_ids: Iterable[str]) -> None:
-    """An event for each of these jobs that has ended. Call it in the transaction that ends them."""
+    """Record an event for each job that has ended. Call it in the transaction that ends them."""
     rows = (find_job(tx, job_id) for job_id in job_ids)
     record_events(tx, ((f"job.{job.status}", describe_row(job)) for job in rows if job.finished_at))

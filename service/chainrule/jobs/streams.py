@@ -1,4 +1,4 @@
-"""A job's course as server-sent events, and as lines of text."""
+"""A job's progress as server-sent events, and as lines of text."""
 
 import time
 from collections.abc import Iterator
@@ -16,13 +16,13 @@ from chainrule.store import Store
 from chainrule.store.usage import LIVE
 
 _LONGEST_STREAM_SECONDS = 24 * 3600
-# A client that has left is noticed only when something is sent to it.
+# The status is repeated this often, since a disconnected client is noticed only on a write.
 _STATUS_EVENT_SECONDS = 1
 _STATUS_LINE_SECONDS = 15
 
 
 def event_stream(store: Store, job_id: str, after: int) -> Iterator[bytes]:
-    """Only epochs carry an id. If the stream breaks off, clients reconnect with the last one."""
+    """Yield the job's events. Only epochs have an id, which a client sends back to reconnect."""
     status, sent_at = None, 0.0
     with suppress(NotFound, Unavailable):
         for update in follow_job(store, job_id, after, _LONGEST_STREAM_SECONDS):

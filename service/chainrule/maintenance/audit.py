@@ -16,7 +16,8 @@ from chainrule.store.tables import discarded_folders, files
 
 logger = logging.getLogger(__name__)
 
-# Files are written before their row, and a large upload to S3 takes a while.
+# An unknown folder is left alone for this long. Files are written before their row, and a large
+# upload to S3 takes a while.
 _GRACE_SECONDS = 3600
 # The first schema revision that records checksums.
 _FIRST_WITH_CHECKSUMS = 4
@@ -31,9 +32,9 @@ def owned_folders(tx: Connection) -> set[str]:
 
 
 def find_damage(store: Store, *, reads_all: bool) -> Iterator[tuple[str, DamagedFile]]:
-    """Each damaged file with its key. Unless it `reads_all`, only sizes are compared.
+    """Yield the key and the error of each damaged file. Without `reads_all`, only sizes count.
 
-    Reading a file gives it a checksum if it has none.
+    Reading a file records its checksum if it has none.
     """
     with store.read(unhurried=True) as tx:
         owned = owned_folders(tx)
@@ -97,7 +98,7 @@ def describe_unknown(store: Store) -> Iterator[str]:
 
 
 def migrate(store: Store) -> None:
-    """Migrate the database, and record checksums for the files of format 1, which had none.
+    """Migrate the database, and record checksums for files from a release that kept none.
 
     A file that is missed here gets its checksum when it is first used.
     """

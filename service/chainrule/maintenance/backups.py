@@ -1,4 +1,8 @@
-"""A backup is a data folder: an SQLite database and its files, whatever the service runs on."""
+"""Backing up and restoring.
+
+A backup is a data folder with an SQLite database and its files, even if the service runs on
+PostgreSQL or S3.
+"""
 
 import shutil
 import threading
@@ -26,7 +30,7 @@ from chainrule.store.files import (
 from chainrule.store.storage import DRAFT_SUFFIX, Storage
 from chainrule.store.tables import REVISION, api_keys, backups, files, jobs
 
-_HOLD_SECONDS = 30
+_LEASE_SECONDS = 30
 
 
 def back_up(store: Store, destination: Path) -> list[DamagedFile]:
@@ -39,12 +43,15 @@ def back_up(store: Store, destination: Path) -> list[DamagedFile]:
         raise Conflict(f"{destination} is not empty. Name a new folder.")
     destination.mkdir(mode=0o700, parents=True, exist_ok=True)
     unfinished = destination / f"{SQLITE_FILE}{DRAFT_SUFFIX}"
-    with _files_held(store), _opened(destination, unfinished, destination) as copy:
+    with (
+        _file_removal_paused(store),
+        _open_sqlite_store(destination, unfinished, destination) as copy,
+    ):
         snapshot(store, copy)
         faults = list(_copy_files(copy, store.files.storage, copy))
     shutil.rmtree(destination / "scratch", ignore_errors=True)
-    for spare in ("reserve", f"{unfinished.name}-journal"):
-        (destination / spare).unlink(missing_ok=True)
+    for leftover in ("reserve", f"{unfinished.name}-journal"):
+        (destination / leftover).unlink(missing_ok=True)
     sync(unfinished)
     unfinished.rename(destination / SQLITE_FILE)
     sync(destination)
@@ -53,7 +60,7 @@ def back_up(store: Store, destination: Path) -> list[DamagedFile]:
 
 def restore(store: Store, source: Path) -> list[DamagedFile]:
     """Restore a backup into an empty store, and return an error for each damaged file in it."""
-    with _backup(store, source) as backup:
+    with _open_backup(store, source) as backup:
         store.migrate()
         with store.read() as tx:
             _require_empty(tx)
@@ -71,18 +78,18 @@ def restore(store: Store, source: Path) -> list[DamagedFile]:
 
 
 def restore_damaged(store: Store, source: Path) -> tuple[list[str], list[DamagedFile]]:
-    """Replace damaged files from a backup. Return the keys mended, and errors for the rest."""
-    mended, faults = [], []
-    with _backup(store, source) as backup:
+    """Replace damaged files from a backup. Return the repaired keys, and errors for the rest."""
+    repaired, faults = [], []
+    with _open_backup(store, source) as backup:
         for key, fault in list(find_damage(store, reads_all=True)):
             with suppress(FileNotFoundError, DamagedFile):
                 path = backup.files.storage.path(key)
                 if store.files.recorded(key) == Checksum.of(path):
                     _copy(path, store, key)
-                    mended.append(key)
+                    repaired.append(key)
                     continue
             faults.append(fault)
-    return mended, faults
+    return repaired, faults
 
 
 def _require_empty(tx: Connection) -> None:
@@ -150,36 +157,41 @@ def _copy(path: Path, target: Store, key: str) -> Checksum:
 
 
 @contextmanager
-def _files_held(store: Store) -> Iterator[None]:
-    """Keep the files of whatever users delete in the storage until the block ends."""
+def _file_removal_paused(store: Store) -> Iterator[None]:
+    """Keep deleted files in the storage until the block ends, so the backup can copy them.
+
+    The pause is a lease in the `backups` table, which expires if this process dies.
+    """
     if store.revision() < REVISION:
-        yield  # No process of this release can be using that database.
+        yield  # No process of this release can be using an unmigrated database.
         return
-    own, done = new_id(), threading.Event()
+    lease_id, done = new_id(), threading.Event()
 
-    def hold() -> None:
+    def renew_lease() -> None:
         with store.deleting() as tx:
-            tx.execute(backups.delete().where((backups.c.id == own) | (backups.c.expires_at < NOW)))
-            tx.execute(backups.insert().values(id=own, expires_at=NOW + _HOLD_SECONDS))
+            tx.execute(
+                backups.delete().where((backups.c.id == lease_id) | (backups.c.expires_at < NOW))
+            )
+            tx.execute(backups.insert().values(id=lease_id, expires_at=NOW + _LEASE_SECONDS))
 
-    def keep_holding() -> None:
-        while not done.wait(_HOLD_SECONDS / 10):
+    def keep_renewing() -> None:
+        while not done.wait(_LEASE_SECONDS / 10):
             with suppress(ChainruleError):
-                hold()
+                renew_lease()
 
-    hold()
-    (holder := threading.Thread(target=keep_holding, daemon=True)).start()
+    renew_lease()
+    (renewer := threading.Thread(target=keep_renewing, daemon=True)).start()
     try:
         yield
     finally:
         done.set()
-        holder.join()
+        renewer.join()
         with suppress(ChainruleError), store.deleting() as tx:
-            tx.execute(backups.delete().filter_by(id=own))
+            tx.execute(backups.delete().filter_by(id=lease_id))
 
 
 @contextmanager
-def _backup(store: Store, source: Path) -> Iterator[Store]:
+def _open_backup(store: Store, source: Path) -> Iterator[Store]:
     """Open a backup. A copy of its database is migrated, so that the backup is only read."""
     if source == store.settings.data_dir:
         raise InvalidInput("The backup is also the data folder. Give another --data-dir.")
@@ -191,13 +203,13 @@ def _backup(store: Store, source: Path) -> Iterator[Store]:
     with store.files.scratch() as folder:
         for part in source.glob(f"{SQLITE_FILE}*"):
             shutil.copyfile(part, folder / part.name)
-        with _opened(folder, folder / SQLITE_FILE, source) as backup:
+        with _open_sqlite_store(folder, folder / SQLITE_FILE, source) as backup:
             migrate(backup)
             yield backup
 
 
 @contextmanager
-def _opened(data_dir: Path, database: Path, files_in: Path) -> Iterator[Store]:
+def _open_sqlite_store(data_dir: Path, database: Path, files_in: Path) -> Iterator[Store]:
     settings = Settings.model_construct(
         data_dir=data_dir,
         database_url=URL.create("sqlite", database=str(database)).render_as_string(),

@@ -102,7 +102,7 @@ def _earlier_versions(tx: Connection, alias: Row) -> list[tuple[str, int]]:
     rows = tx.execute(query.where(versions.c.id.in_(alias.earlier_version_ids)))
     numbers = {row.id: row.number for row in rows}
     earlier = [(id_, numbers[id_]) for id_ in alias.earlier_version_ids if id_ in numbers]
-    # After 1, 2, 1 and the deletion of 2, going back to 1 would change nothing.
+    # Skip the current version. It comes last if the alias went 1, 2, 1 and 2 was then deleted.
     while earlier and earlier[-1][0] == alias.version_id:
         earlier.pop()
     return earlier

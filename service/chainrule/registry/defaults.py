@@ -1,4 +1,4 @@
-"""The version that answers a request which names none, and what it takes to displace it."""
+"""The default version, used when a request names none, and the rules for replacing it."""
 
 from typing import Any, NamedTuple
 
@@ -41,14 +41,14 @@ def find_rivals(tx: Connection, model: str, alias: str) -> Rivals:
 
 
 def require_same_target(tx: Connection, model: str, target: str | None) -> None:
-    """A model's callers rely on what it predicts, so one name never stands for two targets."""
+    """Refuse a target column other than the model's, since callers rely on what it predicts."""
     if target is None:
         return
     live = select(jobs.c.settings).where(jobs.c.model == model, jobs.c.status.in_(LIVE))
-    facts: list[dict[str, Any]] = list(tx.scalars(live.filter_by(kind="train").limit(1)))
+    descriptions: list[dict[str, Any]] = list(tx.scalars(live.filter_by(kind="train").limit(1)))
     if version := lookup_version(tx, model, None):
-        facts += tx.scalars(select(versions.c.details).filter_by(id=version.id))
-    for other in filter(None, (each.get("target") for each in facts)):
+        descriptions += tx.scalars(select(versions.c.details).filter_by(id=version.id))
+    for other in filter(None, (each.get("target") for each in descriptions)):
         if name_key(other) != name_key(target):
             raise Conflict(
                 f"The model {quoted(model)} predicts {quoted(other)}, and this job's target is "

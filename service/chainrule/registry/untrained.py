@@ -33,10 +33,11 @@ from chainrule.store import Store
 
 
 def pattern_for(store: Store, model: Row, from_version: int | str | None) -> Graph | TrainedModel:
-    """What new weights belong to, when they come without an architecture.
+    """The template that new weights are loaded into, when they come without an architecture.
 
-    That is the model's architecture, unless only a version can say: weights for a table mean
-    nothing without the preprocessing that they were trained behind.
+    It is the model's architecture, or a version if `from_version` names one, if that architecture
+    is incomplete, or if the default version has preprocessing. Weights for a table mean nothing
+    without the preprocessing that they were trained with.
     """
     graph = model_graph(model)
     complete = graph if graph and graph.has_input_shape else None
@@ -55,27 +56,29 @@ def pattern_for(store: Store, model: Row, from_version: int | str | None) -> Gra
     return complete if complete and from_version is None and not trained.preprocessing else trained
 
 
-def _graph_of(pattern: Graph | TrainedModel) -> Graph:
-    return pattern if isinstance(pattern, Graph) else pattern.network.graph
+def _graph_of(template: Graph | TrainedModel) -> Graph:
+    return template if isinstance(template, Graph) else template.network.graph
 
 
-def _filled(pattern: Graph | TrainedModel, network: Network) -> TrainedModel:
+def _with_network(template: Graph | TrainedModel, network: Network) -> TrainedModel:
     require_vocabularies(network.graph)
-    return TrainedModel.of(network) if isinstance(pattern, Graph) else pattern.with_weights(network)
+    return (
+        TrainedModel.of(network) if isinstance(template, Graph) else template.with_weights(network)
+    )
 
 
-def from_seed(pattern: Graph | TrainedModel, seed: int) -> TrainedModel:
+def from_seed(template: Graph | TrainedModel, seed: int) -> TrainedModel:
     fix = "Let a job draw them, or use another initializer."
-    for spec in chain.from_iterable(_graph_of(pattern).weight_specs.values()):
+    for spec in chain.from_iterable(_graph_of(template).weight_specs.values()):
         if isinstance(getattr(spec.initializer, "inner", spec.initializer), Orthogonal):
             check_limit(
                 math.prod(spec.shape), ORTHOGONAL_VALUES, "An orthogonal weight's size", fix
             )
-    return _filled(pattern, Network.initial(_graph_of(pattern), seed))
+    return _with_network(template, Network.initial(_graph_of(template), seed))
 
 
-def from_weights(pattern: Graph | TrainedModel, weights: list[np.ndarray]) -> TrainedModel:
-    return _filled(pattern, Network(_graph_of(pattern), weights))
+def from_weights(template: Graph | TrainedModel, weights: list[np.ndarray]) -> TrainedModel:
+    return _with_network(template, Network(_graph_of(template), weights))
 
 
 def from_model_file(path: Path) -> tuple[TrainedModel, list[str]]:
@@ -84,13 +87,13 @@ def from_model_file(path: Path) -> tuple[TrainedModel, list[str]]:
 
 
 def from_weights_file(
-    pattern: Graph | TrainedModel | bytes, path: Path
+    template: Graph | TrainedModel | bytes, path: Path
 ) -> tuple[TrainedModel, list[str]]:
-    """`pattern` may also be the architecture's JSON as it was uploaded."""
-    if isinstance(pattern, TrainedModel):
-        imported = import_weights(pattern.network.graph, path)
-        return pattern.with_weights(imported.network), imported.warnings
-    imported = import_weights(pattern, path)
+    """`template` may also be the architecture's JSON as it was uploaded."""
+    if isinstance(template, TrainedModel):
+        imported = import_weights(template.network.graph, path)
+        return template.with_weights(imported.network), imported.warnings
+    imported = import_weights(template, path)
     return TrainedModel.of(imported.network, imported.compile_config), imported.warnings
 
 

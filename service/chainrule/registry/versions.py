@@ -26,7 +26,7 @@ Origin = Literal["trained", "imported", "weights", "initial"]
 PRODUCTION = "production"
 _NUMBER = re.compile(r"[0-9]{1,9}")
 
-# Predictions run these a hundred times a second: they are built once, and leave out `details`.
+# Predictions run these queries up to 100 times a second, so they are built once and omit `details`.
 _VERSIONS = (
     select(*(column for column in versions.c if column.name != "details"))
     .add_columns(models.c.name.label("model"))
@@ -36,6 +36,8 @@ _VERSIONS = (
 _HAS_ALIAS = exists().where(aliases.c.version_id == versions.c.id)
 _BY_NUMBER = _VERSIONS.where(versions.c.number == bindparam("reference"))
 _BY_ALIAS = _VERSIONS.where(_HAS_ALIAS.where(aliases.c.name == bindparam("reference")))
+# The default is the version with the alias `production`, or else the newest. Versions with initial
+# weights come last, and those on standby just before them.
 _BY_DEFAULT = _VERSIONS.order_by(
     _HAS_ALIAS.where(aliases.c.name == PRODUCTION).desc(),
     versions.c.origin == "initial",
@@ -45,7 +47,7 @@ _BY_DEFAULT = _VERSIONS.order_by(
 
 
 class SavedVersion(NamedTuple):
-    """Files that are stored, and that no row refers to yet."""
+    """A version whose files are stored, but which has no row yet. `facts` go into `details`."""
 
     id: str
     facts: dict[str, Any]
@@ -54,7 +56,7 @@ class SavedVersion(NamedTuple):
 def resolve_version(tx: Connection, model: str, reference: int | str | None = None) -> Row:
     """A version by number or alias, or else the model's default, in one query.
 
-    The row has `model`, the name, and all of a version's columns but `details`.
+    The row has the model's name as `model`, and every column of `versions` except `details`.
     """
     if reference is None:
         query = _BY_DEFAULT
@@ -95,7 +97,10 @@ def has_given_weights(tx: Connection, model_id: str) -> bool:
 
 @contextmanager
 def saved_version(store: Store, trained: TrainedModel) -> Iterator[SavedVersion]:
-    """The slow half of making a version. Unless the block adds it, its files are removed."""
+    """Store a version's files, which is too slow to do in a transaction.
+
+    The files are removed again unless the block calls `add_version`.
+    """
     exports = compatibility(trained.network.graph) | {"onnx": onnx_compatibility(trained)}
     facts = {**trained.describe(), "compatibility": exports}
     saved = SavedVersion(new_id(), facts)
@@ -103,7 +108,7 @@ def saved_version(store: Store, trained: TrainedModel) -> Iterator[SavedVersion]
         try:
             store.files.put_all(folder, trained.to_files())
         except ChainruleError:
-            # No row can own them yet, so they go even while the database is down.
+            # No row owns the files yet, so they can be removed even while the database is down.
             store.files.storage.remove(folder)
             raise
         yield saved
@@ -120,7 +125,10 @@ def add_version(
     standby: bool = False,
     **details: Any,
 ) -> Row:
-    """`details` are shown as they are: settings, metrics, report, warnings and any others."""
+    """Insert the row of a saved version, under the model's next number.
+
+    `details`, such as settings, metrics, report and warnings, are shown to users unchanged.
+    """
     counting = update(models).filter_by(id=model_id).values(last_version=models.c.last_version + 1)
     number = tx.scalar(counting.returning(models.c.last_version))
     if number is None:

@@ -1,4 +1,7 @@
-"""Work on a whole stored dataset, in steps: in the API when it is small, else on a worker."""
+"""Predicting, evaluating and comparing versions on a whole stored dataset.
+
+A small dataset is handled in the API. A large one becomes a job for a worker.
+"""
 
 import math
 from collections.abc import Iterator
@@ -39,7 +42,7 @@ from chainrule.store import Store
 from chainrule.tabular.table import Table
 
 MOST_COMPARED = 20
-# Past any of these, which is a second or two of work, a worker takes over.
+# Each limit is a second or two of work. A request that exceeds any of them runs as a job.
 _MOST_ROWS = 100_000
 _MOST_MULTIPLY_ADDS = 50_000_000_000
 _MOST_OUTPUTS = 10_000_000
@@ -77,6 +80,7 @@ class CompareRequest(DatasetRequest):
 
 
 def is_large(model: TrainedModel, instances: Instances, passes: int = 1) -> bool:
+    """Whether the work should run as a job. `passes` is how often a network runs on each row."""
     rows, graph = row_count(instances) * passes, sized_graph(model, instances)
     return (
         rows > _MOST_ROWS
@@ -113,7 +117,11 @@ def check_evaluation(model: TrainedModel, data: Data, request: EvaluateRequest) 
 def comparison(
     store: Store, versions: list[Row], dataset: Row, data: Data, request: CompareRequest
 ) -> Steps[dict[str, Any]]:
-    """Each pass loads one version at a time, so memory does not follow their number."""
+    """Score several versions on the same rows, and rank them.
+
+    The first loop finds the rows that no version has used, and the second scores each version. Both
+    load one version at a time, so memory does not grow with the number of versions.
+    """
     data, split = part_of(data, request.split)
     questions, trained_rows, is_new = set(), {}, np.ones(data.rows, bool)
     for version in sorted(versions, key=lambda version: version.number):
@@ -134,10 +142,15 @@ def comparison(
             code="no_held_out_rows",
             field="held_out",
         )
-    terms = rows, comparing.related_blocks(model, examples, rows), request.metric, model.classifier
+    scoring_arguments = (
+        rows,
+        comparing.related_blocks(model, examples, rows),
+        request.metric,
+        model.classifier,
+    )
     standings = {}
     for index, version in enumerate(versions):
-        steps = _standing(registry.load_version(store, version), data, terms)
+        steps = _standing(registry.load_version(store, version), data, scoring_arguments)
         with within("", f"Version {version.number}"):
             standings[version.number] = yield from as_share(steps, index, len(versions))
     ranked = sorted(standings.items(), key=lambda pair: pair[1].cost)
@@ -162,13 +175,15 @@ def comparison(
     }
 
 
-def _standing(model: TrainedModel, data: Data, terms: tuple) -> Steps[comparing.Standing]:
+def _standing(
+    model: TrainedModel, data: Data, scoring_arguments: tuple
+) -> Steps[comparing.Standing]:
     examples = yield from as_share(examples_for(model, data), 0, 1)
-    return (yield from comparing.standing(model, examples, *terms))
+    return (yield from comparing.standing(model, examples, *scoring_arguments))
 
 
 def result_key(job: Row) -> str:
-    """Each attempt has its own file, since files are written once."""
+    """The storage key of a job's predictions. Files are write-once, so each attempt has its own."""
     return f"jobs/{job.id}/predictions-{job.attempt}.{job.request['format']}"
 
 

@@ -1,4 +1,4 @@
-"""From a name to a loaded version, without a query or a file for each prediction."""
+"""A cache of loaded versions, so that most predictions need no query and read no file."""
 
 import time
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ from chainrule.model.trained import TrainedModel
 from chainrule.store import Store
 
 _MOST_NAMES = 4096
-# Weights take the size of their file, and JSON about this many times more as Python objects.
+# Weights take as much memory as their file. Parsed JSON takes about this many times its size.
 _JSON_GROWTH = 10
 
 _loads = Counter("chainrule_model_loads", "Versions read into the model cache.", registry=None)
@@ -30,6 +30,8 @@ _cached_bytes = Gauge(
 
 
 class Served(NamedTuple):
+    """A loaded version. `size` is an estimate of its memory, in bytes."""
+
     name: str
     number: int
     row: Row
@@ -38,16 +40,18 @@ class Served(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Answer:
-    # Until when a request that arrives may rely on it, and the version that the name meant.
+class _Resolution:
+    """The cached result of resolving a model name with a version number or alias."""
+
+    # The expiry time, and the version's row. A request that arrives before that time may use it.
     latest: tuple[float, Any] = (0, None)
-    asking: Lock = field(default_factory=Lock)
+    query_lock: Lock = field(default_factory=Lock)
 
 
-class _Loaded(LRUCache):
+class _LruWithMetrics(LRUCache):
     def __setitem__(self, version_id: str, served: Served) -> None:
         super().__setitem__(version_id, served)
-        # Every process that counts leaves a file behind, and helpers come and go.
+        # Each process that records a metric leaves a file behind, and helpers are short-lived.
         if current_process().name != "helper":
             _loads.inc()
             _cached_bytes.set(self.currsize)
@@ -56,10 +60,10 @@ class _Loaded(LRUCache):
 class ModelCache:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._answers: dict[tuple[str, int | str | None], _Answer] = {}
+        self._resolutions: dict[tuple[str, int | str | None], _Resolution] = {}
         capacity = store.settings.model_cache_mb * limits.MB
-        # A version larger than the cache displaces all others, rather than load for each request.
-        loaded = _Loaded(capacity, lambda served: min(served.size, capacity))
+        # A version larger than the cache evicts all others, so it is not reloaded for each request.
+        loaded = _LruWithMetrics(capacity, lambda served: min(served.size, capacity))
         # Keyed by id, so a name that is deleted and made again never serves its old weights.
         self._load_once = cached(loaded, lambda row: row.id, condition=Condition())(self._load)
 
@@ -73,25 +77,25 @@ class ModelCache:
 
     def _resolve(self, name: str, reference: int | str | None) -> Row:
         arrived = time.monotonic()
-        answer = self._answers.get((name, reference)) or _Answer()
-        expires, version = answer.latest
+        resolution = self._resolutions.get((name, reference)) or _Resolution()
+        expires, version = resolution.latest
         if arrived < expires:
             return version
-        # One thread asks for all. If that takes long, its answer is not worth waiting for.
-        is_asking = answer.asking.acquire(timeout=registry.FRESH_SECONDS)
+        # One thread queries while the others wait. After FRESH_SECONDS, they query too.
+        has_lock = resolution.query_lock.acquire(timeout=registry.FRESH_SECONDS)
         try:
-            expires, version = answer.latest
+            expires, version = resolution.latest
             if arrived >= expires:
                 expires = time.monotonic() + registry.FRESH_SECONDS
                 version = self._query(name, reference)
-                answer.latest = (expires, version)
-                if len(self._answers) >= _MOST_NAMES:
-                    self._answers.clear()
-                self._answers[name, reference] = answer
+                resolution.latest = (expires, version)
+                if len(self._resolutions) >= _MOST_NAMES:
+                    self._resolutions.clear()
+                self._resolutions[name, reference] = resolution
             return version
         finally:
-            if is_asking:
-                answer.asking.release()
+            if has_lock:
+                resolution.query_lock.release()
 
     def _query(self, name: str, reference: int | str | None) -> Row:
         with self._store.read() as tx:

@@ -1,4 +1,4 @@
-"""Rows as a version's exported network takes them."""
+"""Encoding rows into the input that a version's exported network expects."""
 
 from typing import Any
 
@@ -13,6 +13,7 @@ from chainrule.records import as_records, fields_of
 def as_exported_takes(
     model: TrainedModel, instances: Instances, strict: bool
 ) -> tuple[np.ndarray, Warnings]:
+    """Encode rows as input for the exported network, and return them with their warnings."""
     graph, fitted = model.network.graph, model.preprocessing
     x, warnings = model.encode(instances, strict)
     if graph.vectorizers and not fitted:
@@ -24,7 +25,7 @@ def as_exported_takes(
             and fitted
             and isinstance(words := fitted.features[position], Words)
         ):
-            # The export vectorizes them by itself.
+            # The exported network has its own text vectorizer, so it takes the raw texts.
             arrays[name] = np.array(words.texts(fitted.cells(instances, position)), object)[:, None]
         if name in graph.vectorizers:
             arrays[name] = arrays[name].reshape(-1, *getattr(graph.layers[name], "text_shape", ()))
@@ -43,7 +44,7 @@ def input_names(model: TrainedModel) -> list[str] | None:
 
 
 def as_lists(x: np.ndarray) -> list[Any]:
-    """For rows with texts, which orjson does not take as arrays."""
+    """Convert encoded rows to Python lists, since orjson cannot write arrays that hold text."""
     fields = {name: field.tolist() for name, field in fields_of(x).items()}
     return fields.get("") or [
         dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True)

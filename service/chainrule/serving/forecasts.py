@@ -1,4 +1,4 @@
-"""Continuing series, and writing the forecast as JSON or as a file."""
+"""Forecasting time series, and writing the forecast as JSON or as a file."""
 
 from collections.abc import Iterator
 from typing import IO, Any
@@ -30,7 +30,7 @@ def forecaster_of(model: TrainedModel) -> Forecaster:
 
 
 def windows_for(forecaster: Forecaster, history: Table | None) -> Windows:
-    """For a reply. Much history, or many rows to return, are handed off."""
+    """The input windows for a direct reply. A large request is handed off to a helper process."""
     if history is not None and history.rows > _CHUNK_ROWS:
         load.hand_off(load.LARGE)
     windows = forecaster.windows(history)
@@ -40,11 +40,11 @@ def windows_for(forecaster: Forecaster, history: Table | None) -> Windows:
 
 
 def forecast_rows(
-    model: TrainedModel, windows: Windows, some: slice = slice(None)
+    model: TrainedModel, windows: Windows, series_slice: slice = slice(None)
 ) -> list[dict[str, Any]]:
-    """One for each of those series and each step."""
+    """One record for each future step of each series in `series_slice`."""
     forecaster, series = forecaster_of(model), windows.series
-    origins, window = series.ends[some], forecaster.window
+    origins, window = series.ends[series_slice], forecaster.window
     values, _, noise = completed(forecaster.forecast(model.network, windows, origins))
     bounds = (
         forecaster.bounded(values + noise * np.array(each), windows, origins)
@@ -70,7 +70,7 @@ def forecast_rows(
 def write_forecast(
     model: TrainedModel, windows: Windows, form: str, file: IO[bytes]
 ) -> Iterator[float]:
-    """Yields the fraction done."""
+    """Write the forecast to `file` in the format `form`, and yield the fraction done."""
     count, step = len(windows.series.names), max(1, _CHUNK_ROWS // windows.window.horizon)
     with table_writer(form, file) as write:
         for first in range(0, count, step):

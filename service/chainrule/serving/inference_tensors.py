@@ -40,7 +40,11 @@ def datatype_of(tensor: np.ndarray) -> str:
 
 
 def from_json(name: str, dtype: np.dtype, shape: list[int], data: Any, cells: bool) -> np.ndarray:
-    """With `cells`, values stay as they were written, and may be null, for a table model."""
+    """Read a tensor from JSON.
+
+    With `cells`, the values are table cells, texts or photos: they stay Python objects as they were
+    written, and may be null.
+    """
     if dtype.kind == "f" and not cells:
         tensor = to_array(data, name, np.promote_types(dtype, np.float32))
         check_finite(tensor, name)
@@ -83,13 +87,14 @@ def from_bytes(
             f"{name} has {len(data):,} bytes of binary data, but {_DATATYPES[dtype]} in the shape "
             f"{shape} takes {count * dtype.itemsize:,}."
         )
-    # The copy is aligned, which bytes that follow JSON of any length are not.
+    # The bytes follow JSON of any length, so they may be unaligned. The copy is aligned.
     tensor = np.frombuffer(data, dtype).reshape(shape).copy()
     check_finite(tensor, name)
     return tensor
 
 
 def _elements(name: str, data: memoryview, count: int, are_files: bool) -> list[str | bytes]:
+    """Split a BYTES tensor into its length-prefixed elements: bytes if `are_files`, else text."""
     texts: list[str | bytes] = []
     end = 0
     while end < len(data) and len(texts) < count:

@@ -1,4 +1,4 @@
-"""What a version takes, and how rows or named tensors from any protocol become that."""
+"""Describing a version's inputs, and converting any protocol's rows or tensors to them."""
 
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -21,12 +21,16 @@ USE_A_DATASET = 'Upload the rows as a dataset, and predict with {"dataset": NAME
 class TensorSpec(NamedTuple):
     name: str
     kind: type[float | int | str]
-    # The batch comes first. Any size will do where it is -1.
+    # The first axis is the batch. A size of -1 means any size.
     shape: list[int]
 
 
 def input_specs(model: TrainedModel) -> list[TensorSpec]:
-    """One tensor where numbers will do, and otherwise one for each column."""
+    """The tensors that a version takes.
+
+    A version trained on arrays has one for each network input. One trained on a table has a single
+    tensor if it has one input and only numeric columns, and otherwise one for each column.
+    """
     graph = model.network.graph
     if model.features is None:
         pairs = zip(graph.inputs, graph.input_shapes, strict=True)
@@ -66,7 +70,7 @@ def from_rows(model: TrainedModel, rows: Any, field: str) -> Instances:
         check_limit(len(rows), limits.PREDICTION_PHOTOS, "The number of photos", USE_A_DATASET)
         return photo_table([file_in(each, row) for row, each in enumerate(rows)])
     if is_array and rows.dtype != object:
-        return rows if model.features is not None else _several_rows(model, rows, field)
+        return rows if model.features is not None else _require_batch_axis(model, rows, field)
     _check_row_count(len(rows))
     if model.features is not None:
         return rows
@@ -83,7 +87,7 @@ def from_rows(model: TrainedModel, rows: Any, field: str) -> Instances:
             f"numbers shaped {list(graph.input_shape)}.",
             field=field,
         )
-    return _several_rows(model, to_array(rows, field, model.network.input_dtypes[0]), field)
+    return _require_batch_axis(model, to_array(rows, field, model.network.input_dtypes[0]), field)
 
 
 def takes_photos(model: TrainedModel, rows: Any) -> bool:
@@ -95,7 +99,7 @@ def takes_photos(model: TrainedModel, rows: Any) -> bool:
 
 
 def _texts(rows: Any, field: str) -> np.ndarray:
-    texts = [only_value(row) for row in rows]
+    texts = [unwrap_cell(row) for row in rows]
     for number, text in enumerate(texts):
         if type(text) is not str:
             raise InvalidInput(
@@ -132,7 +136,7 @@ def _by_input(model: TrainedModel, tensors: dict[str, Any], field: str) -> np.nd
     return as_records(arrays)
 
 
-def _several_rows(model: TrainedModel, x: np.ndarray, field: str) -> np.ndarray:
+def _require_batch_axis(model: TrainedModel, x: np.ndarray, field: str) -> np.ndarray:
     if (x.shape,) == model.network.graph.input_shapes and x.size > 1:
         message = (
             f"{field} is a single row. Put it in a list of rows, as in [[0.5, 1.5]], so that its "
@@ -147,7 +151,7 @@ def _check_row_count(rows: int) -> None:
 
 
 def from_named(model: TrainedModel, tensors: dict[str, Any], field: str) -> Instances:
-    """One tensor of whole rows, under any name, or else one for each input or table column."""
+    """Read named tensors: one of whole rows under any name, or one for each input or column."""
     if model.features is None and model.network.graph.inputs[1:]:
         _check_names(model, tensors, field, field)
         return _by_input(model, tensors, field)
@@ -189,9 +193,9 @@ def _cells(name: str, tensor: Any, field: str) -> list:
         message = f"The column {quoted(name)} must be a list with one value for each row."
         raise InvalidInput(message, code="shape_mismatch", field=field)
     _check_row_count(len(tensor))
-    return [only_value(cell) for cell in (tensor if type(tensor) is list else tensor.tolist())]
+    return [unwrap_cell(cell) for cell in (tensor if type(tensor) is list else tensor.tolist())]
 
 
-def only_value(cell: Any) -> Any:
-    """Clients of both protocols often wrap a column's value in a list of one."""
+def unwrap_cell(cell: Any) -> Any:
+    """Unwrap a list of one value, as TF Serving and Open Inference clients often send a cell."""
     return cell[0] if type(cell) is list and len(cell) == 1 else cell

@@ -19,10 +19,12 @@ _JSON_TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.int64(), float: pa.fl
 
 @dataclass(frozen=True)
 class Kept:
+    """The input columns, such as ids, that are returned beside the predictions."""
+
     cells: pa.Table
-    # The names and types that they go back with. Cells are cast a chunk at a time, to bound memory.
+    # The columns' names and types in the reply. Cells are cast a chunk at a time, to bound memory.
     schema: pa.Schema
-    # Rows that came as JSON go back as they came, whatever types they mix.
+    # Rows that were sent as JSON objects. They are returned unchanged, even with mixed types.
     objects: list[dict[str, Any]] | None = None
 
     def table(self, first: int, count: int) -> pa.Table:
@@ -35,9 +37,9 @@ class Kept:
 
 
 def column_names(asked: Sequence[str], present: Collection[str]) -> dict[str, str]:
-    """Each name as it was asked for, with the column's own spelling.
+    """Map each requested name to the column's own spelling.
 
-    Commas separate names, unless a column has the whole as its name.
+    An entry is split at commas, unless the whole entry is the name of a column.
     """
     names = [name for each in asked for name in ([each] if each in present else each.split(","))]
     names = list(dict.fromkeys(names))
@@ -54,13 +56,13 @@ def kept_from_table(rows: Instances, asked: Sequence[str]) -> Kept:
     names = column_names(asked, rows.names)
     with within("keep"):
         types = {
-            name: _plainest_type(rows.column(own), rows.arrow[own]) for name, own in names.items()
+            name: _reply_type(rows.column(own), rows.arrow[own]) for name, own in names.items()
         }
     return Kept(rows.arrow.select(list(names.values())), pa.schema(types))
 
 
-def _plainest_type(column: Column, cells: pa.ChunkedArray) -> pa.DataType:
-    """So that an id comes back as 7 and not 7.0, and a day without its midnight."""
+def _reply_type(column: Column, cells: pa.ChunkedArray) -> pa.DataType:
+    """The type to return a column in, so that an id is 7 and not 7.0, and a date has no time."""
     if column.type == "image":
         raise InvalidInput("A photo cannot be kept. The reply has each one's file name.")
     profile = column.profile
@@ -83,7 +85,7 @@ def kept_from_objects(rows: Any, asked: Sequence[str]) -> Kept:
 
 
 def _as_column(values: list[Any]) -> pa.Array:
-    """Of the one type that they all have, or else as text."""
+    """An Arrow array of the type that all the values share, or of text if they share none."""
     kinds = {type(value) for value in values if value is not None}
     # The parser has made a float of any integer past 64 bits.
     if any(type(value) is float and abs(value) >= 2**63 for value in values):
@@ -99,14 +101,18 @@ def _as_column(values: list[Any]) -> pa.Array:
 
 
 def without_keys(model: TrainedModel, rows: Any, kept: Kept) -> Any:
-    """Less the kept columns that the version does not take, which would be warned of or refused."""
+    """Drop the kept columns that are not inputs, since they would cause a warning or an error."""
     graph = model.network.graph
     taken = set(map(loose_key, model.features or graph.inputs))
     keys = {name for name in kept.cells.column_names if loose_key(name) not in taken}
     if not isinstance(rows, Table):
         return [{name: value for name, value in row.items() if name not in keys} for row in rows]
-    takes_all = not (model.features or graph.inputs[1:] or graph.vectorizers or rows.photo_column)
-    if not takes_all or len(rows.columns) == math.prod(size or 0 for size in graph.input_shape):
+    takes_every_column = not (
+        model.features or graph.inputs[1:] or graph.vectorizers or rows.photo_column
+    )
+    if not takes_every_column or len(rows.columns) == math.prod(
+        size or 0 for size in graph.input_shape
+    ):
         return rows
     columns = tuple(column for column in rows.columns if column.name not in keys)
     return replace(rows, columns=columns, arrow=rows.arrow.drop_columns(list(keys)))

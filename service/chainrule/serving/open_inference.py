@@ -19,7 +19,7 @@ from chainrule.serving.inputs import (
     output_specs,
 )
 
-# Unknown parameters are ignored, but ignoring these would give a reply that was not asked for.
+# Unknown parameters are ignored. These are refused, since ignoring them would give a wrong reply.
 _UNSUPPORTED = {"classification", "shared_memory_region"}
 _DATATYPES = {float: "FP32", int: "INT64", str: "BYTES"}
 
@@ -104,7 +104,7 @@ def read_inputs(model: TrainedModel, request: InferRequest, binary: memoryview) 
 def write_outputs(
     model: TrainedModel, request: InferRequest, prediction: Prediction
 ) -> tuple[dict[str, Any], list[bytes]]:
-    """The reply's JSON, less the model's name, and the binary tensors that follow it."""
+    """The reply's JSON, without the model's name, and the binary tensors that follow it."""
     reply: dict[str, Any] = {"outputs": []}
     if request.id is not None:
         reply["id"] = request.id

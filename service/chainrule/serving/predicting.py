@@ -1,4 +1,4 @@
-"""The one path of a prediction, between a protocol's decoding and its encoding."""
+"""The prediction code that all protocols share, between decoding and encoding."""
 
 import math
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ _CHUNK_VALUES = 4_000_000
 _CHUNK_MULTIPLY_ADDS = 1_000_000_000
 _SAMPLE_ROWS = 256
 _FEW_PHOTOS = 16
-_MOST_VALUES_IN_PLACE = 50_000_000
+_MOST_VALUES_WITHOUT_HAND_OFF = 50_000_000
 
 
 def predict(model: TrainedModel, instances: Instances, strict: bool) -> Prediction:
@@ -38,12 +38,20 @@ def predict(model: TrainedModel, instances: Instances, strict: bool) -> Predicti
 
 
 def predict_at_once(model: TrainedModel, instances: Instances, strict: bool) -> Prediction:
-    """Rows can grow many times over as they are encoded, so many go in chunks."""
+    """Predict all the rows in this process, and return a single Prediction.
+
+    Encoding can make rows many times larger, so a large input is predicted in chunks.
+    """
     if (rows := row_count(instances)) == 1:
         return model.predict(instances, strict)
     graph = sized_graph(model, instances)
-    grows = (model.preprocessing and model.preprocessing.rich) or model.network.graph.vectorizers
-    if not (grows or _are_photos(instances)) and rows * _end_values(graph) <= _CHUNK_VALUES:
+    grows_when_encoded = (
+        model.preprocessing and model.preprocessing.rich
+    ) or model.network.graph.vectorizers
+    if (
+        not (grows_when_encoded or _are_photos(instances))
+        and rows * _input_and_output_values(graph) <= _CHUNK_VALUES
+    ):
         return model.predict(instances, strict)
     step = _chunk_rows(graph)
     parts = [
@@ -65,7 +73,10 @@ def _are_photos(instances: Instances) -> bool:
 
 
 def make_room(model: TrainedModel, instances: Instances, passes: int = 1) -> None:
-    """Small work runs at once, large work is handed off, and a reply past the limit is refused."""
+    """Hand large work off to a helper process, and refuse a reply that would exceed the limit.
+
+    `passes` is how often the network runs on each row, which is more than once to explain it.
+    """
     rows = row_count(instances)
     if rows > 1 and _are_photos(instances):
         load.hand_off(load.ORDINARY if rows <= _FEW_PHOTOS else load.LARGE)
@@ -82,8 +93,9 @@ def make_room(model: TrainedModel, instances: Instances, passes: int = 1) -> Non
     if passes > 1:
         most = _MOST_PASSES_TO_EXPLAIN // passes
         check_limit(rows, most, "The number of rows to explain", USE_A_DATASET)
-    # One row does not wait for a turn. The engine lets other threads run while it works.
-    if rows > 1 or values > _MOST_VALUES_IN_PLACE or outputs >= load.LARGE_REPLY_VALUES:
+    # A single row normally stays in this process, so that it does not queue behind large requests.
+    # The engine lets other threads run while it works.
+    if rows > 1 or values > _MOST_VALUES_WITHOUT_HAND_OFF or outputs >= load.LARGE_REPLY_VALUES:
         load.hand_off(load.LARGE)
 
 
@@ -96,7 +108,7 @@ def row_count(instances: Instances) -> int:
 
 
 def sized_graph(model: TrainedModel, instances: Instances) -> Graph:
-    """The network's graph, with any sizes that it leaves open taken from these rows."""
+    """The network's graph, with any unknown dimensions taken from these rows."""
     graph = model.network.graph
     if not graph.has_open_sizes:
         return graph
@@ -107,36 +119,41 @@ def sized_graph(model: TrainedModel, instances: Instances) -> Graph:
 
 
 def stored_instances(data: Data, split: str | None) -> tuple[Instances, str]:
-    """A dataset's rows, and the name of the part that they are."""
+    """The rows of one split of a dataset, and the name of that split."""
     part, split = part_of(data, split)
     return part.with_empty_rows() if isinstance(part, Table) else part.x, split
 
 
-def _end_values(graph: Graph) -> int:
-    """The network takes its rows a few at a time, so only its inputs and outputs count."""
+def _input_and_output_values(graph: Graph) -> int:
+    """The values in one row's inputs and outputs. Only these grow with the size of a chunk.
+
+    The network runs a few rows at a time, so its hidden layers do not count.
+    """
     return sum(map(math.prod, (*graph.input_shapes, *graph.output_shapes)))
 
 
 def _chunk_rows(graph: Graph) -> int:
     by_work = _CHUNK_MULTIPLY_ADDS // max(1, graph.multiply_adds)
-    return max(1, min(CHUNK_ROWS, _CHUNK_VALUES // _end_values(graph), by_work))
+    return max(1, min(CHUNK_ROWS, _CHUNK_VALUES // _input_and_output_values(graph), by_work))
 
 
 def predict_in_chunks(
     model: TrainedModel, instances: Instances, strict: bool, explainer: Explainer | None = None
 ) -> Iterator[Chunk]:
-    """With bounded memory, and with every row's warnings however many there are."""
+    """Yield predictions a chunk at a time, with bounded memory and without dropping a warning."""
     graph = sized_graph(model, instances)
-    most = step = _chunk_rows(graph)
+    rows_per_chunk = step = _chunk_rows(graph)
     if explainer:
         by_work = _CHUNK_MULTIPLY_ADDS // max(1, graph.multiply_adds)
-        most = step = max(1, min(most, min(by_work, _CHUNK_PASSES) // explainer.passes))
+        rows_per_chunk = step = max(
+            1, min(rows_per_chunk, min(by_work, _CHUNK_PASSES) // explainer.passes)
+        )
     rows = row_count(instances)
 
     def parts_from(first: int) -> list[Chunk]:
-        """A part is halved until its warnings are all there."""
+        """Predict one chunk. A part that reaches the cap on warnings is redone at half its size."""
         nonlocal step
-        parts, stop = [], min(rows, first + most)
+        parts, stop = [], min(rows, first + rows_per_chunk)
         while first < stop:
             some = some_rows(instances, first, count := min(step, stop - first))
             prediction = model.predict(some, strict, first_row=first)
@@ -148,10 +165,10 @@ def predict_in_chunks(
             parts.append((first, prediction))
             first += count
             if len(prediction.warnings) < MOST_WARNINGS // 4:
-                step = min(2 * step, most)
+                step = min(2 * step, rows_per_chunk)
         return parts
 
-    for parts in side_by_side(parts_from, range(0, rows, most)):
+    for parts in side_by_side(parts_from, range(0, rows, rows_per_chunk)):
         yield from parts
 
 

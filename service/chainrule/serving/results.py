@@ -27,8 +27,8 @@ MEDIA_TYPES = {
     "npy": "application/x-npy",
 }
 _LINE_FIELDS = ("row", "prediction", "warnings", "class", "probabilities", "explanation")
-# In NPY, every row has room for the longest key.
-_LONGEST_NPY_KEY = 256
+# NPY pads every text in a column to the length of the longest.
+_LONGEST_KEPT_NPY_TEXT = 256
 _MOST_KINDS_OF_WARNING = 100
 
 # The number of a chunk's first row, and the chunk's prediction.
@@ -36,7 +36,7 @@ Chunk = tuple[int, Prediction]
 
 
 class WarningTally:
-    """How many rows have each kind of warning, with the first of them."""
+    """Counts warnings by code and column, and keeps the first of each as an example."""
 
     def __init__(self, warnings: Sequence[dict[str, Any]] = ()) -> None:
         self.count = 0
@@ -57,18 +57,18 @@ class WarningTally:
 
 
 def check_form(form: str, kept: Kept | None, explains: bool) -> None:
-    """Before any work is queued."""
+    """Refuse a file format that cannot hold the reply. Call this before any work is queued."""
     if form == "npy" and explains:
         message = "NPY has no place for explanations. Ask for JSON, JSON Lines, CSV or Parquet."
         raise InvalidInput(message, field="explain")
     if form == "npy" and kept:
-        _npy_keys(kept)
+        _kept_npy_dtypes(kept)
 
 
 def write_chunks(
     form: str, chunks: Iterable[Chunk], rows: int, file: IO[bytes], kept: Kept | None = None
 ) -> Iterator[Chunk]:
-    """Yields each chunk once it is written. They have `rows` rows in all."""
+    """Write the chunks to `file`, and yield each once it is written. `rows` is their total."""
     if form == "npy":
         yield from _write_npy(chunks, rows, file, kept)
     elif form == "jsonl":
@@ -83,7 +83,7 @@ def write_chunks(
 
 
 def _kept_names(kept: Kept, taken: Collection[str]) -> list[str]:
-    """A column named like one of ours, such as `class`, gets a prefix."""
+    """The kept columns' names, with a prefix on any that clashes with an output such as `class`."""
     names = kept.schema.names
     for index, name in enumerate(names):
         if name in taken:
@@ -96,19 +96,19 @@ def _kept_names(kept: Kept, taken: Collection[str]) -> list[str]:
 def _write_npy(
     chunks: Iterable[Chunk], rows: int, file: IO[bytes], kept: Kept | None
 ) -> Iterator[Chunk]:
-    key_types = _npy_keys(kept) if kept else []
+    kept_dtypes = _kept_npy_dtypes(kept) if kept else []
     for first, prediction in chunks:
         outputs = prediction.predictions
         if kept:
-            outputs = _with_keys(outputs, kept, first, key_types)
+            outputs = _with_kept_columns(outputs, kept, first, kept_dtypes)
         if not first:
             file.write(_npy_header((rows, *outputs.shape[1:]), outputs.dtype))
         file.write(outputs.tobytes())
         yield first, prediction
 
 
-def _npy_keys(kept: Kept) -> list[np.dtype]:
-    """Numbers with no gaps stay numbers, and anything else is text."""
+def _kept_npy_dtypes(kept: Kept) -> list[np.dtype]:
+    """Each kept column's dtype. Numbers with no missing values stay numbers. The rest are text."""
     types = []
     for field, cells in zip(kept.schema, kept.cells.columns, strict=True):
         if (
@@ -118,14 +118,18 @@ def _npy_keys(kept: Kept) -> list[np.dtype]:
             continue
         texts = (chunk.cast(field.type).cast(pa.string()) for chunk in cells.chunks)
         longest = max((pc.max(pc.utf8_length(each)).as_py() or 1 for each in texts), default=1)
-        check_limit(longest, _LONGEST_NPY_KEY, "The length of a kept text", "Ask for Parquet.")
+        check_limit(
+            longest, _LONGEST_KEPT_NPY_TEXT, "The length of a kept text", "Ask for Parquet."
+        )
         types.append(np.dtype(f"U{longest}"))
     return types
 
 
-def _with_keys(outputs: np.ndarray, kept: Kept, first: int, types: list[np.dtype]) -> np.ndarray:
+def _with_kept_columns(
+    outputs: np.ndarray, kept: Kept, first: int, types: list[np.dtype]
+) -> np.ndarray:
     fields = {name or "prediction": values for name, values in fields_of(outputs).items()}
-    keys = {
+    kept_columns = {
         name: (cells.cast(pa.string()).fill_null("") if dtype.kind == "U" else cells)
         .to_numpy()
         .astype(dtype)
@@ -133,7 +137,7 @@ def _with_keys(outputs: np.ndarray, kept: Kept, first: int, types: list[np.dtype
             _kept_names(kept, fields), kept.table(first, len(outputs)).columns, types, strict=True
         )
     }
-    return as_records(keys | fields)
+    return as_records(kept_columns | fields)
 
 
 @lru_cache(maxsize=64)
@@ -151,10 +155,10 @@ def _write_lines(first: int, prediction: Prediction, file: IO[bytes], kept: Kept
     warnings, classes = _warnings_by_row(prediction), prediction.classes
     probabilities = prediction.probabilities if classes else prediction.predictions
     explanations = prediction.explanations.as_json() if prediction.explanations else None
-    keys = kept.records(first, len(prediction.predictions)) if kept else None
+    kept_rows = kept.records(first, len(prediction.predictions)) if kept else None
     names = _kept_names(kept, _LINE_FIELDS) if kept else []
     for index, outputs in enumerate(as_objects(prediction.predictions)):
-        line = dict(zip(names, keys[index].values(), strict=True)) if keys else {}
+        line = dict(zip(names, kept_rows[index].values(), strict=True)) if kept_rows else {}
         row = first + index
         line |= {"row": row, "prediction": outputs, "warnings": warnings.get(row, [])}
         if prediction.files:
@@ -170,7 +174,7 @@ def _write_lines(first: int, prediction: Prediction, file: IO[bytes], kept: Kept
 
 def _as_table(first: int, prediction: Prediction, kept: Kept | None) -> pa.Table:
     rows = len(prediction.predictions)
-    own = [*_output_columns(prediction), ("warnings", _notes(prediction, first, rows))]
+    own = [*_output_columns(prediction), ("warnings", _warnings_column(prediction, first, rows))]
     if prediction.explanations:
         own[-1:-1] = _explanation_columns(prediction.explanations)
     if prediction.files and not (kept and "file" in kept.schema.names):
@@ -208,7 +212,7 @@ def _explanation_columns(explanations: Explanations) -> Iterator[tuple[str, Any]
         yield f"words_{name}", pa.array(texts, pa.string())
 
 
-def _notes(prediction: Prediction, first: int, rows: int) -> pa.Array:
+def _warnings_column(prediction: Prediction, first: int, rows: int) -> pa.Array:
     by_row = _warnings_by_row(prediction)
     notes = ["; ".join(f"{w['code']}: {w['column']}" for w in each) for each in by_row.values()]
     places = np.full(rows, len(notes))

@@ -15,7 +15,7 @@ _ROW_GROUP_BYTES = 1 << 23
 
 @contextmanager
 def table_writer(form: str, file: IO[bytes]) -> Iterator[Callable[[pa.Table], None]]:
-    """All parts have one schema, and there is at least one."""
+    """Give a function that writes one part. Call it at least once, always with the same schema."""
     if form == "csv":
         parts = count()
         yield lambda table: _write_csv(table, file, has_header=not next(parts))
@@ -30,13 +30,15 @@ def table_writer(form: str, file: IO[bytes]) -> Iterator[Callable[[pa.Table], No
 def _write_csv(table: pa.Table, file: IO[bytes], has_header: bool) -> None:
     from pyarrow import csv
 
-    names = _defused(pa.array(table.column_names)).to_pylist()
-    columns = [_defused(each) if each.type == pa.string() else each for each in table.columns]
+    names = _escape_formulas(pa.array(table.column_names)).to_pylist()
+    columns = [
+        _escape_formulas(each) if each.type == pa.string() else each for each in table.columns
+    ]
     # Arrow quotes all text, which keeps "a;=1" one cell where spreadsheets split on semicolons.
     csv.write_csv(pa.table(columns, names), file, csv.WriteOptions(include_header=has_header))
 
 
-def _defused(cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+def _escape_formulas(cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
     """A text that a spreadsheet would take for a formula gets a leading apostrophe."""
     is_formula = pc.match_substring_regex(cells, _FORMULA_START)
     if not pc.any(is_formula).as_py():

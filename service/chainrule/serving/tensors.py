@@ -13,8 +13,9 @@ from chainrule.errors import InvalidInput, quoted
 
 _MOST_AXES = 16
 _FLOAT32 = np.dtype(np.float32)
-_LARGEST = float(np.finfo(np.float32).max)
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
+# About how many numbers `json_pieces` serializes at a time.
 _PIECE_VALUES = 50_000
 
 
@@ -36,7 +37,7 @@ def to_array(values: Any, field: str, dtype: np.dtype = _FLOAT32) -> np.ndarray:
 
 
 def nested_shape(values: Any, field: str) -> list[int]:
-    """The shape that the first element at each depth promises."""
+    """The shape of nested lists, judging only by the first element at each depth."""
     shape = []
     while type(values) is list and values:
         shape.append(len(values))
@@ -52,7 +53,7 @@ def nested_shape(values: Any, field: str) -> list[int]:
 
 
 def innermost_lists(values: list, shape: list[int], field: str) -> list:
-    """The elements one level above the numbers, once every level above them proves regular."""
+    """Flatten nested lists to the innermost ones, checking the length of those in between."""
     rows = values if len(shape) > 1 else [values]
     for size in shape[1:-1]:
         if any(type(row) is not list or len(row) != size for row in rows):
@@ -64,7 +65,7 @@ def innermost_lists(values: list, shape: list[int], field: str) -> list:
 def check_finite(array: np.ndarray, field: str) -> None:
     if array.dtype.kind != "f":
         return
-    finite = np.isfinite(array) if array.itemsize <= 4 else np.abs(array) <= _LARGEST
+    finite = np.isfinite(array) if array.itemsize <= 4 else np.abs(array) <= _FLOAT32_MAX
     if not finite.all():
         position = np.unravel_index(finite.argmin(), array.shape)
         place = field + "".join(f"[{index}]" for index in position)
@@ -81,6 +82,7 @@ def _first_fault(values: list, shape: list[int], field: str) -> InvalidInput:
 
 
 def _faults(value: Any, shape: list[int]) -> Iterator[tuple[str, str, str]]:
+    """Yield the position, error code and description of each value that is at fault."""
     if not shape:
         if type(value) not in (int, float):
             shown = {None: "null", True: "true", False: "false"}
@@ -90,7 +92,7 @@ def _faults(value: Any, shape: list[int]) -> Iterator[tuple[str, str, str]]:
                 "not_numeric",
                 f"is {text}, not a number. Write numbers as 2.5, and rows as [1, 2].",
             )
-        elif not abs(value) <= _LARGEST:
+        elif not abs(value) <= _FLOAT32_MAX:
             yield "", "not_finite", f"is {value}, which float32 cannot hold. Scale it down."
     elif type(value) is not list or len(value) != shape[0]:
         problem = f"is not a list of {shape[0]} like the first. Give every row the same shape."
@@ -102,13 +104,13 @@ def _faults(value: Any, shape: list[int]) -> Iterator[tuple[str, str, str]]:
 
 
 def json_pieces(values: list[np.ndarray] | np.ndarray) -> Iterator[bytes]:
-    """Nested lists of numbers, in pieces that take a few milliseconds each."""
+    """Serialize arrays as nested JSON lists, in pieces that take a few milliseconds each."""
     yield b"["
-    is_fine = isinstance(values, np.ndarray) and math.prod(values.shape[1:]) <= _PIECE_VALUES
-    step = _PIECE_VALUES // max(1, np.size(values[:1])) if is_fine else 1
+    has_small_rows = isinstance(values, np.ndarray) and math.prod(values.shape[1:]) <= _PIECE_VALUES
+    step = _PIECE_VALUES // max(1, np.size(values[:1])) if has_small_rows else 1
     for start in range(0, len(values), step):
         comma = b"," if start else b""
-        if is_fine:
+        if has_small_rows:
             yield comma + _dumps(values[start : start + step])[1:-1]
         elif values[start].ndim:
             pieces = json_pieces(values[start])

@@ -17,20 +17,20 @@ from chainrule.serving.inputs import (
     from_named,
     from_rows,
     input_specs,
-    only_value,
     output_specs,
+    unwrap_cell,
 )
 
 SIGNATURE = "serving_default"
 
-# Strings match too, even unclosed, so that their contents are passed over in one go.
+# Strings match too, even unclosed ones, so that a NaN inside a string is skipped with it.
 _STRING_OR_CONSTANT = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(NaN|-?Infinity)')
 
 
 def quote_constants(body: bytes) -> bytes:
-    """Turn the protocol's bare NaN and Infinity into JSON text.
+    """Put quotes around the bare NaN and Infinity that the protocol allows and JSON does not.
 
-    A table then reads NaN as a missing value, and a tensor's refusal says where it is.
+    A table model then reads NaN as a missing value. For a tensor, the error gives its position.
     """
     return _STRING_OR_CONSTANT.sub(lambda m: b'"%b"' % m[1] if m[1] else m[0], body)
 
@@ -59,7 +59,7 @@ def read_examples(model: TrainedModel, request: Any) -> Instances:
 
 def _unwrapped(rows: list) -> list:
     return [
-        {name: only_value(cell) for name, cell in row.items()} if type(row) is dict else row
+        {name: unwrap_cell(cell) for name, cell in row.items()} if type(row) is dict else row
         for row in rows
     ]
 
@@ -77,7 +77,7 @@ def _check_fields(request: Any, fields: tuple[str, str]) -> None:
 
 
 def _read_rows(model: TrainedModel, rows: Any, field: str) -> Instances:
-    if type(rows) is list and rows and _names_a_whole_row(model, rows[0]):
+    if type(rows) is list and rows and _is_row_under_one_key(model, rows[0]):
         if any(type(row) is not dict or row.keys() != rows[0].keys() for row in rows):
             raise InvalidInput(f"Every one of {field} must be an object with the same one key.")
         (name,) = rows[0]
@@ -87,7 +87,7 @@ def _read_rows(model: TrainedModel, rows: Any, field: str) -> Instances:
     return from_rows(model, _decoded(model, rows), field)
 
 
-def _names_a_whole_row(model: TrainedModel, row: Any) -> bool:
+def _is_row_under_one_key(model: TrainedModel, row: Any) -> bool:
     if type(row) is not dict or len(row) != 1 or "b64" in row or model.network.graph.inputs[1:]:
         return False
     return model.features is None or type(next(iter(row.values()))) is list
@@ -127,7 +127,7 @@ def classify_results(prediction: Prediction) -> list:
     if prediction.class_names is None:
         raise InvalidInput("This version is not a classifier. Use :predict or :regress.")
     labels = [label_text(name) for name in prediction.class_names]
-    # Through text, a float32 keeps the short form that it has in every other reply.
+    # Converting through text keeps a float32 as short as in other replies: 0.1, not 0.10000000149.
     scores = prediction.probabilities.astype(str).astype(float).tolist()
     return [list(zip(labels, row, strict=True)) for row in scores]
 

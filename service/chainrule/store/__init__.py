@@ -21,7 +21,10 @@ __all__ = ["NOW", "Store", "discard", "insert_row", "new_id"]
 
 
 class Store(Database):
-    """One per process, made after any fork. Threads share it."""
+    """The database, the files and the broker. Make one per process, after any fork.
+
+    Threads share it.
+    """
 
     def __init__(self, settings: Settings) -> None:
         settings.data_dir.mkdir(parents=True, exist_ok=True)
@@ -40,7 +43,7 @@ class Store(Database):
 
     @property
     def local_folders(self) -> set[Path]:
-        """Those that this machine writes to, which may be on different disks."""
+        """The folders that this machine writes to, which may be on different disks."""
         storage = self.files.storage
         root = [storage.root] if isinstance(storage, LocalStorage) else []
         return {
@@ -83,7 +86,10 @@ class Store(Database):
             raise Unavailable(NOT_MIGRATED)
 
     def refuse_later_release(self) -> None:
-        """A database that is down or empty passes, since both are dealt with where they matter."""
+        """Refuse a database that a newer release has migrated.
+
+        One that is down or empty passes, since both cases are reported where it is used.
+        """
         with suppress(Unavailable):
             check_format(self.revision(), tables.REVISION, "database")
 

@@ -1,4 +1,7 @@
-"""The wake-up call to Celery. It names no job, so a lost or repeated message does no harm."""
+"""The Celery message that wakes the workers.
+
+It names no job, so a lost or repeated message does no harm.
+"""
 
 import logging
 import threading
@@ -28,7 +31,7 @@ def broker_options(settings: Settings) -> dict[str, Any]:
             "socket_timeout": 2,
             "socket_connect_timeout": 1,
             "max_retries": 0,
-            # An acknowledgement that meets an outage would keep a worker's one slot for good.
+            # An acknowledgement lost in an outage would block a worker's only slot for good.
             "ack_emulation": False,
         }
         url = _with_verified_tls(settings.broker_url)
@@ -44,7 +47,7 @@ def broker_options(settings: Settings) -> dict[str, Any]:
 
 
 def _with_verified_tls(url: str) -> str:
-    """Left to itself, kombu accepts any certificate."""
+    """Turn on certificate checks for a rediss:// URL. By default, kombu accepts any certificate."""
     address, _, query = url.partition("?")
     if not address.lower().startswith("rediss://"):
         return url
@@ -53,7 +56,7 @@ def _with_verified_tls(url: str) -> str:
 
 
 def check_broker_url(settings: Settings) -> None:
-    """It connects to nothing. With an unusable URL, a worker would be restarted for ever."""
+    """Refuse a malformed URL, without connecting. A worker with one would restart for ever."""
     if url := settings.broker_url:
         from kombu import Connection
 
@@ -80,7 +83,7 @@ def broker_fault(settings: Settings) -> str | None:
 
 
 class Waker:
-    """Publishes from a thread, so that no request waits for the broker."""
+    """Publishes wake-up messages from a thread, so that no request waits for the broker."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -111,7 +114,7 @@ class Waker:
 
 
 def _publish(connection: "Connection") -> None:
-    # One waiting call is enough: a worker that finds more jobs than it can take calls the next.
+    # One queued message is enough: a worker that finds more jobs than it can take wakes another.
     channel = connection.default_channel
     if channel.queue_declare(QUEUE, durable=True, auto_delete=False).message_count == 0:
         connection.Producer(channel).publish(

@@ -26,8 +26,11 @@ NOT_MIGRATED = "The database is not set up for this release. Run `chainrule migr
 _LOCK_WAIT_SECONDS = 15
 # PostgreSQL ends the transaction of a frozen process after this long, so that others can write.
 _STALLED_WRITER_SECONDS = 5
-_ANSWER_SECONDS = 4
-_answer_seconds: ContextVar[float | None] = ContextVar("answer_seconds", default=_ANSWER_SECONDS)
+_STATEMENT_TIMEOUT_SECONDS = 4
+_statement_timeout: ContextVar[float | None] = ContextVar(
+    "statement_timeout", default=_STATEMENT_TIMEOUT_SECONDS
+)
+# The key of the PostgreSQL advisory lock that every writer takes. It must fit in eight bytes.
 _WRITERS_LOCK = int.from_bytes(b"chainrul")
 _POSTGRES_DISK_FULL = "53100"
 _POSTGRES_NO_TABLE_OR_COLUMN = ("42P01", "42703")
@@ -40,6 +43,7 @@ class _Now(FunctionElement):
 
 @compiles(_Now, "sqlite")
 def _sqlite_now(*_: Any, **__: Any) -> str:
+    # 2440587.5 is the Julian day of 1970-01-01.
     return "((julianday('now') - 2440587.5) * 86400.0)"
 
 
@@ -76,10 +80,10 @@ class Database:
     def read(self, *, unhurried: bool = False) -> Iterator[Connection]:
         """Each statement sees all that was committed before it, and holds no lock afterwards.
 
-        Unless it is `unhurried`, one that gets no answer in a few seconds counts as an outage.
+        On PostgreSQL, a statement times out after a few seconds, unless `unhurried` is set.
         """
-        seconds = None if unhurried else _ANSWER_SECONDS
-        with _translated_errors(), self.engine.connect() as tx, _answering_within(seconds):
+        seconds = None if unhurried else _STATEMENT_TIMEOUT_SECONDS
+        with _translated_errors(), self.engine.connect() as tx, _with_statement_timeout(seconds):
             yield tx
 
     @contextmanager
@@ -89,18 +93,18 @@ class Database:
         Writers take turns on both databases, so what one has checked stays true until it commits.
         Do slow work, files included, before or after.
         """
-        seconds = None if unhurried else _LOCK_WAIT_SECONDS + _ANSWER_SECONDS
-        with self.read() as tx, _answering_within(seconds), _exclusive_transaction(tx):
+        seconds = None if unhurried else _LOCK_WAIT_SECONDS + _STATEMENT_TIMEOUT_SECONDS
+        with self.read() as tx, _with_statement_timeout(seconds), _exclusive_transaction(tx):
             yield tx
 
 
 @contextmanager
-def _answering_within(seconds: float | None) -> Iterator[None]:
-    token = _answer_seconds.set(seconds)
+def _with_statement_timeout(seconds: float | None) -> Iterator[None]:
+    token = _statement_timeout.set(seconds)
     try:
         yield
     finally:
-        _answer_seconds.reset(token)
+        _statement_timeout.reset(token)
 
 
 def _connect(settings: Settings) -> Engine:
@@ -113,7 +117,7 @@ def _connect(settings: Settings) -> Engine:
             "Percent-encode any punctuation in the password."
         ) from None
     options: dict[str, Any] = {
-        # The drivers begin nothing by themselves: see `_exclusive_transaction`.
+        # The drivers must not begin transactions themselves: see `_exclusive_transaction`.
         "isolation_level": "AUTOCOMMIT",
         "json_serializer": to_json,
         "json_deserializer": orjson.loads,
@@ -129,7 +133,7 @@ def _connect(settings: Settings) -> Engine:
     if url.get_backend_name() in ("postgres", "postgresql"):
         from chainrule.store.postgres import postgres_engine  # Its driver is slow to import.
 
-        return postgres_engine(url, _answer_seconds.get, options)
+        return postgres_engine(url, _statement_timeout.get, options)
     raise InvalidInput("CHAINRULE_DATABASE_URL must start with postgresql:// or sqlite:///.")
 
 

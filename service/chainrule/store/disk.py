@@ -1,4 +1,4 @@
-"""The local disk: scratch folders, and the room that is kept for deleting when it is full."""
+"""The local disk: scratch folders, and space reserved so that deletes work on a full disk."""
 
 import errno
 import fcntl
@@ -44,7 +44,7 @@ def scratch_folder(data_dir: Path, is_small: bool = False) -> Iterator[Path]:
 
 
 def remove_abandoned_scratch(data_dir: Path) -> None:
-    """A scratch folder that nobody has locked was left by a killed process."""
+    """Remove the scratch folders that nobody has locked, which killed processes left behind."""
     for folder in data_dir.glob("scratch/*"):
         with suppress(OSError), opened(folder) as descriptor:
             if folder.stat().st_mtime < time.time() - _SCRATCH_GRACE_SECONDS:
@@ -73,7 +73,7 @@ class Reserve:
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
-        """On a disk that is nearly full, free the space for the length of the block."""
+        """If the disk is nearly full, free the reserved space until the block ends."""
         if shutil.disk_usage(self.folder).free >= _RESERVE_BYTES:
             yield
             return

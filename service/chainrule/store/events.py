@@ -1,4 +1,4 @@
-"""The outbox. An event is stored by the transaction that it tells of, so none can be lost."""
+"""The webhook's outbox. An event commits with the change that it reports, so none is lost."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -12,7 +12,7 @@ Event = tuple[str, Mapping[str, Any]]
 
 
 def record_events(tx: Connection, happened: Iterable[Event]) -> None:
-    """Each is a type and its data. Without a webhook, `happened` is not even read."""
+    """Store events, each a type and its data. Without a webhook, `happened` is not iterated."""
     if tx.get_execution_options()["has_webhook"]:
         for kind, data in happened:
             insert_row(tx, events, type=kind, data=data)

@@ -36,9 +36,9 @@ SET_ASIDE = "set-aside"
 # The name of the folder, inside a job's own, that holds its checkpoints.
 _CHECKPOINTS = "checkpoints"
 CHECKPOINT_KEY_PART = f"/{_CHECKPOINTS}/"
-# A mapped file is read through again after this long, since a failing disk changes no timestamp.
-_TRUSTED_SECONDS = 3600
-_MOST_READ_BYTES = 64 * MB
+# A file's checksum is verified again after this long, since a failing disk changes no timestamp.
+_REVERIFY_SECONDS = 3600
+_MEMORY_MAP_ABOVE_BYTES = 64 * MB
 _RECORDED = select(files.c.size, files.c.checksum).where(files.c.key == bindparam("key"))
 _REMOVABLE = select(discarded_folders).where(~exists().where(backups.c.expires_at > NOW))
 T = TypeVar("T")
@@ -92,7 +92,7 @@ class Files:
     def __init__(self, database: Database, storage: Storage, data_dir: Path) -> None:
         self.storage = storage
         self._database, self._data_dir = database, data_dir
-        self._verified: TTLCache = TTLCache(4096, _TRUSTED_SECONDS)
+        self._verified: TTLCache = TTLCache(4096, _REVERIFY_SECONDS)
         self._lock = threading.Lock()
 
     def scratch(self, is_small: bool = False) -> AbstractContextManager[Path]:
@@ -115,7 +115,7 @@ class Files:
     def read(self, key: str) -> bytes:
         """A file's content. A large weights file is given as a memory map that acts like bytes."""
         recorded = self.recorded(key) if key.endswith(".h5") else None
-        if recorded and recorded.size > _MOST_READ_BYTES:
+        if recorded and recorded.size > _MEMORY_MAP_ABOVE_BYTES:
             with self.path(key).open("rb") as file:
                 return cast(bytes, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
         content = self._fetch(key, self.storage.read)
@@ -128,7 +128,7 @@ class Files:
         try:
             return self._fetch(key, lambda key: self._verified_path(key, self.storage.path(key)))
         except DamagedFile:
-            # The damage may be in a local copy alone.
+            # Only the cached local copy may be damaged, so check the stored file.
             return self.verify(key)
 
     def verify(self, key: str) -> Path:
@@ -175,7 +175,7 @@ class Files:
         try:
             yield
         except BaseException:
-            # A commit that seemed to fail may be on its way, and a write waits for it.
+            # A commit that seemed to fail may still land. A write transaction waits for it.
             with self._database.reserve.borrowed():
                 self._delete_unless_owned(folder, self._database.write)
             raise
@@ -186,8 +186,8 @@ class Files:
     ) -> None:
         with suppress(ChainruleError):
             with transaction() as tx:
-                is_spare = not is_owned(tx, folder)
-            if is_spare:
+                is_unowned = not is_owned(tx, folder)
+            if is_unowned:
                 self.delete(folder)
 
     def remove_discarded(self) -> None:
@@ -231,7 +231,7 @@ class Files:
 
             if not opens(key, content):
                 raise self.damaged(key, "cannot be opened")
-            # Format 1 has no checksums, so such a file is taken as it is first seen.
+            # Storage format 1 kept no checksums, so record this one on first use.
             with suppress(ChainruleError), self._database.write() as tx:
                 if is_owned(tx, key) and not tx.execute(_RECORDED, {"key": key}).first():
                     tx.execute(
@@ -243,6 +243,7 @@ class Files:
             raise self.damaged(key, "has other bytes than were stored")
 
     def _fetch(self, key: str, fetch: Callable[[str], T]) -> T:
+        """Call `fetch(key)`, first taking the file back if it was set aside."""
         with suppress(FileNotFoundError):
             return fetch(key)
         with self._database.read() as tx:

@@ -28,7 +28,7 @@ class Channel(filesystem.Channel):
     def _get(self, queue: str, timeout: Any = None) -> Any:
         for path in Path(self.data_folder_in).iterdir():
             if path.name.endswith(f".{queue}.msg"):
-                # Whoever removes a message has it. A power cut can leave one that is not JSON.
+                # The reader that deletes a message owns it. A power cut can leave invalid JSON.
                 with suppress(FileNotFoundError, ValueError):
                     content = path.read_bytes()
                     path.unlink()

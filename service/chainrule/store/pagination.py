@@ -1,4 +1,4 @@
-"""Lists, newest first, in pages that cost the same however deep they are."""
+"""Keyset pagination, newest first, so that a late page costs no more than the first."""
 
 import re
 from itertools import accumulate
@@ -15,7 +15,7 @@ def page(
 ) -> tuple[list[Row], str | None]:
     """One page of a query that selects `position`, and the cursor of the next page.
 
-    It is shorter than `limit` if the rows' `documents` are large.
+    `documents` are the columns that can be large. If they are, the page has under `limit` rows.
     """
     position = query.selected_columns["position"]
     if cursor:

@@ -8,14 +8,17 @@ from sqlalchemy import URL, Engine, create_engine, event
 
 
 def postgres_engine(
-    url: URL, answer_seconds: Callable[[], float | None], options: dict[str, Any]
+    url: URL, statement_timeout: Callable[[], float | None], options: dict[str, Any]
 ) -> Engine:
     class Connection(psycopg.Connection):
-        """The kernel of a frozen server still acknowledges packets, so TCP notices nothing."""
+        """A connection that times out on the client's side.
+
+        The kernel of a frozen server still acknowledges packets, so TCP timeouts never fire.
+        """
 
         def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
             try:
-                return super().wait(gen, interval, timeout or answer_seconds())
+                return super().wait(gen, interval, timeout or statement_timeout())
             except psycopg.errors._WaitTimeout:
                 self.close()
                 raise psycopg.OperationalError("The server did not answer in time.") from None

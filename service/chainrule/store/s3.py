@@ -23,7 +23,8 @@ logger = logging.getLogger(__name__)
 # A path that was just handed out must last until its caller has opened it.
 _EVICTION_GRACE_SECONDS = 2
 _ANSWER_SECONDS = 30
-# The client counts the sending of a body as waiting for the answer, and sends 60 MB at once.
+# The client's read timeout also runs while it uploads, up to 60 MB at once. So an upload's timeout
+# is extended by the time that those bytes take at this rate.
 _SLOWEST_BYTES_A_SECOND = 100_000
 _BYTES_IN_FLIGHT = 60 * MB
 
@@ -35,7 +36,7 @@ class S3Storage(Storage):
         super().__init__(installation)
         self._url, self._data_dir = url.rstrip("/"), settings.data_dir
         self._cache = settings.data_dir / "cache"
-        # Nothing is known of the cache at first, so the first file makes us look.
+        # The cache's size is unknown at first. Starting this high makes the first file scan it.
         self._cache_bytes = self._added_bytes = settings.file_cache_mb * MB
         self._bucket = self._client(_ANSWER_SECONDS)
 
@@ -55,7 +56,7 @@ class S3Storage(Storage):
         sending = min(size, _BYTES_IN_FLIGHT) / _SLOWEST_BYTES_A_SECOND
         bucket = self._bucket if size < MB else self._client(_ANSWER_SECONDS + sending)
         with self._errors():
-            bucket.put(self._name(key), content)
+            bucket.put(self._object_name(key), content)
 
     def put_all(self, folder: str, contents: Mapping[str, bytes]) -> None:
         for name, content in contents.items():
@@ -63,15 +64,15 @@ class S3Storage(Storage):
 
     def move_in(self, key: str, source: Path) -> None:
         self._put(key, source, source.stat().st_size)
-        self._keep(key, source)
+        self._add_to_cache(key, source)
 
     def read(self, key: str) -> bytes:
         with self._errors(is_reading=True):
-            return bytes(self._bucket.get(self._name(key)).bytes())
+            return bytes(self._bucket.get(self._object_name(key)).bytes())
 
     def path(self, key: str) -> Path:
         with suppress(FileNotFoundError):
-            # The time of access orders the cache, and the time of writing is part of the stamp.
+            # Set the access time, which orders eviction. Keep the mtime, which `stamp` uses.
             os.utime(path := self._cached(key), ns=(time.time_ns(), path.stat().st_mtime_ns))
             return path
         return self.fresh_path(key)
@@ -80,16 +81,16 @@ class S3Storage(Storage):
         with scratch_folder(self._data_dir) as folder:
             with (folder / "download").open("wb") as file:
                 file.writelines(self._chunks(key))
-            return self._keep(key, folder / "download")
+            return self._add_to_cache(key, folder / "download")
 
     def stamp(self, path: Path) -> tuple[int, ...]:
         status = path.stat()
         return status.st_ino, status.st_size, status.st_mtime_ns
 
     def list(self, folder: str = "") -> Iterator[tuple[str, Entry]]:
-        root = self._name("")
+        root = self._object_name("")
         with self._errors():
-            for found in chain.from_iterable(self._bucket.list(self._name(folder))):
+            for found in chain.from_iterable(self._bucket.list(self._object_name(folder))):
                 entry = Entry(found["size"], found["last_modified"].timestamp())
                 yield found["path"].removeprefix(root), entry
 
@@ -99,16 +100,16 @@ class S3Storage(Storage):
         self.remove(key)
 
     def remove(self, key: str) -> None:
-        inside = [self._name(each) for each, _ in self.list(key)]
+        inside = [self._object_name(each) for each, _ in self.list(key)]
         with self._errors():
-            self._bucket.delete(inside or self._name(key))
+            self._bucket.delete(inside or self._object_name(key))
         for path in (self._cached(key), *self._cache.glob(f"{self._cached(key).name}-*")):
             path.unlink(missing_ok=True)
 
     def locate(self, key: str) -> str:
-        return f"{self._url}/{self._name(key)}"
+        return f"{self._url}/{self._object_name(key)}"
 
-    def _name(self, key: str) -> str:
+    def _object_name(self, key: str) -> str:
         return f"{self.installation()}/{key}"
 
     def _cached(self, key: str) -> Path:
@@ -116,17 +117,17 @@ class S3Storage(Storage):
 
     def _chunks(self, key: str) -> Iterator[bytes]:
         with self._errors(is_reading=True):
-            yield from self._bucket.get(self._name(key)).stream()
+            yield from self._bucket.get(self._object_name(key)).stream()
 
-    def _keep(self, key: str, source: Path) -> Path:
+    def _add_to_cache(self, key: str, source: Path) -> Path:
         with full_disk_reported():
             self._cache.mkdir(exist_ok=True)
-            self._make_room(source.stat().st_size)
+            self._evict(source.stat().st_size)
             os.utime(source)
             return source.replace(self._cached(key))
 
-    def _make_room(self, needed: int) -> None:
-        """Drop the least recently used files. Those who have one open can still read it."""
+    def _evict(self, needed: int) -> None:
+        """Drop the least recently used files. A process that has one open can still read it."""
         # Looking at the whole cache for each small file would make a check of all files quadratic.
         self._added_bytes += needed
         if self._added_bytes < self._cache_bytes / 100:

@@ -1,4 +1,7 @@
-"""Where bytes lie. A key such as `versions/<id>/weights.h5` is whole or absent, never partial."""
+"""The file storage interface, and its local implementation.
+
+A file, under a key such as `versions/<id>/weights.h5`, is whole or absent, never partial.
+"""
 
 import errno
 import os
@@ -27,7 +30,7 @@ class Entry(NamedTuple):
 
 
 class Storage(ABC):
-    """Keys lie under the id of their database, so that two databases can share one storage.
+    """Keys are prefixed with the database's id, so that two databases can share one storage.
 
     Reading a key that is absent raises FileNotFoundError.
     """
@@ -52,11 +55,11 @@ class Storage(ABC):
 
     @abstractmethod
     def fresh_path(self, key: str) -> Path:
-        """The same, from the stored bytes and not from an earlier copy of them."""
+        """Like `path`, but from the stored bytes and never from a cached copy."""
 
     @abstractmethod
     def stamp(self, path: Path) -> tuple[int, ...]:
-        """It changes whenever the file at a path from `path` is written to."""
+        """A value that changes whenever the local file at `path` is written to."""
 
     @abstractmethod
     def list(self, folder: str = "") -> Iterator[tuple[str, Entry]]:
@@ -67,11 +70,11 @@ class Storage(ABC):
 
     @abstractmethod
     def remove(self, key: str) -> None:
-        """A file or a folder, if it is there."""
+        """Remove a file or a folder, if it exists."""
 
     @abstractmethod
     def locate(self, key: str) -> str:
-        """Where an operator finds it."""
+        """The key's full path or URL, for messages to an operator."""
 
 
 class LocalStorage(Storage):
@@ -133,7 +136,7 @@ class LocalStorage(Storage):
 
     @contextmanager
     def _drafts(self, folder: str, names: Iterable[str]) -> Iterator[dict[str, Path]]:
-        """Paths to write to. Once all are written, they are synced and take their real names."""
+        """Yield temporary paths to write to. They are then synced and given their real names."""
         directory = self._path(folder)
         drafts = {name: directory / f"{name}.{new_id()}{DRAFT_SUFFIX}" for name in names}
         with storage_errors():
@@ -161,6 +164,7 @@ def damaged(key: str, fault: str, owner: str = "") -> DamagedFile:
 
 @contextmanager
 def storage_errors(reading: str | None = None) -> Iterator[None]:
+    """Translate an OSError into the service's errors. `reading` is the key being read, if any."""
     try:
         with full_disk_reported():
             yield

@@ -68,7 +68,8 @@ versions = _resource(
     # Unique, so that no job can ever make two versions.
     Column("job_id", String, unique=True),
     Column("dataset_id", String),
-    # It lost a promotion or is flagged, and so does not answer by default while another can.
+    # True if it lost a promotion or its report shows a disqualifying fault. Such a version is not
+    # the default while there is another.
     Column("standby", Boolean, nullable=False, server_default=false()),
     Column("details", JSON, nullable=False),
     UniqueConstraint("model_id", "number"),
@@ -98,9 +99,9 @@ jobs = _resource(
     Column("sweep_id", String),
     Column("idempotency_key", String, unique=True),
     Column("request_digest", String),
-    # Multiply-adds in one step, which decide its share of the cores.
+    # Multiply-adds in one step, which decide the job's share of the cores.
     Column("work_per_step", Double, nullable=False, default=0),
-    # How much longer it is likely to take, which decides its turn.
+    # The estimated time left, which decides the order in which queued jobs start.
     Column("expected_seconds", Double, nullable=False, default=0),
     Column("memory_bytes", BigInteger, nullable=False, server_default="0"),
     Column("threads", Integer),
@@ -159,7 +160,7 @@ sweeps = _resource(
     Column("finished_at", Double),
 )
 
-# Those that the webhook has yet to receive.
+# Events that the webhook has yet to receive.
 events = _resource(
     "events",
     Column("type", String, nullable=False),
@@ -187,10 +188,10 @@ files = Table(
     Column("checksum", String, nullable=False),
 )
 
-# Those of deleted rows, until they have been removed from the storage.
+# The folders of deleted rows, until they have been removed from the storage.
 discarded_folders = Table("discarded_folders", metadata, Column("folder", String, primary_key=True))
 
-# Those being taken. Discarded folders stay until the last has ended or expired.
+# Backups in progress. No discarded folder is removed until they have all ended or expired.
 backups = Table(
     "backups",
     metadata,

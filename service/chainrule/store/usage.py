@@ -1,4 +1,4 @@
-"""Which live job or sweep needs a dataset, a model or a version."""
+"""Which queued or running job or sweep needs a dataset, a model or a version."""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -23,27 +23,27 @@ _REFERENCES: dict[str, dict[str, list[Column]]] = {
 
 def require_unused(tx: Connection, kind: str, resource_id: str) -> None:
     """Answer 409 if live work needs this "dataset", "model" or "version"."""
-    if user := next(_users(tx, kind, resource_id), None):
-        work, work_id = user
+    if dependent := next(_dependents(tx, kind, resource_id), None):
+        work, work_id = dependent
         message = (
             f"The {work} {work_id} needs this {kind}. Cancel it or let it end, then try again."
         )
         raise Conflict(message, code="in_use", details=[{"message": message, work: work_id}])
 
 
-def _users(tx: Connection, kind: str, resource_id: str) -> Iterator[tuple[str, str]]:
-    """Each as "job" or "sweep", with its id."""
-    for user, columns in _REFERENCES[kind].items():
+def _dependents(tx: Connection, kind: str, resource_id: str) -> Iterator[tuple[str, str]]:
+    """Yield ("job", id) or ("sweep", id) for live work that needs the resource."""
+    for work, columns in _REFERENCES[kind].items():
         table = columns[0].table
         needs_it = or_(*(column == resource_id for column in columns))
         live = select(table.c.id).where(table.c.status.in_(LIVE), needs_it)
         if found := tx.scalar(live.limit(1)):
-            yield user, found
-    # Between rounds, no job holds what a sweep's later trials will need.
+            yield work, found
+    # A sweep's later trials have no jobs yet, so their inputs are read from its request.
     for sweep in tx.execute(
         select(sweeps.c.id, sweeps.c.request).filter_by(status="running")
     ).all():
-        if resource_id in _inputs(tx, sweep.request):
+        if resource_id in _sweep_input_ids(tx, sweep.request):
             yield "sweep", sweep.id
     if kind == "model":
         # Another model's job may start from one of its versions.
@@ -64,7 +64,7 @@ def _users(tx: Connection, kind: str, resource_id: str) -> Iterator[tuple[str, s
                 yield "job", job.id
 
 
-def _inputs(tx: Connection, sweep: dict[str, Any]) -> set[str]:
+def _sweep_input_ids(tx: Connection, sweep: dict[str, Any]) -> set[str]:
     """The ids of a sweep's validation dataset, and of the versions and models it starts from."""
 
     def values(field: str) -> list[Any]:

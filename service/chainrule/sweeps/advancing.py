@@ -27,19 +27,19 @@ from chainrule.sweeps.submission import prepare_trial
 
 logger = logging.getLogger(__name__)
 
-_PASSING = (Unavailable, DiskFull, Overloaded, OSError)
+_TRANSIENT_ERRORS = (Unavailable, DiskFull, Overloaded, OSError)
 _HAS_LIVE_TRIAL = exists().where(jobs.c.sweep_id == sweeps.c.id, jobs.c.status.in_(LIVE))
-_WAITING = select(sweeps).where(sweeps.c.status == "running", ~_HAS_LIVE_TRIAL)
+_READY_TO_ADVANCE = select(sweeps).where(sweeps.c.status == "running", ~_HAS_LIVE_TRIAL)
 
 
 def advance_sweeps(store: Store) -> None:
     with store.read() as tx:
-        waiting = tx.execute(_WAITING).all()
-    # A later release's sweep is left for that release's workers.
+        waiting = tx.execute(_READY_TO_ADVANCE).all()
+    # A sweep stored by a newer release of chainrule is left for that release's workers.
     for sweep in (each for each in waiting if each.state["format"] <= FORMAT):
         try:
             _advance(store, sweep)
-        except _PASSING as error:
+        except _TRANSIENT_ERRORS as error:
             logger.warning("The sweep %s will be tried again: %s", sweep.id, error)
         except Exception as error:
             logger.exception("The sweep %s failed", sweep.id)
@@ -67,7 +67,7 @@ def _queue_round(
             accepted.append(
                 (trial, prepare_trial(store, request, trial["settings"], sweep.state["format"]))
             )
-        except _PASSING:
+        except _TRANSIENT_ERRORS:
             raise
         except ChainruleError as error:
             trial["error"] = error.as_json()
@@ -104,5 +104,6 @@ def _fail(store: Store, sweep: Row, error: ChainruleError) -> None:
 
 
 def _is_unchanged(tx: Connection, sweep: Row) -> bool:
+    """Whether the sweep is still running, and no other worker has added a round to it."""
     state = tx.scalar(select(sweeps.c.state).filter_by(id=sweep.id, status="running"))
     return state is not None and len(state["trials"]) == len(sweep.state["trials"])

@@ -9,35 +9,36 @@ from chainrule.errors import InvalidInput, quoted
 
 
 def job_with(job: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+    """A copy of the job request, with each setting written at its dotted path."""
     changed = copy.deepcopy(job)
     # Outer paths go first, so that `optimizer` and its learning rate can both vary.
     for path in sorted(settings, key=lambda path: path.count(".")):
         *parents, last = path.split(".")
-        holder: Any = changed
+        container: Any = changed
         for part in parents:
-            key = _key(holder, part, path)
-            inner = holder[key] if isinstance(holder, list) else holder.get(key)
-            holder[key] = _opened(inner, part, path)
-            holder = holder[key]
-        if last in ("lr", "learning_rate") and isinstance(holder, dict):
-            holder.pop("learning_rate" if last == "lr" else "lr", None)
-        holder[_key(holder, last, path)] = copy.deepcopy(settings[path])
+            key = _key(container, part, path)
+            inner = container[key] if isinstance(container, list) else container.get(key)
+            container[key] = _expand_shorthand(inner, part, path)
+            container = container[key]
+        if last in ("lr", "learning_rate") and isinstance(container, dict):
+            container.pop("learning_rate" if last == "lr" else "lr", None)
+        container[_key(container, last, path)] = copy.deepcopy(settings[path])
     return changed
 
 
-def _key(holder: Any, part: str, path: str) -> Any:
-    if isinstance(holder, dict):
+def _key(container: Any, part: str, path: str) -> Any:
+    if isinstance(container, dict):
         return part
-    if part not in map(str, range(len(holder))):
+    if part not in map(str, range(len(container))):
         raise InvalidInput(
             f"In the path {quoted(path)}, {quoted(part)} is not a position in a list of "
-            f"{len(holder)}. Positions count from 0."
+            f"{len(container)}. Positions count from 0."
         )
     return int(part)
 
 
-def _opened(value: Any, name: str, path: str) -> dict[str, Any] | list[Any]:
-    """`value` in the long form that a path can enter."""
+def _expand_shorthand(value: Any, name: str, path: str) -> dict[str, Any] | list[Any]:
+    """Expand a shorthand, such as the optimizer "adam", to an object that a path can enter."""
     if name == "architecture" and isinstance(value, str):
         try:
             value = orjson.loads(value)

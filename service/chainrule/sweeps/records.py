@@ -1,7 +1,8 @@
 """Finding sweeps, and ranking their trials.
 
-A sweep's `state` has `format`, `maximize`, `budget`, `trials` and at last the winner's `score`.
-A trial has `settings`, its search `point`, and either a `job` or the `error` in its place.
+A sweep's `state` has `format`, `maximize`, `budget`, `trials` and, once it has succeeded, the best
+`score`. A trial has `settings`, its search `point`, and either a `job` or the `error` that kept it
+from being queued.
 """
 
 import math
@@ -19,11 +20,13 @@ from chainrule.store.pagination import page
 from chainrule.store.tables import jobs, sweeps
 from chainrule.sweeps.replies import Sweep, SweepSummary, Trial
 
-# In format 1, trials split their rows at random and set no test rows aside.
+# The version of the stored state. In format 1, trials split their rows at random and set no test
+# rows aside.
 FORMAT = 2
-# As the state of a sweep keeps it: its settings, and its job or its error.
+# A trial as it is stored in a sweep's `state`.
 StoredTrial = dict[str, Any]
 
+# Trials of equal cost are ranked in this order.
 _STATUSES = ("succeeded", "running", "queued", "cancelled", "failed")
 _MOST_CURVES = 100
 
@@ -115,7 +118,10 @@ def describe_sweep(tx: Connection, sweep: Row) -> Sweep:
 
 
 def charted_metric(tx: Connection, sweep: Sweep) -> str:
-    """The score that ranks the trials, unless it is only taken at the end, as a PR AUC is."""
+    """The metric to plot: the sweep's own, or `val_loss` if that is not recorded by epoch.
+
+    A PR AUC, for example, is computed only at the end of training.
+    """
     jobs = (trial["job"] for trial in sweep["trials"] if trial["job"] and trial["metrics"])
     history = next((read_history(tx, job, rows=1) for job in jobs), None)
     return "val_loss" if history and sweep["metric"] not in history else sweep["metric"]
@@ -137,7 +143,7 @@ def trial_curves(
 
 
 def end_sweep(tx: Connection, sweep_id: str, **values: Any) -> None:
-    """Unless it has ended already."""
+    """Mark a running sweep as ended, and record an event. An ended sweep is left as it is."""
     running = sweeps.update().filter_by(id=sweep_id, status="running")
     ended = tx.execute(running.values(finished_at=NOW, **values).returning(sweeps)).all()
     record_events(tx, (("sweep.ended", summarize_sweep(tx, sweep)) for sweep in ended))

@@ -9,7 +9,7 @@ from chainrule import limits
 from chainrule.errors import Schema, quoted
 from chainrule.training.request import Seed
 
-# Trials that differ in these would be scored on different rows, or on different questions.
+# Trials that differ in these would be scored on different rows, or on different prediction tasks.
 _SHARED_BY_TRIALS = (
     "model", "dataset", "target", "task", "shuffle",
     "validation_split", "validation_dataset", "split_seed", "split_by", "folds", "fold",
@@ -43,7 +43,7 @@ class Range(Schema):
 
 
 def _range_or_choices(given: Any) -> Range | list[Any]:
-    # Choosing the member here keeps a mistake in one from being reported as two.
+    # Left to pick the union's member itself, pydantic would report one mistake once for each.
     if isinstance(given, dict):
         return Range.model_validate(given)
     if not isinstance(given, list) or not 0 < len(given) <= limits.SWEEP_TRIALS:
@@ -92,7 +92,7 @@ class SweepRequest(Schema):
 
     @property
     def random_trials(self) -> int:
-        """How many trials an adaptive search draws blindly before it uses their scores."""
+        """How many trials an adaptive search draws at random before it uses their scores."""
         return min(max(self.budget // 3, 3), 10)
 
     @classmethod

@@ -11,7 +11,7 @@ Settings = dict[str, Any]
 Point = dict[str, int | float]
 
 # Random draws per trial, before a space counts as used up.
-_DRAWS = 10
+_DRAWS_PER_TRIAL = 10
 
 
 def next_round(
@@ -20,7 +20,7 @@ def next_round(
     costs: Sequence[float],
     most: int,
 ) -> list[dict[str, Any]]:
-    """The trials that follow the `earlier` ones, as they are stored. Empty at the sweep's end."""
+    """At most `most` trials to follow the `earlier` ones, in stored form. Empty at the end."""
     count = min(request.round_size, most, request.budget - len(earlier))
     if not request.space or not count:
         return [{"settings": each} for each in grid_settings(request.grid)[len(earlier) :][:count]]
@@ -74,9 +74,11 @@ def _suggestions(
                 optuna.create_trial(params=point, distributions=distributions, value=cost)
             )
         yield from (study.ask(distributions).params for _ in range(count))
-    # These also stand in for adaptive suggestions that repeat an earlier trial.
+    # Random draws serve a random search, and replace adaptive suggestions that repeat a trial.
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
-    yield from (study.ask(distributions).params for _ in range(_DRAWS * (len(tried) + count)))
+    yield from (
+        study.ask(distributions).params for _ in range(_DRAWS_PER_TRIAL * (len(tried) + count))
+    )
 
 
 def _distribution(values: Range | list[Any]) -> Any:

@@ -27,37 +27,37 @@ from chainrule.training.planning import planner
 from chainrule.training.request import JobRequest
 
 _PARTS_OF_LOSS = {"loss", "loss_weights"}
-_FEWEST_AT_ONCE, _PLAN_BYTES_AT_ONCE = 4, 2 * limits.MB
+_SMALLEST_ROUND_LIMIT, _PLAN_BYTES_PER_ROUND = 4, 2 * limits.MB
 # A longer list of numbers is checked at its ends, like a range.
 _LONG_LIST = 20
 
 
 def submit_sweep(store: Store, request: SweepRequest, idempotency_key: str | None = None) -> Row:
     _check_size(request)
-    # The first trial carries the key, so a retry finds the sweep as it would find a job.
+    # The first trial's job stores the idempotency key, so a retry finds the sweep through that job.
     identity = retry_identity(idempotency_key, request.model_dump(mode="json"))
     with store.read() as tx:
         if earlier := _earlier_sweep(tx, identity):
             return earlier
         with within("job"):
-            request = _pinned(tx, request)
+            request = _pin_shared_inputs(tx, request)
     trials = next_round(request, [], [], store.settings.max_queued_jobs)
     plan = prepare_trial(
         store, request.model_copy(update={"metric": None}), trials[0]["settings"]
     ).plan
-    # A plan's size shows how long it takes to make, and how long storing it holds up others.
-    affordable = max(_FEWEST_AT_ONCE, _PLAN_BYTES_AT_ONCE // len(plan.model_dump_json()))
-    request, trials = _with_metric(request, plan), trials[:affordable]
+    # Large plans are slow to make, and storing them blocks other writers, so fewer go in a round.
+    round_limit = max(_SMALLEST_ROUND_LIMIT, _PLAN_BYTES_PER_ROUND // len(plan.model_dump_json()))
+    request, trials = _with_metric(request, plan), trials[:round_limit]
     prepared = [prepare_trial(store, request, trial["settings"]) for trial in trials]
     for number, settings in enumerate(_still_to_check(request, trials)):
-        if number < affordable:
+        if number < round_limit:
             prepare_trial(store, request, settings)
         else:
             with within("job", f"The trial {quoted(settings)}"):
                 JobRequest.parse(job_with(request.job, settings))
     with store.write() as tx:
         sweep = _earlier_sweep(tx, identity) or _insert(
-            tx, request, trials, prepared, identity, affordable
+            tx, request, trials, prepared, identity, round_limit
         )
     store.wake_workers()
     return sweep
@@ -80,9 +80,9 @@ def _insert(
     model = ensure_model(tx, first.request.model, first.graph)
     for trial, job in zip(trials, prepared, strict=True):
         trial["job"] = queue_job(tx, job, sweep_id, **(identity if job is first else {})).id
-    metric, own = str(request.metric), Recipe.parse(first.plan.recipe).metrics
+    metric, recipe_metrics = str(request.metric), Recipe.parse(first.plan.recipe).metrics
     rises = KINDS[first.plan.task].rises
-    maximize = rises.get(metric.removeprefix("val_"), higher_is_better(metric, own))
+    maximize = rises.get(metric.removeprefix("val_"), higher_is_better(metric, recipe_metrics))
     return insert_row(
         tx,
         sweeps,
@@ -110,7 +110,7 @@ def prepare_trial(
     with within("job", subject):
         job = job_with(request.job, settings)
         if sweep_format == 1:
-            # Its later trials have to be scored on the rows of its earlier ones.
+            # A sweep begun in format 1 keeps its random split, so its trials stay comparable.
             job, role = job | {"split_by": "random"}, planner.Trial(None, competes=False)
         prepared = prepare_job(store, JobRequest.parse(job), role)
     reported = prepared.plan.metric_names
@@ -134,8 +134,11 @@ def _check_size(request: SweepRequest) -> None:
     check_limit(size, limits.JSON_BYTES, "The size of all trials' jobs in bytes", fix)
 
 
-def _pinned(tx: Connection, request: SweepRequest) -> SweepRequest:
-    """Settle what all trials share, so that a later upload or alias cannot come between them."""
+def _pin_shared_inputs(tx: Connection, request: SweepRequest) -> SweepRequest:
+    """Fix the seed, datasets and starting version that all trials share.
+
+    Otherwise a new upload or a moved alias could give later trials different inputs.
+    """
     given = JobRequest.parse(request.job)
     seed = next(s for s in (request.seed, given.seed, secrets.randbelow(2**31)) if s is not None)
     stated = {name: value for name, value in request.job.items() if value is not None}
@@ -156,7 +159,7 @@ def _pinned(tx: Connection, request: SweepRequest) -> SweepRequest:
 
 
 def _still_to_check(request: SweepRequest, first_round: list[StoredTrial]) -> list[Settings]:
-    """Each value that the first round leaves untried, once, so that mistakes show now.
+    """Settings that use each value left untried by the first round, so mistakes show at once.
 
     Checking a trial reads its dataset, which is too slow to do for every combination.
     """
@@ -164,13 +167,13 @@ def _still_to_check(request: SweepRequest, first_round: list[StoredTrial]) -> li
     return [
         {**tried[0], path: value}
         for path, values in (request.grid or request.space).items()
-        for value in _telling_values(values)
-        # To Python, 1, 1.0 and true are equal.
+        for value in _values_to_check(values)
+        # The reprs are compared, since 1, 1.0 and True are equal in Python.
         if repr(value) not in (repr(settings[path]) for settings in tried)
     ]
 
 
-def _telling_values(values: Range | list[Any]) -> list[Any]:
+def _values_to_check(values: Range | list[Any]) -> list[Any]:
     if isinstance(values, Range):
         return [values.low, values.high]
     if len(values) > _LONG_LIST and {type(value) for value in values} in ({int}, {float}):
@@ -190,11 +193,11 @@ def _with_metric(request: SweepRequest, plan: Plan) -> SweepRequest:
         )
     job = request.job
     if name not in reported:
-        # An unknown name is refused later, with the names that would do.
+        # An unknown name is refused later, with a list of the valid ones.
         with suppress(InvalidInput):
             Metric.from_keras(name)
             job = {**job, "metrics": [*job.get("metrics", plan.compile_config["metrics"]), name]}
-    # Training scores rank only where nothing is held out, or where the loss is asked for by name.
+    # Rank by a training score only if no rows are held out, or if the request names "loss".
     is_held_out = "val_loss" in reported and request.metric != "loss"
     metric = f"val_{name}" if is_held_out else request.metric or "loss"
     return request.model_copy(update={"job": job, "metric": metric})

@@ -21,8 +21,8 @@ def check_access(call: Call, needed: str) -> None:
     environ, allowed_hosts = call.environ, call.store.settings.allowed_names
     # A proxy opens a loopback address to everyone who can reach the proxy.
     call.key_required = call.key_required or not environ.keys().isdisjoint(_FORWARDING)
-    # Where keys guard the data, the service cannot know its own names unless it is told them, and
-    # health probes call it by whatever address it has.
+    # The Host header is always checked when no key is required. With keys, it is checked only if
+    # allowed hosts are configured, and not on public routes, since health probes use any address.
     if not call.key_required or (allowed_hosts and needed != "public"):
         _check_host(environ.get("HTTP_HOST", ""), allowed_hosts)
     if "HTTP_ORIGIN" in environ or "HTTP_SEC_FETCH_SITE" in environ:
@@ -33,7 +33,7 @@ def check_access(call: Call, needed: str) -> None:
 
 @lru_cache(maxsize=64)
 def _check_host(host: str, allowed_hosts: frozenset[str]) -> None:
-    """Another site's page can point its own name at 127.0.0.1, but cannot change this header."""
+    """Block DNS rebinding: a page can point its own name at 127.0.0.1, but cannot fake Host."""
     if not (is_loopback(host_name(host)) or host_name(host) in allowed_hosts):
         raise Forbidden(
             f"This service does not answer to the host {quoted(host)}. Behind a proxy, add that "
@@ -43,6 +43,7 @@ def _check_host(host: str, allowed_hosts: frozenset[str]) -> None:
 
 
 def _check_site(environ: dict[str, Any], allowed_hosts: frozenset[str]) -> None:
+    """Refuse a browser's cross-site request, unless the user is following a link."""
     site, origin = environ.get("HTTP_SEC_FETCH_SITE"), environ.get("HTTP_ORIGIN")
     if site not in (None, "same-origin", "none"):
         followed_link = environ.get("HTTP_SEC_FETCH_DEST") == "document"

@@ -1,4 +1,4 @@
-"""Request bodies, read for what they are whatever their Content-Type says."""
+"""Reading request bodies, whatever their Content-Type says."""
 
 import json
 import re
@@ -17,10 +17,11 @@ from chainrule.limits import check_json_size, check_limit
 from chainrule.load import Lane
 from chainrule.web.call import current_call
 
-# Each has to arrive within the time-out.
+# Each chunk has to arrive within the server's timeout.
 _CHUNK_BYTES = 128 << 10
 _ESCAPE = re.compile(rb"\\.", re.DOTALL)
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+# Read as int8, an opening bracket becomes +1 and a closing one -1.
 _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 
@@ -51,11 +52,11 @@ def _check_size(size: int, limit: int) -> None:
 def read_body(limit: int = limits.JSON_BYTES, lane: Lane = load.ORDINARY) -> bytes:
     """The whole body, with a gzip or deflate Content-Encoding undone.
 
-    A large one waits on the disk until it is whole, and is then handed off to that `lane`.
+    A large body is written to disk, and the request is then handed off to a helper in `lane`.
     """
     call = current_call()
     if call.received is None:
-        call.received = _received(body_chunks(limit))
+        call.received = _buffer_or_spool(body_chunks(limit))
     if isinstance(body := call.received, Path):
         load.hand_off(lane)
         body = body.read_bytes()
@@ -64,7 +65,7 @@ def read_body(limit: int = limits.JSON_BYTES, lane: Lane = load.ORDINARY) -> byt
     return _decompress(body, limit, lane)
 
 
-def _received(chunks: Iterator[bytes]) -> bytes | Path:
+def _buffer_or_spool(chunks: Iterator[bytes]) -> bytes | Path:
     first, size = [], 0
     for chunk in chunks:
         first.append(chunk)
@@ -100,7 +101,7 @@ def read_json(limit: int = limits.MB, lane: Lane = load.ORDINARY) -> Any:
 
 
 def refuse_body(cause: str = "This route takes no settings") -> None:
-    """For an action without settings. Many clients send `{}` or `null` with every POST."""
+    """Refuse a body on a route that takes none. `{}` and `null` pass, as many clients send them."""
     if b"".join(read_body(limits.MB).split()) not in (b"", b"{}", b"null"):
         message = f"{cause}, so the body would have no effect. Leave it out."
         raise InvalidInput(message, code="unknown_field")

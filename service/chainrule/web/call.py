@@ -16,10 +16,13 @@ SMALL_BODY_BYTES = 64 << 10
 
 @dataclass(slots=True)
 class Call:
+    """The state of one HTTP request."""
+
     environ: dict[str, Any]
     store: Store
     stream_slots: Semaphore
     key_required: bool
+    # None if there are no helper processes to hand off to, as in a helper itself.
     run_in_helper: Callable[[Callable[[], Any]], Any] | None = None
     # The body once it has been read, in a form that a helper process can be given.
     received: Any = None

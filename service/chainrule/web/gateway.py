@@ -31,7 +31,7 @@ _JOB_PATH = re.compile(r"/jobs/([\w-]+)")
 _STATUS_LINES = {status: f"{status} {name}" for status, name in HTTP_STATUS_CODES.items()}
 
 
-class _Target(NamedTuple):
+class _MatchedRoute(NamedTuple):
     method: str
     rule: str
     scope: str
@@ -40,7 +40,7 @@ class _Target(NamedTuple):
 
 
 # Clients choose the method and the path, so neither may become a metric's label unchecked.
-_UNMATCHED = _Target("other", "unmatched", "predict", None, {})
+_UNMATCHED = _MatchedRoute("other", "unmatched", "predict", None, {})
 
 
 class Gateway:
@@ -87,7 +87,7 @@ class Gateway:
         start_reply(_STATUS_LINES[status], headers)
         return [body] if type(body) is bytes else body
 
-    def _find_target(self, method: str, path: str) -> _Target:
+    def _find_target(self, method: str, path: str) -> _MatchedRoute:
         if "\0" in path:
             return _UNMATCHED
         try:
@@ -100,7 +100,7 @@ class Gateway:
         route = getattr(view, "route", None)
         scope = "public" if rule.endpoint.endswith(".static") else needed_scope(route, method)
         direct = route and route.direct and method != "OPTIONS"
-        return _Target(method, rule.rule, scope, view if direct else None, dict(arguments))
+        return _MatchedRoute(method, rule.rule, scope, view if direct else None, dict(arguments))
 
     def _check_access(self) -> None:
         call = active_call.get()

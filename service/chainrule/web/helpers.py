@@ -1,7 +1,8 @@
 """Helper processes, which do the heavy part of a request.
 
-There it holds no lock that a prediction needs, and if it runs out of memory, only it is ended.
-Both sides are our own code, and what they pickle is what that code has built.
+Work in a helper holds no lock that a prediction needs, and if it runs out of memory, only the
+helper is killed. Pickle is safe here: both ends are our own code, and send only objects that it has
+built.
 """
 
 import gc
@@ -29,64 +30,68 @@ from chainrule.web.replies import Headers, as_our_error, stream_file
 T = TypeVar("T")
 
 _MOST_IDLE = 2
-# A helper that has grown by more than this ends, since a process gives little memory back.
+# A helper that has grown by more than this exits, since a process returns little memory to the OS.
 _MOST_GROWTH_BYTES = 400 * MB
 # A longer reply goes through a file, and is streamed from there.
 _MOST_PIPED_BYTES = 4 * MB
 
 
-def make_helpers_forever(orders: Connection, settings: Settings) -> None:
-    """A process with no threads at work, unlike an API process, and so safe to fork."""
+def make_helpers_forever(maker_pipe: Connection, settings: Settings) -> None:
+    """Fork a helper for each pipe end that an API process sends over `maker_pipe`.
+
+    This runs in a process of its own. Unlike an API process, it has no busy threads, so it is safe
+    to fork.
+    """
     while True:
-        if orders.poll(1):
-            with Connection(reduction.recv_handle(orders)) as line:
-                start_process("helper", _help, line, settings)
-        active_children()  # Collects those that have ended.
+        if maker_pipe.poll(1):
+            with Connection(reduction.recv_handle(maker_pipe)) as pipe:
+                start_process("helper", _run_helper, pipe, settings)
+        active_children()  # Reaps the helpers that have exited.
 
 
 class Helpers:
-    """Those of one API process."""
+    """The pool of helper processes that one API process uses."""
 
-    def __init__(self, orders: Connection) -> None:
-        self._orders = orders
+    def __init__(self, maker_pipe: Connection) -> None:
+        self._maker_pipe = maker_pipe
         self._idle: list[Connection] = []
         self._lock = threading.Lock()
 
     def run(self, function: Callable[[], T]) -> T:
         call = current_call()
         environ = {name: value for name, value in call.environ.items() if type(value) is str}
-        with self._line() as line:
+        with self._borrow_pipe() as pipe:
             try:
-                line.send(
+                pipe.send(
                     (function, environ, call.key_required, call.received, logs.request_id.get())
                 )
-                result, error, goes_on = line.recv()
+                result, error, stays_alive = pipe.recv()
                 if isinstance(result, _Spooled):
                     result = stream_file(*result)
-                    line.send(None)
+                    pipe.send(None)
             except (EOFError, ConnectionError):
-                raise _ended_early() from None
-            if not goes_on:
-                line.close()
+                raise _helper_died() from None
+            if not stays_alive:
+                pipe.close()
         if error:
             raise error
         return result
 
     @contextmanager
-    def _line(self) -> Iterator[Connection]:
+    def _borrow_pipe(self) -> Iterator[Connection]:
         with self._lock:
-            # An idle helper says nothing, so one that can be read from has died.
-            self._idle = [line for line in self._idle if not line.poll()]
+            # An idle helper sends nothing, so a readable pipe means that it has died.
+            self._idle = [pipe for pipe in self._idle if not pipe.poll()]
             if self._idle:
-                line = self._idle.pop()
+                pipe = self._idle.pop()
             else:
-                line, theirs = Pipe()
-                with theirs:
-                    reduction.send_handle(self._orders, theirs.fileno(), None)
-        yield line
+                pipe, helper_end = Pipe()
+                with helper_end:
+                    reduction.send_handle(self._maker_pipe, helper_end.fileno(), None)
+        yield pipe
         with self._lock:
-            if not line.closed and len(self._idle) < _MOST_IDLE:
-                self._idle.append(line)
+            if not pipe.closed and len(self._idle) < _MOST_IDLE:
+                self._idle.append(pipe)
 
 
 def here_or_in_helper(function: Callable[[], T]) -> T:
@@ -95,8 +100,8 @@ def here_or_in_helper(function: Callable[[], T]) -> T:
     token = load.can_hand_off.set(run_in_helper is not None)
     try:
         return function()
-    except load.HandOff as wish:
-        lane = wish.lane
+    except load.HandOff as hand_off:
+        lane = hand_off.lane
     finally:
         load.can_hand_off.reset(token)
     assert run_in_helper
@@ -112,7 +117,7 @@ class _Spooled(NamedTuple):
     headers: Headers
 
 
-def _ended_early() -> ChainruleError:
+def _helper_died() -> ChainruleError:
     return Unavailable(
         "The process that worked on this request was killed, most likely for lack of memory. "
         "Try again, send less at once, or give the service more memory.",
@@ -120,20 +125,21 @@ def _ended_early() -> ChainruleError:
     )
 
 
-def _help(line: Connection, settings: Settings) -> None:
+def _run_helper(pipe: Connection, settings: Settings) -> None:
     threadpool_limits(1)
+    # If memory runs out, Linux should kill a helper before the API process.
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("500")
     store, most_bytes = Store(settings), _peak_bytes() + _MOST_GROWTH_BYTES
     with suppress(EOFError, ConnectionError):
-        while _answer(line, store, most_bytes):
-            if not line.poll(1):
+        while _serve_one_request(pipe, store, most_bytes):
+            if not pipe.poll(1):
                 gc.collect()  # A deleted dataset takes up space for as long as it is mapped.
 
 
-def _answer(line: Connection, store: Store, most_bytes: int) -> bool:
-    """Whether this helper goes on."""
-    function, environ, key_required, received, request_id = line.recv()
+def _serve_one_request(pipe: Connection, store: Store, most_bytes: int) -> bool:
+    """Run one request from the pipe, and return whether this helper should stay alive."""
+    function, environ, key_required, received, request_id = pipe.recv()
     logs.request_id.set(request_id)
     active_call.set(
         call := Call(environ, store, threading.Semaphore(), key_required, received=received)
@@ -146,11 +152,11 @@ def _answer(line: Connection, store: Store, most_bytes: int) -> bool:
             result = _Spooled(path, *result[1:])
     except Exception as failure:
         result, error = None, as_our_error(failure)
-    line.send((result, error, goes_on := _peak_bytes() < most_bytes))
+    pipe.send((result, error, stays_alive := _peak_bytes() < most_bytes))
     if isinstance(result, _Spooled):
-        line.recv()  # The other side has opened the file.
+        pipe.recv()  # The other side has opened the file.
     call.clean_up()
-    return goes_on
+    return stays_alive
 
 
 def _peak_bytes() -> int:

@@ -67,7 +67,7 @@ class _DatabaseCollector(Collector):
 
 
 def _forget_dead_processes() -> None:
-    """What a replaced process counted still counts, but its gauges are no longer true."""
+    """Delete the gauges of dead processes, which are out of date. Their counters still count."""
     for path in Path(os.environ["PROMETHEUS_MULTIPROC_DIR"]).glob("gauge_live*.db"):
         pid = int(path.stem.rpartition("_")[2])
         try:

@@ -18,7 +18,7 @@ from chainrule.store.disk import DISK_FULL
 from chainrule.web.call import current_call
 
 Headers = list[tuple[str, str]]
-# Flask takes this as it is, and so does the path that skips Flask's context.
+# The body, status and headers. Both Flask and the gateway's direct routes accept this form.
 Reply = tuple[bytes | Iterator[bytes], int, Headers]
 
 _JSON_OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
@@ -95,7 +95,10 @@ def _routing_error(failure: HTTPException) -> ChainruleError:
 
 
 def _take_slot() -> Callable[[], None]:
-    """Each waiting reply holds a thread and polls the database, so they are capped."""
+    """Take a slot for a stream or a long poll, and return the function that releases it.
+
+    Slots are limited, since each such reply holds a thread and polls the database.
+    """
     call = current_call()
     if not call.stream_slots.acquire(blocking=False):
         raise Overloaded(
@@ -117,7 +120,7 @@ def waiting_slot() -> Iterator[None]:
 
 
 def stream_reply(chunks: Iterator[bytes] | Iterator[str], content_type: str) -> Response:
-    """A reply that follows something. A departed client is noticed only at the next chunk."""
+    """A long-lived streaming reply. A disconnected client is noticed only at the next chunk."""
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
     response = Response(chunks, content_type=content_type, headers=headers)
     response.call_on_close(_take_slot())

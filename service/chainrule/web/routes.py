@@ -73,7 +73,7 @@ def route(
     status: of a reply that the handler gives as a dict (JSON) or as None (no body). It may also
         return a `Reply`, or anything else that Flask takes.
     direct: skip Flask's request context, which costs more than a prediction. The handler then
-        cannot use `flask.request`, and must return a dict or a `Reply`. So it is with any
+        cannot use `flask.request`, and must return a dict or a `Reply`. The same holds for any
         handler that calls `load.hand_off`.
     """
     takes_no_body = rules[0].startswith("POST") and reply is not None and body is None

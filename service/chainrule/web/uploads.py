@@ -51,27 +51,27 @@ def receive_upload(
 ) -> Upload:
     """The files last until the handler returns. Parts with other names are refused.
 
-    A part may also be named after one of the `families` and a dot, as x.user is.
+    A part's name may also start with one of `families` and a dot, such as `x.user` for `x`.
     """
     call = current_call()
     if call.received is None and is_multipart():
         call.received = _receive_parts(body_chunks(limit), call.scratch(), part_names, families)
     elif call.received is None:
         call.received = Upload(body=_receive_body(limit, call.scratch() / "body"))
-    if call.received.body and _is_unsized():
+    if call.received.body and _lacks_content_length():
         load.hand_off_upload(call.received.size)
         _require_whole_document(call.received.body.read_bytes())
     return call.received
 
 
-def _is_unsized() -> bool:
+def _lacks_content_length() -> bool:
     environ = current_call().environ
     return "HTTP_TRANSFER_ENCODING" in environ and not environ.get("CONTENT_LENGTH")
 
 
 def _receive_body(limit: int, path: Path) -> Path:
     with path.open("wb") as file:
-        file.writelines(_json_chunks(limit) if _is_unsized() else body_chunks(limit))
+        file.writelines(_json_chunks(limit) if _lacks_content_length() else body_chunks(limit))
     if not path.stat().st_size:
         raise BadRequest(
             "The body is empty. Send a file, as in curl --data-binary @FILE.", code="empty_body"
@@ -113,8 +113,8 @@ def _receive_parts(
     with ExitStack() as files:
         for event in _multipart_events(chunks):
             if isinstance(event, multipart.Field | multipart.File):
-                is_member = event.name.partition(".")[0] in families
-                _check_part_name(event.name, [*names, *[event.name] * is_member], upload)
+                is_in_family = event.name.partition(".")[0] in families
+                _check_part_name(event.name, [*names, *[event.name] * is_in_family], upload)
                 upload.parts[event.name] = folder / f"part-{len(upload.parts)}"
                 if isinstance(event, multipart.File):
                     upload.filenames[event.name] = event.filename
