@@ -12,12 +12,15 @@ from chainrule.inputs.encoding import SOFT_LIMIT, Block, Encoder
 from chainrule.inputs.number import Number, origin_for
 from chainrule.inputs.pipeline import Preprocessing
 
-# So many categories are also known in other letter cases, and with spaces around them.
+# The first this many categories are also matched in other letter cases and with spaces around them.
 _MOST_RESPELT = 1_000
 
 
 def encoded_columns(builder: Builder, fitted: Preprocessing, taken: Collection[str]) -> Value:
-    """`taken` are the names of the outputs, which no input can have."""
+    """Add an ONNX input for each column, and return the encoded rows.
+
+    `taken` holds the names of the outputs, which no input may share.
+    """
     numbers = [
         _number(builder, each, f"input_{each.name}" if each.name in taken else each.name).reshape(
             -1, 1
@@ -28,7 +31,7 @@ def encoded_columns(builder: Builder, fitted: Preprocessing, taken: Collection[s
 
 
 def _number(builder: Builder, feature: Feature, name: str) -> Value:
-    """What `Feature.read` gives."""
+    """Add the column's input, and convert it to the number that `Feature.read` would return."""
     if isinstance(feature, Category):
         known = feature.categories + feature.rare
         some = known[:_MOST_RESPELT]
@@ -48,10 +51,10 @@ def _number(builder: Builder, feature: Feature, name: str) -> Value:
     assert isinstance(feature, Number)
     # float32 would blur values that lie close together far from zero, as the minutes of a date do.
     has_minutes = DAY in feature.periods and feature.column.type == "date"
-    is_fine = (
+    needs_float64 = (
         has_minutes or origin_for(feature.center, feature.high - feature.low) or feature.origin
     )
-    x = builder.input(name, float if is_fine else np.float32, [])
+    x = builder.input(name, float if needs_float64 else np.float32, [])
     for marker in feature.column.missing_numbers:
         x = x.like(np.nan).where(x.to("Equal", marker), x)
     return x.cast(float)

@@ -16,6 +16,7 @@ from chainrule.holdout.fingerprints import DIGEST_BITS, digests
 from chainrule.tabular.cells import Misfit, mismatch, read_cell
 from chainrule.tabular.table import ARROW_TYPES, Column
 
+# The number read from a category, or a text, that the model does not know.
 UNSEEN = -1.0
 Cells: TypeAlias = pa.Array | pa.ChunkedArray
 
@@ -27,7 +28,8 @@ class Feature:
     expected: ClassVar[str]
 
     column: Column
-    # What stands in for a missing value, and whether an input says that it did.
+    # The number that replaces a missing value, and whether an extra input flags that it was
+    # missing.
     fill: float = 0.0
     missing_flag: bool = False
 
@@ -48,7 +50,7 @@ class Feature:
         raise NotImplementedError
 
     def usual(self) -> tuple[float, float]:
-        """The numbers' middle, and the distance from it past which one gets a warning."""
+        """The center of the usual range, and the distance past which a value is warned of."""
         raise NotImplementedError
 
     def warning(self, number: float, raw: Any) -> tuple[str, str]:
@@ -103,7 +105,7 @@ class RichFeature(Feature):
         raise NotImplementedError
 
     def encode(self, cells: pa.Array) -> np.ndarray:
-        """Its inputs, where they lie in a row beside those of other features."""
+        """Encode the cells as this feature's slice of the network's inputs."""
         raise NotImplementedError
 
     def are_unknown(self, inputs: np.ndarray) -> np.ndarray:

@@ -16,7 +16,8 @@ from chainrule.tabular.table import Column, loose_key
 
 _MOST_RARE_CATEGORIES = 10_000
 _FEWEST_COMMON_ROWS, _LEAST_COMMON_SHARE = 40, 0.002
-# More would hold up the first prediction that has an unknown category.
+# How many categories are matched loosely, as in another letter case. Indexing more would delay the
+# first prediction that has an unknown category.
 _MOST_LOOSE = 50_000
 
 
@@ -27,17 +28,18 @@ class Category(Feature):
     # Categories with an input of their own, and known ones too rare for that.
     categories: list[str] = field(default_factory=list)
     rare: list[str] = field(default_factory=list)
-    # The share of the training rows that each of `categories` has. Format 1 has none.
+    # The share of the training rows in each of `categories`. Versions stored in format 1 lack this.
     shares: list[float] = field(default_factory=list)
-    # For a column with many categories. The worker fits them, from all the training rows.
+    # Target statistics, for a column with many categories. The worker fits them on all training
+    # rows.
     statistics: Statistics | None = None
-    # For an Embedding, categories are numbered from this one up. An unknown one gets the number
-    # before it, or where there is none, 0.
+    # The Embedding index of the first category, or None for one-hot encoding. An unknown category
+    # gets the index before this one, or 0 if this is 0.
     first_number: int | None = None
 
     @classmethod
     def fit(cls, column: Column, cells: Cells, most: int) -> Self:
-        """Up to `most` categories get an input."""
+        """Learn the categories. At most `most` of them, the commonest, get a one-hot input."""
         counts = most_common(cells)[: most + _MOST_RARE_CATEGORIES]
         names = counts.field("values").to_pylist()
         if not names:
@@ -59,7 +61,10 @@ class Category(Feature):
         )
 
     def target_encoded(self, cells: Cells, classes: int, most: int) -> Self:
-        """With more than `most` categories, only the common ones keep an input of their own."""
+        """Switch to target encoding if the column has more than `most` categories.
+
+        Only the common categories then keep a one-hot input as well.
+        """
         if (self.column.profile["distinct"] or math.inf) <= most:
             return self
         counts = pc.value_counts(cells.drop_null()).field("counts").to_numpy()
@@ -80,7 +85,7 @@ class Category(Feature):
         return len(self.categories) + len(self.rare)
 
     def knowing(self, categories: list[str]) -> Self:
-        """Known categories keep their positions, which fingerprints depend on."""
+        """A copy that knows these too. Existing positions stay, since row fingerprints use them."""
         return replace(self, rare=self.rare + [c for c in categories if c not in self._positions])
 
     def unfitted(self) -> Self:
@@ -94,7 +99,10 @@ class Category(Feature):
 
     @cached_property
     def _loose_positions(self) -> dict[str, float]:
-        """For a category in another letter case, or 2.0 for 2, where only one can be meant."""
+        """Positions by loose key, which ignores letter case and reads 2.0 as 2.
+
+        A key that several categories share is left out.
+        """
         keys = list(map(loose_key, (self.categories + self.rare[:_MOST_LOOSE])[:_MOST_LOOSE]))
         counts = Counter(keys)
         return {key: float(position) for position, key in enumerate(keys) if counts[key] == 1}

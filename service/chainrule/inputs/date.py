@@ -18,8 +18,8 @@ MILLISECONDS_A_DAY = 86_400_000
 YEAR, WEEK, DAY = 365.2425, 7.0, 1.0
 
 _EPOCH = datetime(1970, 1, 1)
-# Divided by this, any time is as good as zero.
-_MUTED_SCALE = 1e18
+# Dividing by this scale makes any date nearly zero, which turns off the trend input.
+_NO_TREND_SCALE = 1e18
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +28,7 @@ class Date(Number):
 
     @staticmethod
     def cycles_in(values: np.ndarray) -> list[float]:
+        """The periods, in days, that these sorted dates span or resolve well enough to encode."""
         span, has_times = values[-1] - values[0], (values != np.floor(values)).any()
         shown = {YEAR: span >= YEAR / 2, WEEK: span >= WEEK, DAY: has_times}
         return [period for period, is_shown in shown.items() if is_shown]
@@ -55,9 +56,11 @@ class Date(Number):
 def with_times(
     features: list[Feature], times: Sequence[str], sample: pa.Table, y: np.ndarray, classes: bool
 ) -> list[Feature]:
-    """A column that orders the rows keeps its short cycles, and a trend and seasons that have held.
+    """Simplify the encoding of the columns in `times`, which order the rows.
 
-    More detail would memorise dates, which never come again.
+    They lose their ramps, which would memorise dates that never come again. The first column keeps
+    its daily and weekly cycles, but its trend and yearly cycle only if they help in a backtest. A
+    trend that would be the only input always stays.
     """
     values = {f.name: f.read_all(sample[f.name]) for f in features if isinstance(f, Number)}
     first = values.pop(times[0], None)
@@ -69,7 +72,9 @@ def with_times(
         if feature.name != times[0] or not backtest:
             return feature
         periods = [each for each in feature.periods if each != YEAR or backtest.has_cycle(each)]
-        is_muted = len(features) + len(periods) > 1 and not backtest.has_trend
-        return replace(feature, periods=periods, scale=_MUTED_SCALE if is_muted else feature.scale)
+        drops_trend = len(features) + len(periods) > 1 and not backtest.has_trend
+        return replace(
+            feature, periods=periods, scale=_NO_TREND_SCALE if drops_trend else feature.scale
+        )
 
     return [as_time(f) if isinstance(f, Number) and f.name in times else f for f in features]

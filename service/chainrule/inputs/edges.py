@@ -13,7 +13,7 @@ from chainrule.inputs.statistics import Statistics
 from chainrule.tabular.table import Table, take_rows
 
 _MOST_RAMPS, _MOST_SPLITS = 64, 8
-# For all columns together, so that submitting a job stays quick.
+# The search for jumps samples this many cells over all columns, so that submitting stays quick.
 _JUMP_CELLS = 400_000
 # A split's gain is the drop in squared error, for targets with a variance of 1.
 _LEAST_GAIN, _LEAST_JUMP = 12, 16
@@ -23,7 +23,7 @@ _WINDOW = 1 / 60
 
 
 class Ramps(NamedTuple):
-    """How many ramps each numeric column gets, and the rows in which to look for jumps."""
+    """How many quantile bins and tree splits each numeric column gets, and the rows to split on."""
 
     quantiles: int
     splits: int
@@ -59,7 +59,7 @@ class Ramps(NamedTuple):
                 # Ramps for a number that says nothing by itself would mostly fit noise.
                 return []
             edges = np.union1d(edges, jumps)
-        # A narrower ramp's slope would overflow.
+        # Drop edges that nearly coincide, since the slope of so narrow a ramp would overflow.
         return edges[np.diff(edges, prepend=-np.inf) > 1e-100].tolist()
 
 

@@ -10,14 +10,20 @@ from chainrule.inputs.base import Feature, RichFeature
 from chainrule.inputs.category import Category
 from chainrule.inputs.number import Number
 
-# Scaled values approach this many deviations, so that no outlier dominates its row.
+# Scaled values are softly clipped to this many standard deviations, so that no outlier dominates
+# its row.
 SOFT_LIMIT = 3.0
 # Ramps are small beside the scaled value, since one feature has many of them.
 RAMP_HEIGHT = 0.5
 
 
 class Encoder:
-    """Inputs in blocks: values, ramps, waves, categories, flags, statistics, padding, texts."""
+    """Turns one number per feature into a row of network inputs.
+
+    The row consists of these blocks, in order: the values, their piecewise-linear bins ("ramps"),
+    sines and cosines of dates ("waves"), one-hot categories, missing-value flags, target
+    statistics, padding and texts.
+    """
 
     def __init__(self, features: Sequence[Feature], scaled: bool, padding: int = 0) -> None:
         self._features, self.is_scaled = features, scaled
@@ -84,15 +90,15 @@ class Encoder:
             for i, f in enumerate(features)
             if isinstance(f, RichFeature)
         }
-        # The feature behind each input.
+        # For each input, the position of the feature that it comes from, or -1 for padding.
         self.sources = np.array(sources)
         self.width = len(self.names)
-        # What has been subtracted from each input, if anything has.
+        # The origin that is subtracted from each input, or None if no feature has one.
         origins = {sources.index(i): f.origin for i, f in numbers if f.origin}
         self.origins = [origins.get(i, 0.0) for i in range(self.width)] if origins else None
 
     def __call__(self, numbers: np.ndarray, complete: bool = False, width: int = 0) -> np.ndarray:
-        """`complete` promises that nothing is missing, which saves looking."""
+        """Encode the rows. `complete` says that nothing is missing, which skips a check."""
         x = np.zeros((len(numbers), width or self.width), np.float32)
         if not complete:
             missing = np.isnan(numbers)
@@ -132,9 +138,9 @@ class Encoder:
         return x
 
     def identities(self, numbers: np.ndarray) -> np.ndarray:
-        """The inputs, less what further rows would change.
+        """The inputs in a form for fingerprinting rows, which further training does not change.
 
-        A category's position stands for its statistics, and a hash for a text or a photo.
+        A category's position replaces its target statistics, and a hash replaces a text or a photo.
         """
         x = self(numbers, width=self.plain_width + 2 * len(self.rich))
         if self.rich:

@@ -24,11 +24,13 @@ _SAMPLE_CELLS = 10_000_000
 # Inputs that all of a table's ramps, and all of its categories, may take.
 _RAMP_INPUTS = 512
 _CATEGORY_INPUTS = 2_048
-# For all rows together, which bounds the scratch file that a huge table is encoded into.
+# The most ramp values over all rows, which bounds the scratch file that a huge table is encoded
+# into.
 _RAMP_VALUES = 1_000_000_000
 _MOST_CATEGORIES = 256
 # A designed network gets target statistics for a column with more categories than this.
 _MOST_UNENCODED = 32
+# A column needs this many values before it can be taken for an identifier from its values alone.
 _FEWEST_IDENTIFIERS = 20
 
 
@@ -48,11 +50,12 @@ def fit_preprocessing(
     independent: np.ndarray | None = None,
     rich: Sequence[RichFeature] = (),
 ) -> Preprocessing:
-    """`rows` are the training rows, sorted. `width` is what the user's network takes, if fixed.
+    """Choose the table's features, and fit their encoding on the sorted training `rows`.
 
-    `centred` lets unscaled values have an origin. `groups` name groups of rows, and are no
-    features. `times` order the rows. Only `independent` rows can show jumps in the target. `rich`
-    features have been fitted already.
+    `width` is the input size of the user's network, if that is fixed. `centred` allows subtracting
+    an origin from unscaled values (see `model.origins`). The columns in `groups` identify groups of
+    rows and are not features. Those in `times` order the rows. Jumps in the target are searched for
+    only in the `independent` rows. The `rich` features are already fitted.
     """
     columns = candidate_columns(table, target, features, ignore or [])
     given = {feature.name: feature for feature in rich}
@@ -201,7 +204,7 @@ def _reason_to_leave_out(
     if present < _FEWEST_IDENTIFIERS or len(distinct) < 0.75 * present:
         return None
     if column.type == "category":
-        # In a sample of a large table, even categories that repeat come once.
+        # In a small sample of a large table, even a category that repeats may appear only once.
         return "identifier" if 2 * len(cells) > table_rows else None
     if column.type != "number":
         return None
@@ -212,7 +215,10 @@ def _reason_to_leave_out(
 
 
 def _padded(preprocessing: Preprocessing) -> Preprocessing:
-    """Make sure that an exported network refuses raw rows which it would misread."""
+    """Pad the encoded row so that its width differs from that of a raw row.
+
+    An exported network then refuses raw rows, instead of silently misreading them.
+    """
     features, width = preprocessing.features, preprocessing.encoder.width
     are_raw = all(f.takes_numbers_as_given or f.column.type == "boolean" for f in features)
     if preprocessing.rich or (are_raw and not preprocessing.scaled):

@@ -21,7 +21,7 @@ _UNITS = {
 # A time may be off by this share of a step, as those of a sensor are.
 _JITTER = 0.25
 _LONGEST_SEASON = 400
-# Counted from the Thursday on which 1970 began.
+# Monday to Friday as days of a week that starts on Thursday, as 1 January 1970 did.
 _BUSINESS_DAYS = (0, 1, 4, 5, 6)
 
 
@@ -38,20 +38,24 @@ def is_off_step(steps: np.ndarray) -> np.ndarray:
 class Frequency(Schema):
     unit: Literal["month", "millisecond", "number"]
     step: float = 1
-    # Where the series pause at the same times each week, as at weekends or at night: the steps of
-    # the week that they do have, counted from this many milliseconds into 1970.
+    # For series that pause at the same times each week, as at weekends or at night, `slots` lists
+    # the steps of the week that do occur. Steps are counted from `phase` milliseconds after the
+    # start of 1970.
     slots: tuple[int, ...] = ()
     phase: float = 0
 
     @classmethod
-    def found(cls, times: np.ndarray, is_next: np.ndarray, are_dates: bool) -> Self:
-        """`times` are sorted within each series. `is_next` marks each that has one before it."""
-        gaps = np.diff(times)[is_next[1:]]
+    def found(cls, times: np.ndarray, has_previous: np.ndarray, are_dates: bool) -> Self:
+        """Infer the frequency from `times`, which are sorted within each series.
+
+        `has_previous` is true for every time but the first of its series.
+        """
+        gaps = np.diff(times)[has_previous[1:]]
         if not (gaps := gaps[gaps > 0]).size:
             raise InvalidInput("No series has two times, so nothing shows its frequency.")
         median = float(np.median(gaps))
         if are_dates and median >= 27 * DAY and (gaps % _WEEK).any():
-            months = np.diff(_months(times))[is_next[1:] & (np.diff(times) > 0)]
+            months = np.diff(_months(times))[has_previous[1:] & (np.diff(times) > 0)]
             if np.mean(months > 0) > 0.8:
                 return cls(unit="month", step=np.gcd.reduce(months))
         values, counts = np.unique(gaps, return_counts=True)
@@ -64,10 +68,10 @@ class Frequency(Schema):
         step = values[0] if is_shorter else usual
         if not are_dates:
             return cls(unit="number", step=step)
-        return cls(unit="millisecond", step=step, **_pauses(np.unique(times), step))
+        return cls(unit="millisecond", step=step, **_weekly_slots(np.unique(times), step))
 
     def steps(self, times: np.ndarray) -> np.ndarray:
-        """From a fixed moment. Times that suit the frequency are whole steps apart."""
+        """The times as steps since a fixed moment. Regular times are whole steps apart."""
         steps = (_months(times) if self.unit == "month" else times - self.phase) / self.step
         if not self.slots:
             return steps
@@ -76,6 +80,7 @@ class Frequency(Schema):
         return weeks * len(self.slots) + places + steps - np.rint(steps)
 
     def later(self, times: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """The times that lie `steps` steps after `times`."""
         if self.slots:
             weeks, places = np.divmod(
                 np.rint(self.steps(times)).astype(np.int64) + steps, len(self.slots)
@@ -91,7 +96,7 @@ class Frequency(Schema):
 
     @property
     def season(self) -> int | None:
-        """The steps in its usual cycle. None where the times are plain numbers."""
+        """The steps in the usual seasonal cycle, or None if the times are plain numbers."""
         if self.unit != "millisecond":
             return max(1, int(12 // self.step)) if self.unit == "month" else None
         if self.slots:
@@ -129,8 +134,8 @@ class Frequency(Schema):
         )
 
 
-def _pauses(times: np.ndarray, step: float) -> dict[str, Any]:
-    """The slots of the week, where some never come and the others nearly always do."""
+def _weekly_slots(times: np.ndarray, step: float) -> dict[str, Any]:
+    """`slots` and `phase`, if some steps of the week never occur and the rest nearly always do."""
     weeks, phase = np.ptp(times) / _WEEK, float(np.median(times % step))
     if not MINUTE <= step <= DAY or DAY % step or weeks < 2.5:
         return {}

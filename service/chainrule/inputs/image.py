@@ -30,7 +30,7 @@ class Image(RichFeature):
 
     @classmethod
     def for_network(cls, graph: Graph, pixels: Pixels | None, size: tuple[int, ...] = ()) -> Self:
-        """For the user's own. `size` serves where it leaves the height and the width open."""
+        """The feature that suits the user's network. `size` fills in an open height and width."""
         shape = graph.input_shapes[0] if graph.has_input_shape else (None, None, 3)
         resizing = (layer for layer in graph.layers.values() if isinstance(layer, Resizing))
         size = next(((layer.height, layer.width) for layer in resizing), size)
@@ -58,7 +58,7 @@ class Image(RichFeature):
         return []
 
     def decoded(self, cells: Any, subjects: list[str]) -> np.ndarray:
-        """As bytes. A refusal names a photo by its subject."""
+        """Decode the photos to uint8 pixels. `subjects` name them in error messages."""
         x = np.empty((len(subjects), *self.shape), np.uint8)
         for place, cell, subject in zip(x, cells, subjects, strict=True):
             place[:] = decode(cell.as_py() or b"", self.shape, subject)

@@ -12,8 +12,9 @@ from chainrule.inputs.base import Cells, Feature
 from chainrule.inputs.edges import Ramps
 from chainrule.tabular.table import Column, as_numbers
 
-# In deviations from zero. There, float32 resolves a thousandth of a deviation.
-_FAR = 10_000
+# A column whose mean is this many standard deviations from zero gets an origin. At that distance,
+# float32 resolves only a thousandth of a deviation.
+_FAR_FROM_ZERO = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +33,7 @@ class Number(Feature):
 
     @classmethod
     def fit(cls, column: Column, cells: Cells, ramps: Ramps | None) -> Self:
-        """Without `ramps`, the column stays one plain input."""
+        """Fit on the training cells. Without `ramps`, the column stays one plain input."""
         plain = cls(column)
         values = plain.read_all(cells)
         values = np.sort(values[~np.isnan(values)])
@@ -113,5 +114,7 @@ def as_number(number: float) -> int | float:
 
 
 def origin_for(center: Any, deviation: Any) -> Any:
-    """The center where float32 would blur values that lie so far from zero, and otherwise 0."""
-    return np.where((deviation > 0) & (np.abs(center) > _FAR * deviation), center, 0.0).tolist()
+    """The origin to subtract: `center` if float32 would blur values so far from zero, or else 0."""
+    return np.where(
+        (deviation > 0) & (np.abs(center) > _FAR_FROM_ZERO * deviation), center, 0.0
+    ).tolist()

@@ -47,7 +47,7 @@ class Preprocessing:
     scaled: bool
     # Zeros added so that raw rows cannot be mistaken for encoded ones.
     padding: int = 0
-    # The reason for each of the training table's other columns.
+    # Why each of the training table's unused columns was left out.
     left_out: dict[str, str] = field(default_factory=dict)
     # For a network with several inputs: the one that each feature feeds.
     network_inputs: list[str] = field(default_factory=list)
@@ -75,7 +75,7 @@ class Preprocessing:
 
     @property
     def columns(self) -> list[Column]:
-        """Every column of the training table. Any cell will do in those that were left out."""
+        """Every column of the training table. Unused ones are text, which fits any cell."""
         unused = (Column(name, "text") for name in self.left_out)
         return [*(feature.column for feature in self.features), *unused, self.target.column]
 
@@ -85,7 +85,7 @@ class Preprocessing:
 
     @cached_property
     def _usual(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each feature's middle, and the distance from it past which a value gets a warning."""
+        """Each feature's center, and the distance past which a value is warned of."""
         middles, reaches = np.array([feature.usual() for feature in self.features]).T.copy()
         return middles, reaches
 
@@ -96,7 +96,7 @@ class Preprocessing:
 
     @cached_property
     def photo(self) -> Image | None:
-        """A photo is the only feature, and its inputs keep their shape."""
+        """The photo feature, if any. It is then the only feature, and is not flattened."""
         return first if isinstance(first := self.features[0], Image) else None
 
     @property
@@ -277,15 +277,15 @@ class Preprocessing:
         absent = [name for name in self.names if name not in present]
         if not absent:
             return
-        strangers = [name for name in given if name not in self._known_names]
-        for stranger in strangers[:20]:
-            if (hint := suggest(stranger, absent)).startswith("Did you mean"):
+        unknown_names = [name for name in given if name not in self._known_names]
+        for unknown_name in unknown_names[:20]:
+            if (hint := suggest(unknown_name, absent)).startswith("Did you mean"):
                 raise InvalidInput(
-                    f"{subject} has the unknown column {quoted(stranger)}. {hint}",
+                    f"{subject} has the unknown column {quoted(unknown_name)}. {hint}",
                     code="unknown_column",
-                    field=place and f"{place}.{stranger[:200]}",
+                    field=place and f"{place}.{unknown_name[:200]}",
                 )
-        unknown = f" It has the unknown {quoted(strangers)}." if strangers else ""
+        unknown = f" It has the unknown {quoted(unknown_names)}." if unknown_names else ""
         raise InvalidInput(
             f"{subject} lacks the column(s) {', '.join(map(quoted, absent[:20]))}.{unknown} "
             "Send every feature, with null for a missing value.",

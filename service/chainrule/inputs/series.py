@@ -10,16 +10,16 @@ from chainrule.errors import InvalidInput, quoted
 from chainrule.inputs.frequency import Frequency, is_off_step
 from chainrule.inputs.times import HOUR
 
-# In steps.
+# How far, in steps, a time may drift from the grid that starts at its series' first time.
 _MOST_DRIFT = 0.4
 # A grid of more values than this, nearly all of them gaps, comes from a mistaken time.
 _SMALL_GRID, _MOST_STEPS_PER_ROW = 5_000_000, 20
 
 
 class Observations(NamedTuple):
-    """Rows in any order. The first of their values is the target."""
+    """The rows of one or more series, in any order. Column 0 of `values` is the target."""
 
-    # Each row's series, by its position among the names. A lone series has the name None.
+    # `series` holds each row's position in `names`. A lone series has the name None.
     names: list[Any]
     series: np.ndarray
     times: np.ndarray
@@ -32,8 +32,8 @@ class Observations(NamedTuple):
         return self.some(np.lexsort((self.times, self.series)))
 
     @property
-    def is_next(self) -> np.ndarray:
-        """In order, whether each row follows one of its own series."""
+    def has_previous(self) -> np.ndarray:
+        """For sorted rows, whether each belongs to the same series as the row before it."""
         return np.append(False, np.diff(self.series) == 0)[: len(self.series)]
 
     def of(self, row: int) -> str:
@@ -51,11 +51,13 @@ class Observations(NamedTuple):
         return frequency.steps(self.times) - frequency.steps(last)[self.series]
 
     def check_times(self, frequency: Frequency, zone: str | None) -> None:
-        """They must be in order."""
-        steps, is_next = frequency.steps(self.times), self.is_next
-        gaps = np.where(is_next, np.diff(steps, prepend=0), 1)
+        """Refuse times that are repeated or do not fit the frequency. The rows must be sorted."""
+        steps, has_previous = frequency.steps(self.times), self.has_previous
+        gaps = np.where(has_previous, np.diff(steps, prepend=0), 1)
         # Small errors in each gap can add up too.
-        drift = steps - steps[np.maximum.accumulate(np.where(is_next, 0, np.arange(len(steps))))]
+        drift = (
+            steps - steps[np.maximum.accumulate(np.where(has_previous, 0, np.arange(len(steps))))]
+        )
         if (is_off := is_off_step(gaps) | (np.abs(drift - np.rint(drift)) > _MOST_DRIFT)).any():
             row = int(is_off.argmax())
             raise frequency.misfit(frequency.written(self.times[row], zone), self.of(row))
@@ -77,19 +79,23 @@ class Observations(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """All of them end to end. Each runs from its first target to a horizon past its last."""
+    """Several series, concatenated in `values`. A "place" is an index into that array.
+
+    Each series runs from its first known target to one horizon past its last. Where a method takes
+    `limits`, they hold the last place of each series that it may use.
+    """
 
     names: list[Any]
     frequency: Frequency
     values: np.ndarray
-    # For each: where it starts, where its last target is, and the time of that.
+    # For each series: its first place, the place of its last known target, and that target's time.
     starts: np.ndarray
     ends: np.ndarray
     last_times: np.ndarray
 
     @classmethod
     def of(cls, rows: Observations, frequency: Frequency, horizon: int) -> Self:
-        """Series that have no target are left out."""
+        """Put the rows on the grid. A series with no value of the target is left out."""
         last = rows.last_times()
         kept = np.flatnonzero(np.isfinite(last))
         if not len(kept):
@@ -137,19 +143,19 @@ class Series:
         return np.arange(len(self.values)) <= limits[self.owners]
 
     def changes(self, lag: int, limits: np.ndarray) -> np.ndarray:
-        """Of the target over that many steps, up to each series' limit, and else NaN."""
+        """The target's change over `lag` steps at each place. It is NaN past the series' limit."""
         earlier = np.arange(len(self.values)) - lag
         is_inside = (earlier >= self.starts[self.owners]) & self.until(limits)
         return np.where(is_inside, self.values[:, 0] - self.values[earlier.clip(0), 0], np.nan)
 
-    def usual_change(self, lag: int, limits: np.ndarray) -> np.ndarray:
-        """For each series, or 0 where it is too short to have one."""
+    def mean_absolute_change(self, lag: int, limits: np.ndarray) -> np.ndarray:
+        """Each series' mean absolute change over `lag` steps, or 0 if it is too short."""
         changes = np.abs(self.changes(lag, limits))
         counts = np.add.reduceat(~np.isnan(changes), self.starts, dtype=np.int64)
         return np.add.reduceat(np.nan_to_num(changes), self.starts) / counts.clip(1)
 
     def latest(self, steps: int) -> Observations:
-        """That many steps of each series, and any that it has for the future."""
+        """The last `steps` steps of each series, and any rows that it has for the future."""
         places = np.flatnonzero(~self.until(self.ends - steps) & ~np.isnan(self.values).all(axis=1))
         return Observations(
             self.names, self.owners[places], self.times_at(places), self.values[places]

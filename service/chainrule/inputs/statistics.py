@@ -2,7 +2,10 @@
 
 That takes a few inputs for any number of categories. A mean of few rows is shrunk towards that of
 all rows, by as much as an analysis of variance calls for (Micci-Barreca, 2001). What the other
-columns explain is taken off first, or it would be noise in those means.
+columns explain is subtracted first, or it would be noise in those means.
+
+A row's "codes" are its target as numbers to average: a compressed quantity, one-hot classes, or for
+many classes a fixed random vector for each class.
 """
 
 from collections.abc import Iterator
@@ -20,14 +23,15 @@ _LEAST_SHRINKAGE, _MOST_SHRINKAGE = 0.01, 1_000.0
 
 @dataclass(frozen=True, eq=False)
 class Statistics:
-    # How many means each category has: one, or for several classes one for each code.
+    # How many means each category has: one for a quantity or two classes, and more for more
+    # classes.
     means: int
-    # A quantity's median and usual distance from it.
+    # For a quantity: its median, and its mean absolute distance from the median.
     middle: float = 0.0
     spread: float = 1.0
     # For each input, its linear effect on each code.
     slopes: list[list[float]] = field(default_factory=list)
-    # The mean and deviation of what is left of each code.
+    # The mean and standard deviation of each code, after those effects are subtracted.
     center: list[float] = field(default_factory=list)
     scale: list[float] = field(default_factory=list)
     # Each category counts as having this many more rows, all of them average.
@@ -44,7 +48,7 @@ class Statistics:
         return [":count", *(f":mean {number}" for number in range(self.means))]
 
     def scaled_for(self, y: np.ndarray, classes: int, x: np.ndarray | None = None) -> Self:
-        """With codes that suit these targets, less what `x` explains."""
+        """A copy that standardises the codes of `y`, minus the linear effect of `x`."""
         middle = float(np.median(y))
         spread = float(np.abs(y - middle).mean(dtype=float)) or 1.0
         fitted = type(self)(self.means, middle, spread)
@@ -55,7 +59,7 @@ class Statistics:
         return replace(fitted, center=center.tolist(), scale=np.where(scale, scale, 1).tolist())
 
     def codes(self, y: np.ndarray, classes: int, x: np.ndarray | None = None) -> np.ndarray:
-        """What each row adds to its category's totals."""
+        """What each row adds to its category's totals: a count of 1, and then its codes."""
         codes = np.ones((len(y), 1 + self.means), np.float32)
         if not classes:
             # Close to linear for usual values, and logarithmic for a long tail.
@@ -73,7 +77,11 @@ class Statistics:
         return codes
 
     def with_totals(self, totals: np.ndarray) -> Self:
-        """The codes have a variance of 1, which lies partly between the categories."""
+        """A copy with these totals, and with the shrinkage that they call for.
+
+        The shrinkage is the variance within categories divided by that between them. The two are
+        estimated from the totals alone, since the codes have a total variance of 1.
+        """
         counts, sums = totals[totals[:, 0] > 0, 0].astype(float), totals[totals[:, 0] > 0, 1:]
         rows, shrinkage = counts.sum(), _MOST_SHRINKAGE
         if rows > len(counts) > 1:
@@ -103,7 +111,7 @@ class Statistics:
 
 
 def _slopes(x: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """A ridge regression, which is the stronger the more inputs there are."""
+    """The slopes of a ridge regression, whose penalty grows with the number of inputs."""
     x = x - x.mean(axis=0, dtype=float)
     deviations = np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), np.inf)
     x /= deviations
@@ -119,9 +127,10 @@ def totals_of(positions: np.ndarray, codes: np.ndarray, categories: int) -> np.n
 def totals_without_own_block(
     totals: np.ndarray, positions: np.ndarray, codes: np.ndarray, blocks: np.ndarray, in_time: bool
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Each block's rows, and their categories' totals without it, or `in_time`, before it.
+    """Yield each block's rows, and their categories' totals over the other blocks.
 
-    A network that saw a row's own target among its inputs would learn to trust them too far.
+    With `in_time`, only earlier blocks count. A network that saw a row's own target among its
+    inputs would learn to trust those inputs too much.
     """
     for block in range(blocks.max(), -1, -1):
         rows = np.flatnonzero(blocks == block)
@@ -131,5 +140,6 @@ def totals_without_own_block(
 
 
 def less(totals: np.ndarray, part: np.ndarray) -> np.ndarray:
+    """Subtract `part` from the totals. A category with no rows left gets exact zeros."""
     rest = totals - part
     return np.where(rest[:, :1] > 0, rest, 0)

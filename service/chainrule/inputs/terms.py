@@ -1,4 +1,4 @@
-"""Cutting texts into terms, each known by a 32-bit hash: words, word pairs and runs of characters.
+"""Cutting texts into terms, each known by a 32-bit hash: words, word pairs and character n-grams.
 
 Versions store these hashes, so the formulas must never change.
 """
@@ -12,17 +12,20 @@ import pyarrow.compute as pc
 
 from chainrule.engine.runtime.compiler import compiled, inlined
 
-# A text's first characters, of which there are at most this many, give its terms.
+# Terms come only from this many characters at the start of a text.
 LONGEST_TEXT = 200_000
 
-_SHORTEST_RUN, _LONGEST_RUN = 2, 5
-_SPACE, _MARK, _LETTER, _SIGN = 0, 1, 2, 3
+_SHORTEST_NGRAM, _LONGEST_NGRAM = 2, 5
+_SPACE, _PUNCTUATION, _LETTER, _SYMBOL = 0, 1, 2, 3
 _START, _PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x9E3779B97F4A7C15)
-_HALF = np.uint64(32)
+_HALF_BITS = np.uint64(32)
 
 
 def utf8_of(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """The texts in one spelling and in lower case: where each starts, and the bytes of all."""
+    """The texts' start offsets and UTF-8 bytes.
+
+    Unless all are ASCII, they are normalised and lower-cased here. `_decode` lower-cases ASCII.
+    """
     if pc.string_is_ascii(cells).false_count:
         cells = pc.utf8_lower(pc.utf8_normalize(cells, "NFKC"))
     _, starts, content = cells.buffers()
@@ -37,26 +40,26 @@ def utf8_of(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 @inlined
 def _kind(code: int) -> int:
-    """A sign, such as a Chinese character or an emoji, is a word by itself."""
+    """Classify a code point. A symbol, such as a Chinese character or emoji, is a whole word."""
     if code <= 0x20:
         return _SPACE
     if code < 0xC0:
-        return _LETTER if 0x30 <= code <= 0x39 or 0x61 <= code <= 0x7A else _MARK
+        return _LETTER if 0x30 <= code <= 0x39 or 0x61 <= code <= 0x7A else _PUNCTUATION
     if 0x2000 <= code < 0x2190 or 0x3000 <= code < 0x3040 or code in (0x60C, 0x61F, 0x964):
-        return _MARK
-    return _SIGN if code >= 0x2190 and not 0xA000 <= code < 0xF900 else _LETTER
+        return _PUNCTUATION
+    return _SYMBOL if code >= 0x2190 and not 0xA000 <= code < 0xF900 else _LETTER
 
 
 @inlined
 def _mixed(state: np.uint64, value: Any) -> np.uint64:
     state = (state ^ np.uint64(value)) * _PRIME
-    return state ^ (state >> _HALF)
+    return state ^ (state >> _HALF_BITS)
 
 
 @inlined
 def _term(state: np.uint64, is_word: bool) -> Any:
-    """Never 0. The lowest bit tells words from runs of characters."""
-    return (np.int64(state >> _HALF) | 3) - (not is_word)
+    """A term's hash. It is never 0, and its lowest bit is 1 for a word and 0 for an n-gram."""
+    return (np.int64(state >> _HALF_BITS) | 3) - (not is_word)
 
 
 @inlined
@@ -79,11 +82,11 @@ def _decode(text: np.ndarray, codes: np.ndarray) -> int:
 
 @inlined
 def _list_words(codes: np.ndarray, terms: np.ndarray) -> int:
-    """All the words, and then each with the one before it."""
+    """Fill `terms` with the words, then each word paired with the one before. Return the count."""
     count, word, before = 0, _START, _SPACE
     for code in codes:
         kind = _kind(code)
-        if before == _SIGN or (before == _LETTER and kind != _LETTER):
+        if before == _SYMBOL or (before == _LETTER and kind != _LETTER):
             terms[count] = _term(word, True)
             count, word = count + 1, _START
         if kind >= _LETTER:
@@ -95,38 +98,41 @@ def _list_words(codes: np.ndarray, terms: np.ndarray) -> int:
 
 
 @inlined
-def _list_runs(codes: np.ndarray, terms: np.ndarray, count: int) -> int:
-    """They may begin or end with a space, but never cross one."""
+def _list_ngrams(codes: np.ndarray, terms: np.ndarray, count: int) -> int:
+    """Append the character n-grams to the first `count` terms, and return the new count.
+
+    An n-gram may begin or end with a space, but never crosses one.
+    """
     for start in range(len(codes) - 1):
-        if _kind(codes[start]) == _SIGN or codes[start] == codes[start + 1] == 0x20:
+        if _kind(codes[start]) == _SYMBOL or codes[start] == codes[start + 1] == 0x20:
             continue
         state = _mixed(_START, codes[start])
-        for at in range(start + _SHORTEST_RUN - 1, start + _LONGEST_RUN):
+        for at in range(start + _SHORTEST_NGRAM - 1, start + _LONGEST_NGRAM):
             state = _mixed(state, codes[at])
             terms[count] = _term(state, False)
             count += 1
-            if codes[at] == 0x20 or _kind(codes[at]) == _SIGN:
+            if codes[at] == 0x20 or _kind(codes[at]) == _SYMBOL:
                 break
     return count
 
 
 @inlined
 def _terms_in(text: np.ndarray, codes: np.ndarray, terms: np.ndarray) -> np.ndarray:
-    """Words come first, so they are the last to be cut from a text with too many terms."""
+    """A text's terms. Words come first, so they are the last to be cut if there are too many."""
     characters = codes[: _decode(text, codes)]
-    return terms[: _list_runs(characters, terms, _list_words(characters, terms))]
+    return terms[: _list_ngrams(characters, terms, _list_words(characters, terms))]
 
 
 @inlined
-def _room(starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For the characters and the terms of the longest text."""
+def _buffers(starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Allocate buffers for the characters and the terms of the longest text."""
     longest = min(LONGEST_TEXT, np.diff(starts).max()) + 2
-    return np.empty(longest, np.int64), np.empty((_LONGEST_RUN + 1) * longest, np.int64)
+    return np.empty(longest, np.int64), np.empty((_LONGEST_NGRAM + 1) * longest, np.int64)
 
 
 @inlined
-def _place(table: np.ndarray, key: int) -> int:
-    """In a hash table whose rows start with their key: the key's row, or else a free one."""
+def _probe(table: np.ndarray, key: int) -> int:
+    """Linear probing: the row of `table` that starts with `key`, or else the first free one."""
     mask = len(table) - 1
     at = (key >> 2) & mask
     while table[at, 0] != key and table[at, 0] != 0:
@@ -137,11 +143,11 @@ def _place(table: np.ndarray, key: int) -> int:
 @compiled
 def count_terms(starts: np.ndarray, content: np.ndarray, table: np.ndarray) -> np.ndarray:
     """Fills `table` with each term and its number of texts. Gives each text's number of terms."""
-    codes, room = _room(starts)
+    codes, buffer = _buffers(starts)
     lengths, free = np.zeros(len(starts) - 1, np.int64), len(table) * 3 // 4
     for row in range(len(lengths)):
-        for term in _terms_in(content[starts[row] : starts[row + 1]], codes, room):
-            at = _place(table, term)
+        for term in _terms_in(content[starts[row] : starts[row + 1]], codes, buffer):
+            at = _probe(table, term)
             is_new = table[at, 0] == 0
             if table[at, 2] != row + 1 and free >= is_new:
                 table[at, 0], table[at, 2] = term, row + 1
@@ -155,12 +161,12 @@ def count_terms(starts: np.ndarray, content: np.ndarray, table: np.ndarray) -> n
 def index_terms(terms: np.ndarray, table: np.ndarray) -> None:
     """Fills `table` with each term and its number, counted from 1."""
     for number, term in enumerate(terms):
-        at = _place(table, term)
+        at = _probe(table, term)
         table[at, 0], table[at, 1] = term, number + 1
 
 
 @inlined
-def _weigh(numbers: np.ndarray, counts: np.ndarray, rarities: np.ndarray) -> None:
+def _to_tf_idf(numbers: np.ndarray, counts: np.ndarray, rarities: np.ndarray) -> None:
     squares = 0.0
     for i, count in enumerate(counts):
         counts[i] = (1.0 if count == 1 else 1 + math.log(count)) * rarities[int(numbers[i]) - 1]
@@ -174,28 +180,28 @@ def weigh_terms(
 ) -> None:
     """Fills each row of `x` with the numbers of its text's terms, and then with their weights.
 
-    That is TF-IDF, with a length of 1 for the words and again for the runs of characters.
+    That is TF-IDF, with a length of 1 for the words and again for the character n-grams.
     """
-    codes, room = _room(starts)
+    codes, buffer = _buffers(starts)
     slots = x.shape[1] // 2
     seen = np.empty((4 << int(math.log2(slots)), 2), np.uint32)
     for row in range(len(x)):
         numbers, weights = x[row, :slots], x[row, slots:]
         count = words = 0
         seen[:] = 0
-        for term in _terms_in(content[starts[row] : starts[row + 1]], codes, room):
-            at = _place(seen, term)
+        for term in _terms_in(content[starts[row] : starts[row + 1]], codes, buffer):
+            at = _probe(seen, term)
             if seen[at, 0]:
                 weights[seen[at, 1]] += 1
                 continue
-            number = index[_place(index, term), 1]
+            number = index[_probe(index, term), 1]
             if number and count < slots:
                 seen[at, 0], seen[at, 1] = term, count
                 numbers[count], weights[count] = number, 1
                 count += 1
                 words += term & 1
-        _weigh(numbers[:words], weights[:words], rarities)
-        _weigh(numbers[words:count], weights[words:count], rarities)
+        _to_tf_idf(numbers[:words], weights[:words], rarities)
+        _to_tf_idf(numbers[words:count], weights[words:count], rarities)
 
 
 def warm_up() -> None:

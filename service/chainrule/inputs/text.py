@@ -15,13 +15,13 @@ from chainrule.inputs.base import Cells, RichFeature
 from chainrule.tabular.table import Column, Table, take_rows
 
 _FEWEST_SLOTS, _MOST_SLOTS = 128, 4_096
-# For all rows together, which bounds the scratch file that they are encoded into.
+# The most slots over all rows, which bounds the scratch file that the texts are encoded into.
 _SLOTS_IN_ALL = 200_000_000
-# A plan looks at this many bytes of text, and the worker counts terms in that many.
+# Bytes of text to sample: the first for planning sizes, the second for the worker's vocabulary.
 _PLAN_BYTES, _COUNTED_BYTES = 1 << 20, 1 << 25
-# New terms keep coming with about this power of the amount of text (Heaps' law).
+# A vocabulary grows as about this power of the amount of text (Heaps' law).
 _GROWTH = 0.6
-# In fewer texts, even a term that comes once is worth keeping.
+# With fewer texts than this, even a term that occurs in only one is worth keeping.
 _FEWEST_TEXTS_TO_PRUNE = 500
 _ARRAYS = {"terms": "<u4", "rarities": "<f4"}
 
@@ -30,7 +30,7 @@ _ARRAYS = {"terms": "<u4", "rarities": "<f4"}
 class Text(RichFeature):
     kind, expected = "text", "one text"
 
-    # How many terms a row has room for, and how many the network does.
+    # `slots` is the most terms that one row holds, and `size` the most in the vocabulary.
     slots: int = _FEWEST_SLOTS
     size: int = 1
     # The hashes of the known terms, and their inverse document frequencies.
@@ -39,7 +39,7 @@ class Text(RichFeature):
 
     @classmethod
     def planned(cls, column: Column, table: Table, rows: np.ndarray, most_terms: int) -> Self:
-        """Its sizes, from a sample of the training rows. It knows no terms yet."""
+        """Size the feature from a sample of the training rows. `learned` adds its terms."""
         sample = _some_texts(table, column.name, rows, _PLAN_BYTES)
         found, _, lengths = _count(sample)
         size = min(most_terms, int(len(found) * (len(rows) / len(sample)) ** _GROWTH))
@@ -98,7 +98,7 @@ def _some_texts(table: Table, name: str, rows: np.ndarray, most_bytes: int) -> p
 
 
 def _count(texts: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The terms worth keeping, the number of texts that have each, and each text's terms."""
+    """The terms worth keeping, how many texts have each, and how many terms each text has."""
     starts, content = terms.utf8_of(texts)
     size = int(starts[-1] - starts[0])
     room = min(8 * size + 8, max(1 << 19, size // 2), 1 << 23)

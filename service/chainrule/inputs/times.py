@@ -12,7 +12,8 @@ from chainrule.inputs.date import MILLISECONDS_A_DAY as DAY
 from chainrule.tabular.table import Column
 
 SECOND, MINUTE, HOUR = 1_000, 60_000, 3_600_000
-# All but "number" are read as milliseconds since 1970. The first four take several columns.
+# How a table writes its times. All but "number" are read as milliseconds since 1970. The first four
+# take several columns.
 Spelling = Literal[
     "parts",
     "quarters",
@@ -39,16 +40,17 @@ _PERIODS: dict[str, Spelling] = {
 _FIRST_STAMP, _LAST_STAMP = 3.2e8, 5e9
 _FEWEST_WEEKS = 8
 _DATE_WORDS = {"date", "datetime", "day", "week", "month", "quarter"}
+# The number that spreadsheets give to 1 January 1970.
 _SERIAL_OF_1970 = 25_569
 
 
 def period_in(name: str) -> Spelling | None:
-    """For a column that counts the quarters or the weeks of a year."""
+    """The spelling for a column whose name says that it counts quarters or weeks, or else None."""
     return next(filter(None, map(_PERIODS.get, words_of(name))), None)
 
 
 def spelling_of(columns: Sequence[Column], values: np.ndarray) -> Spelling:
-    """`values` are those of the first column."""
+    """Detect how these columns write their times. `values` are those of the first column."""
     types = [column.type for column in columns]
     if types in (["date"], ["date", "time"]):
         return "date_and_time" if types[1:] else "date"
@@ -65,7 +67,8 @@ def spelling_of(columns: Sequence[Column], values: np.ndarray) -> Spelling:
     values = values[~np.isnan(values)]
     for spelling in _PACKED:
         years = values // 10 ** (len(spelling) - 4)
-        # A plain count that runs through 2024xx has values that are no weeks, unless it is short.
+        # A short counter near 202401 can pass for year and week. A longer one is likely to reach an
+        # invalid week.
         is_long = spelling != "yyyyww" or len(values) >= _FEWEST_WEEKS
         if (
             is_long
@@ -83,7 +86,7 @@ def spelling_of(columns: Sequence[Column], values: np.ndarray) -> Spelling:
 
 
 def read_times(columns: list[np.ndarray], spelling: Spelling) -> np.ndarray:
-    """NaN where a row has none that is valid."""
+    """Each row's time, or NaN where it has no valid one."""
     first, last = columns[0], columns[-1]
     match spelling:
         case "parts":
@@ -116,7 +119,7 @@ def _from_parts(
 
 
 def _from_weeks(year: np.ndarray, week: np.ndarray) -> np.ndarray:
-    """Their Mondays. As ISO 8601 has it, the first week holds the 4th of January."""
+    """The Monday of each week. As in ISO 8601, the first week is the one that holds 4 January."""
     days = _from_parts(year, 1, 4) // DAY
     return np.where(
         (week >= 1) & (week <= 53), (days - (days + 3) % 7 + 7 * (week - 1)) * DAY, np.nan

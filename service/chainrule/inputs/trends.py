@@ -1,13 +1,14 @@
-"""Which terms in time help to predict later rows, judged by linear fits with and without them."""
+"""Whether a trend or a cycle helps to predict later rows, judged by linear fits."""
 
 from itertools import pairwise
 
 import numpy as np
 
 _MOST_ROWS, _MOST_COLUMNS, _MOST_CLASSES = 10_000, 50, 10
-# Each tenth from here on is predicted from the rows before it.
+# The rows are cut into tenths by time. Each tenth from this one on is predicted from all before it.
 _FIRST_TENTH = 5
-# A trend is carried ever further into the future, so it has more to prove than a cycle.
+# The share by which each must lower the error. A trend is extrapolated ever further into the
+# future, so it must gain more than a cycle.
 _TREND_GAIN, _CYCLE_GAIN = 0.05, 0.01
 
 

@@ -24,13 +24,15 @@ from chainrule.tabular.table import Column, Table, as_numbers, json_value
 
 # A designed network gets this many values of the other columns' past, the latest first.
 _MOST_PAST_VALUES = 256
-# In deviations, so that one wild value cannot swamp the rest.
-_FARTHEST = 8
+# Scaled inputs are clipped to this many deviations, so that one outlier cannot swamp the rest.
+_INPUT_CLIP = 8
 _SHORTEST_MEMORY = 8
 
 
 @dataclass(frozen=True, eq=False)
 class Window:
+    """The settings that turn a table into a forecast's inputs. `Windows` applies them."""
+
     target: Column
     time: list[Column]
     spelling: Spelling
@@ -42,7 +44,8 @@ class Window:
     # The other columns. The last `known` of them have values for the future.
     others: Sequence[Feature] = ()
     known: int = 0
-    # In days: longer cycles, whose phase is known for the future too.
+    # The periods, in days, of cycles longer than the season. Their phase is known for the future
+    # too.
     cycles: Sequence[float] = ()
     # Whether a gap takes the value of a season before, rather than that of the step before.
     fills_by_season: bool = False
@@ -53,7 +56,7 @@ class Window:
 
     @property
     def memory(self) -> int:
-        """The steps that the methods which need no training look at, however short the window."""
+        """How many past steps `model.smoothing` uses, even if the window is shorter."""
         return max(self.length, 2 * self.season, _SHORTEST_MEMORY)
 
     @property
@@ -72,7 +75,7 @@ class Window:
 
     @cached_property
     def channels(self) -> tuple[list[str], list[str]]:
-        """Those of the past, the target first, and those that are known ahead."""
+        """The names of the past channels, with the target first, and of those known ahead."""
 
         def names(features: Sequence[Feature]) -> list[str]:
             return [
@@ -101,11 +104,16 @@ class Window:
         return self.length, past + ahead
 
     def observations(self, table: Table) -> Observations:
-        """A table of future rows alone may lack the target, and the columns that are not known."""
+        """Read the table's rows, sorted by series and time.
+
+        A table that holds only future rows may lack the target and any column that is not known
+        ahead.
+        """
         table = table.spelt_as({column.name for column in self.columns})
-        strangers = set(table.names) - {*self.unused, *(column.name for column in self.columns)}
-        if self.target.name not in table.names and strangers:
-            # One of them is likely the target, misspelt.
+        unknown_names = set(table.names) - {*self.unused, *(column.name for column in self.columns)}
+        if self.target.name not in table.names and unknown_names:
+            # An unknown column is likely the target, misspelt. This lookup raises the error for
+            # that.
             table.column(self.target.name)
         is_history = self.target.name in table.names or not self.known
         values = np.full((table.rows, 1 + len(self.others)), np.nan)
@@ -114,8 +122,8 @@ class Window:
                 values[:, position] = feature.read_all(_cells(table, feature.column))
         times = read_times([as_numbers(_cells(table, each)) for each in self.time], self.spelling)
         names, series = series_in(table, self.series)
-        if (is_lost := np.isnan(times) | (series < 0)).any():
-            row = int(is_lost.argmax())
+        if (is_invalid := np.isnan(times) | (series < 0)).any():
+            row = int(is_invalid.argmax())
             column = self.series if series[row] < 0 else self.time
             message = (
                 f"Row {row} has no valid {' or '.join(quoted(each.name) for each in column)}. Give "
@@ -163,7 +171,7 @@ def _cells(table: Table, column: Column) -> Any:
 
 
 def series_in(table: Table, columns: list[Column]) -> tuple[list[Any], np.ndarray]:
-    """Their names in order, and each row's position among those, or -1 if it has none."""
+    """The sorted names of the series, and each row's position among them, or -1 if it has none."""
     if not columns:
         return [None], np.zeros(table.rows, np.int64)
     cells, *others = (_cells(table, column) for column in columns)
@@ -187,7 +195,10 @@ class Scaled(NamedTuple):
 
 @compiled
 def _fill_gaps(values: np.ndarray, starts: np.ndarray, lag: int) -> None:
-    """From earlier steps alone. `starts` has the start of each place's series."""
+    """Forward-fill gaps in place: the target from `lag` steps back, other columns from one back.
+
+    `starts` has the start of each place's series.
+    """
     for place in range(len(values)):
         for column in range(values.shape[1]):
             back = lag if column == 0 and place - lag >= starts[place] else 1
@@ -204,7 +215,10 @@ def _cut_target(
     season: int,
     window: tuple,
 ) -> None:
-    """Fills in `window`. Before a series starts, its first season is repeated."""
+    """Copy the target's steps up to each origin into `window`, which holds the arrays of `Scaled`.
+
+    Steps before the start of a series are filled by repeating its first season.
+    """
     values, is_seen, center, scale = window
     length = values.shape[1]
     for row, (origin, start) in enumerate(zip(origins, starts)):  # noqa: B905
@@ -251,7 +265,7 @@ class Windows:
         ):
             if isinstance(feature, Number):
                 yield np.nan_to_num((values - feature.center) / feature.scale).clip(
-                    -_FARTHEST, _FARTHEST
+                    -_INPUT_CLIP, _INPUT_CLIP
                 )
             elif isinstance(feature, Category):
                 yield from (values == position for position in range(len(feature.categories)))
@@ -277,11 +291,12 @@ class Windows:
 
     def inputs(self, origins: np.ndarray, scaled: Scaled) -> np.ndarray:
         window, starts = self.window, self.series.starts[self.series.owners[origins]]
-        target = ((scaled.values - scaled.center) / scaled.scale).clip(-_FARTHEST, _FARTHEST)
+        target = ((scaled.values - scaled.center) / scaled.scale).clip(-_INPUT_CLIP, _INPUT_CLIP)
         steps = (window.recent_steps if window.is_flat else window.length) if window.others else 0
         past = np.maximum(origins[:, None] + np.arange(1 - steps, 1), starts[:, None])
         if window.is_flat:
-            # How far the series lies from zero says whether its changes are ratios.
+            # The distance from zero tells the network whether changes may be proportional to the
+            # level.
             level = np.arcsinh(scaled.center / scaled.scale).clip(-6, 6) / 2 - 1
             others = self._past.take(past, axis=0), self._ahead.take(self.ahead(origins), axis=0)
             parts = [

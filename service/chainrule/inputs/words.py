@@ -21,12 +21,12 @@ from chainrule.tabular.table import Column
 
 _PUNCTUATION = string.punctuation.encode()
 WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}{re.escape(string.punctuation)}¡¿«»‐-‧、。！，？]+")
-# Where the architecture leaves them open.
+# Limits on the sequence length and the vocabulary, for an architecture that sets none.
 _MOST_STEPS, _MOST_WORDS, _MOST_COUNTED_WORDS = 512, 100_000, 10_000
 
 
 def tokens_in(text: str, layer: TextVectorization) -> list[bytes]:
-    """As in Keras, letter case, punctuation and white space are those of ASCII alone."""
+    """Tokenise as Keras does, where only ASCII has letter case, punctuation and white space."""
     content, standardize = text.encode(), layer.standardization or ""
     content = content.lower() if "lower" in standardize else content
     content = content.translate(None, _PUNCTUATION) if "strip" in standardize else content
@@ -56,7 +56,10 @@ def vectorized(texts: Iterable[str], layer: TextVectorization) -> np.ndarray:
 
 
 def adapted(layer: TextVectorization, texts: Sequence[str]) -> TextVectorization:
-    """With the vocabulary that Keras's `adapt` finds, unless it has one, and with a fixed width."""
+    """A copy of the layer with a fixed width and a vocabulary.
+
+    If the layer has no vocabulary, it gets the one that Keras's `adapt` would find.
+    """
     rows = [tokens_in(text, layer) for text in texts]
     config, is_sequence = layer.config(), layer.output_mode == "int"
     if layer.vocabulary is None:
@@ -81,7 +84,8 @@ class Words(RichFeature):
 
     # The config of a TextVectorization, with its vocabulary.
     vectorizer: dict[str, Any] = field(default_factory=dict)
-    # Where the network has no such layer of its own, we find the words first, in any script.
+    # Whether texts are first split by `WORD`, which handles any script. That is done when the
+    # network has no TextVectorization of its own.
     finds_words: bool = False
 
     @classmethod

@@ -9,7 +9,7 @@ from chainrule.errors import InvalidInput, within
 from chainrule.limits import check_limit
 from chainrule.model.trained import TrainedModel
 
-# A Protobuf message holds 2 GB.
+# A Protobuf message holds at most 2 GB, and each weight takes 4 bytes.
 _MOST_WEIGHTS = 400_000_000
 
 

@@ -29,8 +29,9 @@ class Backtest(NamedTuple):
     forecasts: Forecasts
     # NaN where nothing was observed.
     truth: np.ndarray
-    # For each origin, the mean error of the seasonal naive forecast in its series' past.
-    units: np.ndarray
+    # The scale for MASE: for each origin, the mean error of the seasonal naive forecast in its
+    # series' past.
+    naive_errors: np.ndarray
 
     @classmethod
     def of(
@@ -41,23 +42,25 @@ class Backtest(NamedTuple):
         origins: np.ndarray,
         limits: np.ndarray,
     ) -> Pauses["Backtest"]:
-        """Each series' past ends at its limit."""
+        """Forecast from these origins. The scale for MASE uses each series only up to its limit."""
         series = windows.series
-        units = series.usual_change(windows.window.season, limits)
-        units = np.where(units, units, series.usual_change(1, limits))[series.owners[origins]]
+        naive_errors = series.mean_absolute_change(windows.window.season, limits)
+        naive_errors = np.where(naive_errors, naive_errors, series.mean_absolute_change(1, limits))[
+            series.owners[origins]
+        ]
         forecasts = yield from forecaster.forecast(network, windows, origins)
-        return cls(forecasts, series.values[windows.ahead(origins), 0], units)
+        return cls(forecasts, series.values[windows.ahead(origins), 0], naive_errors)
 
     @property
     def rows(self) -> int:
         return int(np.count_nonzero(~np.isnan(self.truth)))
 
     def metrics(self, of_naive: bool = False) -> dict[str, float]:
-        """A series that never changed has no unit, and so no part in `mase`."""
+        """MASE, MAE and RMSE. A series that never changed has no scale, and is left out of MASE."""
         errors = np.abs(self.truth - (self.forecasts.naive if of_naive else self.forecasts.values))
         counts = np.count_nonzero(~np.isnan(errors), axis=1)
-        is_scaled = (self.units > 0) & (counts > 0)
-        scaled = np.nansum(errors, axis=1)[is_scaled] / (counts * self.units)[is_scaled]
+        is_scaled = (self.naive_errors > 0) & (counts > 0)
+        scaled = np.nansum(errors, axis=1)[is_scaled] / (counts * self.naive_errors)[is_scaled]
         found = {"mae": np.nanmean(errors), "rmse": np.sqrt(np.nanmean(np.square(errors)))}
         found = ({"mase": scaled.mean()} if len(scaled) else {}) | found
         return {key: float(value) for key, value in found.items()}
@@ -77,7 +80,7 @@ class Backtest(NamedTuple):
 
 
 def backtest_on(forecaster: Forecaster, network: Network, data: Data) -> Pauses[Backtest]:
-    """Of the last horizon of each series in a dataset, which may continue the training series."""
+    """Backtest on the last horizon of each series. The dataset may continue the training series."""
     with within("dataset"):
         series = forecaster.history(as_history(data))
     limits = series.ends - last_horizon(series, forecaster.window.horizon)

@@ -26,11 +26,11 @@ def probabilities(outputs: np.ndarray, logits: bool) -> np.ndarray:
 
 
 class Decision(Schema):
-    """Which class answers. With neither a threshold nor weights, it is the likeliest."""
+    """How a class is chosen. With neither a threshold nor weights, it is the likeliest one."""
 
     # The position of the class that precision, recall and the threshold refer to.
     positive: int | None = None
-    # The positive class answers from this probability on.
+    # The positive class is chosen when its probability is at least this.
     threshold: float | None = None
     # The precision or recall that the threshold is fitted for.
     goal: dict[str, float] | None = None
@@ -52,7 +52,7 @@ class Classifier:
 
     @property
     def positive(self) -> int | None:
-        """Where no job has said, the second of two classes."""
+        """The position of the positive class. For two classes, the default is the second."""
         positive = self.decision.positive
         return 1 if positive is None and len(self.names) == 2 else positive
 
@@ -62,7 +62,7 @@ class Classifier:
 
     @property
     def threshold(self) -> float | None:
-        """None among more than two classes, unless a job set one."""
+        """The positive class's threshold. Beyond two classes, it is None unless a job set it."""
         decision = self.decision
         if decision.threshold is not None or len(self.names) > 2:
             return decision.threshold

@@ -22,7 +22,8 @@ from chainrule.model.trained import TrainedModel
 from chainrule.steps import Steps, as_share
 from chainrule.tabular.table import name_key
 
-# Two runs of one recipe differ a little, and at 95% enough rows would call that a win too often.
+# Two runs with the same settings differ a little. With many rows, a 95% interval would too often
+# count that as a real difference.
 CONFIDENCE = 0.99
 _NAME_A_SHARED_SCORE = "Name a score that means the same for all, such as rmse or log_loss."
 
@@ -32,11 +33,11 @@ class Standing:
     """One version's scores."""
 
     metrics: dict[str, float]
-    # The score that ranks, whether a higher one is better, and what it stands for.
+    # The name of the ranking score, whether higher is better, and its `definition`.
     metric: str
     rises: bool
     definition: str
-    # That score without each block of rows in turn.
+    # The jackknife values: the ranking score with each block of rows left out in turn.
     left_out: np.ndarray
 
     @property
@@ -48,7 +49,7 @@ class Standing:
         return -self.score if self.rises else self.score
 
     def against(self, other: Self) -> dict[str, Any]:
-        """Its score less the other's, and the interval for that, unless the rows are too few."""
+        """This score minus the other's, with a confidence interval if rows are enough."""
         require_same_definition({self.definition, other.definition}, self.metric)
         difference = self.score - other.score
         reach = margin(self.left_out - other.left_out, CONFIDENCE)
@@ -59,7 +60,7 @@ class Standing:
 def related_blocks(
     model: TrainedModel, examples: Examples, rows: np.ndarray, structure: Structure | None = None
 ) -> np.ndarray:
-    """Each row's block. A customer's rows, or one afternoon's, are one piece of evidence."""
+    """Each row's block. Related rows, such as one customer's, are resampled as one block."""
     data = examples.data
     if structure is None:
         sample = Sample(data, examples.y, rows, model.target, bool(model.classifier))
@@ -75,7 +76,7 @@ def standing(
     metric: str | None,
     lead: Classifier | None,
 ) -> Steps[Standing]:
-    """All the versions are scored on the positive class of `lead`."""
+    """Score one version. Every version in a comparison uses the positive class of `lead`."""
     names, recipe = model.class_names or [], recipe_for(model, examples)
     positive = lead.positive_label if lead else None
     position = names.index(positive) if positive in names else None
@@ -84,7 +85,7 @@ def standing(
     compiled = yield from as_share(score_rows(model, examples, rows, recipe, scores), 0, 2)
     metrics, name = compiled | scores.metrics(), metric or scores.main
     if model.tasks:
-        # Only these can be worked out again for each block.
+        # With several outputs, only the compiled loss and metrics can be recomputed for each block.
         metrics = compiled if metric and metric not in compiled else metrics
     if name not in metrics:
         reason = "is undefined on these rows" if name in scores.rises else "is not reported"
@@ -152,6 +153,7 @@ def require_same_question(questions: Collection[str]) -> None:
 
 
 def question(model: TrainedModel) -> str:
+    """What the model predicts, in words. Only versions that agree in this can be compared."""
     if model.tasks:
         return f"the outputs {quoted(sorted(model.tasks))}"
     target = "y" if model.target is None else quoted(name_key(model.target))

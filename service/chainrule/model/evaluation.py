@@ -29,7 +29,7 @@ from chainrule.model.scores import (
     Scores,
     TagScores,
 )
-from chainrule.model.task import KerasObject, are_flags
+from chainrule.model.task import KerasObject, are_binary
 from chainrule.model.trained import TrainedModel
 from chainrule.records import fields_of
 from chainrule.steps import Pauses, Steps, as_share
@@ -45,7 +45,7 @@ def as_loss_takes(y: np.ndarray, graph: Graph, loss: Loss, are_labels: bool) -> 
 
 
 def stored_loss(compiled: dict[str, Any], graph: Graph, y: np.ndarray | None) -> Loss | None:
-    """A version's loss. A sparse one takes its other form for one-hot targets."""
+    """A version's loss. Sparse crossentropy becomes categorical if the targets are one-hot."""
     if compiled.get("loss") is None:
         return None
     loss = read_loss(compiled["loss"], compiled.get("loss_weights"))
@@ -58,7 +58,10 @@ def stored_loss(compiled: dict[str, Any], graph: Graph, y: np.ndarray | None) ->
 
 
 def check_examples(graph: Graph, loss: Loss, x: np.ndarray, y: np.ndarray, labels: int) -> None:
-    """`labels` is the number of classes, where y may hold their positions whatever the loss."""
+    """Refuse inputs or targets that do not suit the network and the loss.
+
+    `labels` is the number of classes if `y` may hold class positions whatever the loss, or else 0.
+    """
     graph.check_input(x)
     if labels and y.size == len(y):
         # A single output may be given the probability of the second class.
@@ -88,7 +91,7 @@ def recipe_for(
     loss: KerasObject | None = None,
     metrics: Metrics | None = None,
 ) -> Recipe:
-    """The version's own loss and metrics, or others, once it is clear that they suit the rows."""
+    """A recipe with the given loss and metrics, or the version's own, checked against the rows."""
     graph, compiled = model.network.graph, model.compile_config or {}
     y = examples.y if len(examples.rows) == len(examples.y) else examples.y[examples.rows]
     if model.tasks:
@@ -120,7 +123,7 @@ def new_scores(
     if model.task == "tagging":
         return TagScores(rows, model.gives_logits)
     # An imported autoencoder looks like a multi-label network until it meets its targets.
-    if model.task == "multilabel" and y.size > len(y) and are_flags(y):
+    if model.task == "multilabel" and y.size > len(y) and are_binary(y):
         return MultilabelScores(rows, y[0].size, model.gives_logits)
     return QuantityScores(rows, model.gives_logits)
 
@@ -140,7 +143,10 @@ def score_rows(
     recipe: Recipe,
     scores: Scores | None = None,
 ) -> Steps[dict[str, float]]:
-    """The recipe's loss and metrics, as Keras's `evaluate` gives them. The rows join `scores`."""
+    """The recipe's loss and metrics, as Keras's `evaluate` gives them.
+
+    The rows are also added to `scores`, if that is given.
+    """
     graph = model.network.graph
     y = as_loss_takes(examples.y, graph, recipe.loss, bool(model.classifier))
     evaluator, done = Evaluator(model.network, recipe, Rows(examples.x, y, rows)), 0
@@ -178,7 +184,8 @@ def evaluation(
     rows, recipe = examples.rows, recipe_for(model, examples, loss, metrics)
     scores = new_scores(model, examples.y, len(rows))
     compiled = yield from score_rows(model, examples, rows, recipe, scores)
-    # Keras's metrics know nothing of a stored threshold.
-    own_first = metrics is None and not model.decision.is_plain
-    found = compiled | scores.metrics() | ({} if own_first else compiled)
+    # Keras's metrics ignore a stored threshold or class weights, so our scores of the same name
+    # then replace them.
+    prefers_own_scores = metrics is None and not model.decision.is_plain
+    found = compiled | scores.metrics() | ({} if prefers_own_scores else compiled)
     return {"metrics": found, "rows": len(rows), "split": split, **scores.details()}

@@ -37,10 +37,10 @@ class Examples:
     y: np.ndarray
     # The rows that have a target.
     rows: np.ndarray
-    # Where they come from.
+    # The dataset that the examples were read from.
     data: Data
     preprocessing: Preprocessing | None
-    # Only training and its validation count them.
+    # Sample weights. Only training and its validation apply them.
     weights: np.ndarray | None = None
 
     def fingerprints(self) -> Pauses[np.ndarray]:
@@ -54,7 +54,7 @@ class Examples:
 
 
 def targets_of(data: Data, preprocessing: Preprocessing | None) -> np.ndarray:
-    """Every row's target, once it is clear that this kind of dataset suits the model."""
+    """Every row's target. A kind of dataset that the model cannot take is refused."""
     if isinstance(data, Table) != bool(preprocessing):
         kinds = ("a table", "arrays") if preprocessing else ("arrays", "a table")
         raise InvalidInput(
@@ -70,7 +70,7 @@ def targets_of(data: Data, preprocessing: Preprocessing | None) -> np.ndarray:
 
 
 def suited_to(graph: Graph | None, data: DataT) -> DataT:
-    """The targets of a network with one output as a plain array, even if they have its name."""
+    """The dataset, with named targets unwrapped to a plain array if the network has one output."""
     if not (graph and isinstance(data, ArrayData) and data.y is not None) or graph.outputs[1:]:
         return data
     with within("dataset"):
@@ -82,7 +82,10 @@ def suited_to(graph: Graph | None, data: DataT) -> DataT:
 
 
 def weights_of(data: Data, column: str | None, rows: np.ndarray) -> np.ndarray | None:
-    """Arrays hold their own, and a table has them in that column. `rows` have a target."""
+    """The sample weights, if any: an array dataset's own, or those in a table's `column`.
+
+    `rows` are the rows that have a target. Only they need a weight.
+    """
     if isinstance(data, ArrayData):
         return data.sample_weight
     if column is None:
@@ -99,7 +102,7 @@ def weights_of(data: Data, column: str | None, rows: np.ndarray) -> np.ndarray |
 
 
 def narrowed(y: np.ndarray, origin: Origin) -> np.ndarray:
-    """Targets as the network learns them."""
+    """The targets as the network learns them: minus their origin, and as float32."""
     if y.dtype.names:
         return y
     return (y if origin is None else y - np.array(origin)).astype(np.float32, copy=False)
@@ -171,7 +174,7 @@ def joined(
     scratch: Path | None,
     dtype: Any = np.float32,
 ) -> Pauses[np.ndarray]:
-    """A large matrix goes into a file that is then mapped."""
+    """Concatenate the chunks. A large result goes into a temporary file that is memory-mapped."""
     if np.dtype(dtype).itemsize * math.prod(shape) <= IN_MEMORY_BYTES:
         x, start = np.empty(shape, dtype), 0
         for chunk in chunks:
@@ -179,7 +182,8 @@ def joined(
             start += len(chunk)
             yield
         return x
-    # Written, not stored through the map: a full disk is then an error and not a crash.
+    # Use `write` rather than the memory map, so that a full disk raises an error instead of
+    # crashing.
     with tempfile.TemporaryFile(dir=scratch) as file:
         for chunk in chunks:
             file.write(chunk.data)

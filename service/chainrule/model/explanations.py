@@ -76,7 +76,10 @@ class Explainer:
         )
 
     def _blender(self, x: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-        """For each row and coalition: the row's own inputs for the members, else the average's."""
+        """A function that builds an input for each row and coalition.
+
+        Columns in the coalition keep the row's values, and the others take the average row's.
+        """
         if x.dtype.names:
             return lambda rows, members: _blended_records(rows, members, self.columns)
         if self._preprocessing:
@@ -88,7 +91,7 @@ class Explainer:
         return lambda rows, members: np.where(members.take(owners, axis=1), rows[:, None], average)
 
     def _values(self, x: np.ndarray, explained: np.ndarray) -> np.ndarray:
-        """What is explained, for each row and each of its variants."""
+        """The output or probability being explained, for each row and each of its variants."""
         model, flat = self._model, x.reshape(-1, *x.shape[2:])
         outputs = model.network.predict(
             self._preprocessing.for_network(flat) if self._preprocessing else flat
@@ -117,7 +120,7 @@ class Explainer:
     def _weigh_words(
         self, position: int, text: str | None, row: np.ndarray, explained: np.ndarray
     ) -> list[dict[str, Any]]:
-        """Words are the players here, and the other columns stay as they are."""
+        """The Shapley values of a text's main words, with the other columns held fixed."""
         assert self._preprocessing
         pieces = _PIECES.split(text or "")
         keys = [word.casefold() for word in pieces[1::2]]
@@ -126,7 +129,7 @@ class Explainer:
         most = int(np.clip(_CHARACTERS_TO_ENCODE // (2 * len(text)), 1, _MOST_WORDS))
         numbers = {word: number for number, word in enumerate(islice(dict.fromkeys(keys), most))}
         members, weights = coalitions(len(numbers), _WORD_PASSES)
-        # A last player that is always there stands for everything else.
+        # Index -1 is an extra player that is always present: separators, and words past the limit.
         owners = np.full(len(pieces), -1)
         owners[1::2] = [numbers.get(key, -1) for key in keys]
         present = np.c_[members, np.ones(len(members), bool)][:, owners]

@@ -21,7 +21,8 @@ from chainrule.steps import Pauses
 from chainrule.tabular.table import Table, respelt
 
 _CHUNK_VALUES = 1 << 19
-_FEWEST_STEPS, _ROUGHNESS = 5, 3
+# A series with fewer observed steps than this is given at least this multiple of the usual noise.
+_FEWEST_STEPS, _SHORT_SERIES_FACTOR = 5, 3
 
 
 class Forecasts(NamedTuple):
@@ -29,12 +30,15 @@ class Forecasts(NamedTuple):
 
     values: np.ndarray
     naive: np.ndarray
-    # How much each window's series moves by itself, which its intervals follow.
+    # The size of each window's recent changes. Prediction intervals are proportional to it.
     noise: np.ndarray
 
 
 def with_units(head: Graph, horizon: int) -> Graph:
-    """It takes one row: the window, its scale, and an offset for each step."""
+    """Wrap `head`, which forecasts scaled values, so that it forecasts in the target's units.
+
+    The result takes one flat row: the window, its scale, and an offset for each step ahead.
+    """
     size, net = int(np.prod(head.input_shape)), Builder()
     row = net.add("InputLayer", "forecast_input", shape=(size + 1 + horizon,))
     row = net.add("Reshape", "forecast_values", row, target_shape=(size + 1 + horizon, 1))
@@ -52,7 +56,7 @@ def with_units(head: Graph, horizon: int) -> Graph:
 @dataclass(frozen=True, eq=False)
 class Forecaster:
     window: Window
-    # The ends of the training series.
+    # The last steps of each training series.
     latest: Observations
     # The share of a forecast that comes from the network, and the method behind the rest.
     share: float = 1.0
@@ -62,11 +66,12 @@ class Forecaster:
     distances: Sequence[Sequence[float]] = ()
     # Whether no training value was below zero, so that no forecast is.
     is_nonnegative: bool = False
-    # For a series too short to show its own: the usual noise, as it is and as a share of the level.
+    # The typical noise of the training series, in absolute terms and as a share of the level. It
+    # serves for a series too short to estimate its own.
     usual_noise: Sequence[float] = (0.0, 0.0)
 
     def encode(self, windows: Windows, origins: np.ndarray) -> tuple[np.ndarray, Scaled]:
-        """In float64, as `with_units` takes them. Also gives each series' longer past."""
+        """Float64 rows for a `with_units` graph, and each one's last `window.memory` steps."""
         window, scaled = self.window, windows.scaled(origins)
         offsets = np.repeat(self.share * scaled.center, window.horizon, axis=1)
         past = scaled if window.memory == window.length else windows.scaled(origins, window.memory)
@@ -97,8 +102,10 @@ class Forecaster:
 
     def _noise(self, past: Scaled) -> np.ndarray:
         noise, (size, share) = smoothing.recent_noise(past, self.window.season), self.usual_noise
-        # So little history also hides the trend and the season.
-        usual = _ROUGHNESS * (share * np.abs(past.center) if self.is_nonnegative else size)
+        # So short a history also hides the trend and the season, so the noise is scaled up.
+        usual = _SHORT_SERIES_FACTOR * (
+            share * np.abs(past.center) if self.is_nonnegative else size
+        )
         is_short = past.is_seen.sum(axis=1, keepdims=True) < _FEWEST_STEPS
         return np.where(is_short, np.maximum(noise, np.where(usual, usual, size)), noise)
 
@@ -120,18 +127,20 @@ class Forecaster:
         places = {name: place for place, name in enumerate(given.names)}
         owners = np.array([places.get(name, -1) for name in stored.names])[stored.series]
         stored = stored._replace(series=owners).some(owners >= 0)
-        # A history that ends earlier must not learn from the stored one what came after.
+        # If the given history ends before the stored one, hide the stored targets that come after
+        # it.
         last = given.last_times()[stored.series]
         stored.values[np.isfinite(last) & (stored.times > last), 0] = np.nan
         # Rows for the future alone add to what is stored, and erase no target.
-        is_news = ~np.isnan(given.values[:, 0]) | (
+        is_informative = ~np.isnan(given.values[:, 0]) | (
             given.times
             > np.maximum(given.last_times(), stored._replace(names=given.names).last_times())[
                 given.series
             ]
         )
         joined = Observations(
-            given.names, *map(np.concatenate, zip(stored[1:], given.some(is_news)[1:], strict=True))
+            given.names,
+            *map(np.concatenate, zip(stored[1:], given.some(is_informative)[1:], strict=True)),
         )
         if len(empty := np.flatnonzero(np.isinf(joined.last_times()))):
             name = "" if given.names[empty[0]] is None else f" {quoted(given.names[empty[0]])}"
@@ -146,7 +155,7 @@ class Forecaster:
         return Windows(self.window, self.history(None))
 
     def windows(self, table: Table | None) -> Windows:
-        """Ready for a forecast from the end of each series."""
+        """Windows for forecasting from each series' end. Known columns must cover the horizon."""
         window = self.window
         windows = self.stored_windows if table is None else Windows(window, self.history(table))
         series, ahead = windows.series, windows.ahead(windows.series.ends)

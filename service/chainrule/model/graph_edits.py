@@ -24,7 +24,7 @@ def _rewired(nodes: Sequence[Node], old: str, new: str) -> list[Node]:
 def with_first_layers(
     graph: Graph, input_shape: Shape, layers: Sequence[Layer], position: int = 0
 ) -> Graph:
-    """After the input at that position, which then takes floats in that shape."""
+    """Insert layers after the input at `position`, which then takes floats of `input_shape`."""
     source = last = graph.inputs[position]
     inputs, added = graph.nodes[: len(graph.inputs)], []
     inputs[position] = Node(InputLayer.parse({"name": source, "shape": input_shape}))
@@ -49,7 +49,7 @@ def without_last_layer(graph: Graph) -> Graph:
 
 
 def with_trainable(graph: Graph, flags: Mapping[str, bool]) -> Graph:
-    """With the layers of those names frozen or set to train."""
+    """A copy in which each layer named in `flags` is trainable or frozen as its flag says."""
 
     def changed(layer: Layer, trainable: bool) -> Layer:
         inner = {key: changed(each, trainable) for key, each in layer if isinstance(each, Layer)}
@@ -72,7 +72,7 @@ def chained(first: Graph, second: Graph) -> Graph:
 
 
 def after(graph: Graph, tensor: str) -> Graph:
-    """What follows that tensor, which takes the input's place."""
+    """The part of the graph that follows `tensor`, with that tensor as its input."""
     reached, nodes = {tensor}, [Node(InputLayer(name=tensor, shape=graph.shapes[tensor]))]
     for node in graph.steps:
         if reached.issuperset(node.inputs):
@@ -81,10 +81,10 @@ def after(graph: Graph, tensor: str) -> Graph:
     return graph.with_nodes(nodes)
 
 
-def frozen_start(graph: Graph, trained: Collection[str]) -> Graph | None:
-    """The most layers that lead to one row of features which training cannot change.
+def frozen_trunk(graph: Graph, trained: Collection[str]) -> Graph | None:
+    """The longest frozen start of the graph that ends in one flat feature vector, or None.
 
-    The layers named in `trained` have their weights already.
+    Training cannot change its output. `trained` names the layers that already have weights.
     """
     last_reads = {name: place for place, node in enumerate(graph.steps) for name in node.inputs}
     end, needed_until, has_weights = None, last_reads[graph.inputs[0]], False

@@ -1,4 +1,4 @@
-"""The size of the arrays that a version trained on, for warning of rows on another scale."""
+"""The range of a version's training arrays, used to warn about rows on another scale."""
 
 from typing import Any, Self
 
@@ -9,7 +9,7 @@ from chainrule.inputs.pipeline import MOST_WARNINGS, row_warning
 from chainrule.steps import Pauses
 
 _CHUNK_VALUES = 1 << 20
-# A shorter row can be all small by chance.
+# A row with fewer values is not checked for being too small, since that can happen by chance.
 _FEWEST_VALUES = 16
 _TOO_SMALL = 0.1
 
@@ -22,7 +22,7 @@ class InputRange(Schema):
 
     @classmethod
     def of(cls, x: np.ndarray, earlier: Self | None) -> Pauses[Self]:
-        """`earlier` is that of the version that the job starts from."""
+        """The range of `x`, widened to cover `earlier`, the range of the job's starting version."""
         step, extremes = max(1, _CHUNK_VALUES // x[0].size), []
         for start in range(0, len(x), step):
             extremes.append(_extremes(x[start : start + step]))

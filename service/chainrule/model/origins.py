@@ -23,7 +23,8 @@ from chainrule.model.graph_edits import (
 
 # One number, or one for each value of a row.
 Origin = float | list[Any] | None
-OF_ERRORS = (
+# The losses and metrics that do not change when targets and predictions shift by the same amount.
+SHIFT_INVARIANT_SCORES = (
     "MeanSquaredError",
     "RootMeanSquaredError",
     "MeanAbsoluteError",
@@ -40,9 +41,9 @@ def target_origin(y: np.ndarray) -> Origin:
 
 
 def check_scores(recipe: Recipe, origin: Origin) -> None:
-    """Only scores of the errors themselves are the same wherever the targets' zero lies."""
+    """If the targets have an origin, refuse a loss or metric that subtracting it would change."""
     for score in (recipe.loss, *recipe.metrics) if origin is not None else ():
-        if (kind := type(score).__name__) not in OF_ERRORS:
+        if (kind := type(score).__name__) not in SHIFT_INVARIANT_SCORES:
             what = "a percentage error" if kind == "MeanAbsolutePercentageError" else kind
             raise InvalidInput(
                 f"These targets differ by less than 0.01% of their size, so {what} says "

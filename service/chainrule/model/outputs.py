@@ -23,7 +23,7 @@ def written_loss(loss: Loss) -> KerasObject:
 
 
 def _by_output(graph: Graph, setting: Any, field: str) -> dict[str, Any]:
-    """As in Keras: keyed by name, or a list in the outputs' order. Anything else goes for all."""
+    """Key a setting by output. As in Keras, it is a dict, a list in order, or one for all."""
     names = graph.output_names
     if isinstance(setting, list) and field != "metrics":
         if len(setting) != len(names):
@@ -56,7 +56,7 @@ def compile_outputs(
 ) -> dict[str, dict[str, Any]]:
     """`loss`, `loss_weights` and `metrics`, each keyed by the outputs that are trained.
 
-    What is not `given` is as it was `earlier`. An output with no loss gets the usual one.
+    A setting that is not `given` comes from `earlier`. A missing loss is inferred from the targets.
     """
     losses, weights, metrics = (
         _by_output(graph, earlier.get(key, {}) if given.get(key) is None else given[key], key)

@@ -34,7 +34,7 @@ def as_network_takes(
 
 
 def as_arrays(graph: Graph, instances: Instances) -> np.ndarray:
-    """Texts stay as they are, as objects."""
+    """The instances as arrays for the network's inputs. Texts stay strings, in object arrays."""
     if not isinstance(table := instances, Table):
         return np.asarray(instances)
     if graph.inputs[1:]:
@@ -54,7 +54,7 @@ def as_arrays(graph: Graph, instances: Instances) -> np.ndarray:
 
 
 def _column_for(graph: Graph, name: str, table: Table) -> np.ndarray:
-    """The one that the input is named after. The only input also takes the only text."""
+    """The column named like the input. A sole text input falls back to the only text column."""
     table = table.spelt_as({name})
     if name in graph.vectorizers:
         strings = [each for each in table.columns if each.type in TEXT_TYPES]

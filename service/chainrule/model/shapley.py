@@ -8,19 +8,24 @@ import numpy as np
 
 
 class Coalitions(NamedTuple):
-    # Coalitions by players. The first has nobody, and the last has everybody.
+    # A mask shaped (coalitions, players). The first coalition is empty, and the last is full.
     members: np.ndarray
-    # Coalitions by players: each player's value is a weighted sum over the coalitions.
+    # The same shape: a player's Shapley value is the sum of the coalitions' values with these
+    # weights.
     weights: np.ndarray
 
 
 @lru_cache(maxsize=16)
 def coalitions(players: int, budget: int) -> Coalitions:
-    """All of them if `budget` allows, which is exact, and else those along some orders."""
-    return _every_one(players) if 2**players <= budget else _along_orders(players, budget)
+    """Every coalition if `budget` allows, which is exact, or else those of sampled permutations."""
+    return (
+        _all_coalitions(players)
+        if 2**players <= budget
+        else _permutation_coalitions(players, budget)
+    )
 
 
-def _every_one(players: int) -> Coalitions:
+def _all_coalitions(players: int) -> Coalitions:
     members = (np.arange(2**players)[:, None] >> np.arange(players)) % 2 == 1
     # The share of all orders in which a player comes straight after a given set of that size.
     shares = np.array([1 / (players * math.comb(players - 1, size)) for size in range(players)])
@@ -28,10 +33,11 @@ def _every_one(players: int) -> Coalitions:
     return Coalitions(members, np.where(members, 1, -1) * shares[others])
 
 
-def _along_orders(players: int, budget: int) -> Coalitions:
-    """Each order is also taken backwards, which is exact for effects of single players and pairs.
+def _permutation_coalitions(players: int, budget: int) -> Coalitions:
+    """The coalitions that form as players join in random orders.
 
-    The values add up whatever the orders are, and a player with no effect gets exactly 0.
+    Each order is also reversed, which is exact for effects of single players and of pairs. For any
+    orders, the Shapley values sum to the total effect, and a player with no effect gets exactly 0.
     """
     random, pairs = np.random.default_rng(0), max(1, budget // (2 * players))
     forwards = random.permuted(np.tile(np.arange(players), (pairs, 1)), axis=1)

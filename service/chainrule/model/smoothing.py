@@ -1,10 +1,11 @@
-"""What a window says by itself: forecasts that need no training, and how far those miss."""
+"""Forecasts that need no training (seasonal naive and Theta), and estimates of their error."""
 
 import numpy as np
 
 from chainrule.inputs.window import Scaled
 
-_SHARES = np.array([0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 1.0])
+# The smoothing factors that `theta` tries. Each window uses the one with the least squared error.
+_SMOOTHING_FACTORS = np.array([0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 1.0])
 
 
 def seasonal_naive(window: Scaled, season: int, horizon: int) -> np.ndarray:
@@ -17,7 +18,7 @@ def seasonal_naive(window: Scaled, season: int, horizon: int) -> np.ndarray:
 
 
 def _changes(window: Scaled, lag: int) -> tuple[np.ndarray, np.ndarray]:
-    """Over that many steps, and whether both ends of each were seen."""
+    """The changes over `lag` steps, and whether both ends of each were observed."""
     is_seen = window.is_seen[:, lag:] & window.is_seen[:, :-lag]
     return (window.values[:, lag:] - window.values[:, :-lag]) * is_seen, is_seen
 
@@ -33,7 +34,7 @@ def naive_error(window: Scaled, season: int) -> np.ndarray:
 
 
 def recent_noise(window: Scaled, season: int) -> np.ndarray:
-    """Like `naive_error`, with later changes counting for more, and less most of their trend."""
+    """Like `naive_error`, but recent changes weigh more, and most of their trend is removed."""
     usual, (changes, is_seen) = naive_error(window, season), _changes(window, season)
     weights = is_seen * 0.5 ** (np.arange(changes.shape[1])[::-1] / max(3, 0.6 * season))
     weights = weights / weights.sum(axis=1, keepdims=True).clip(1e-300)
@@ -48,9 +49,12 @@ def theta(window: Scaled, season: int, horizon: int) -> np.ndarray:
     That is the Theta method of Assimakopoulos and Nikolopoulos (2000).
     """
     is_seen, length = window.is_seen, window.values.shape[1]
-    # Seasons of positive values grow with their level.
-    in_ratios = window.values.min(axis=1, keepdims=True) > 0.1 * window.center.clip(0)
-    values = np.where(in_ratios, np.log(np.where(in_ratios, window.values, 1)), window.values)
+    # Values well above zero are modelled as logarithms, so that the seasonal effect grows with the
+    # level.
+    is_multiplicative = window.values.min(axis=1, keepdims=True) > 0.1 * window.center.clip(0)
+    values = np.where(
+        is_multiplicative, np.log(np.where(is_multiplicative, window.values, 1)), window.values
+    )
     seasons = _seasons(values, is_seen, season)[:, np.arange(length + horizon) % season]
     values = values - seasons[:, :length]
     times = np.where(is_seen, np.arange(length), 0.0)
@@ -61,17 +65,19 @@ def theta(window: Scaled, season: int, horizon: int) -> np.ndarray:
         * (times * values).sum(axis=1, keepdims=True)
         / np.square(times).sum(axis=1, keepdims=True).clip(1)
     )
-    levels = np.repeat(values[:, -1:], len(_SHARES), axis=1)
+    levels = np.repeat(values[:, -1:], len(_SMOOTHING_FACTORS), axis=1)
     errors, count = np.zeros_like(levels), np.zeros((len(values), 1))
     for step in range(length):
         seen = is_seen[:, step, None]
-        surprise = (values[:, step, None] - levels - drift) * seen
-        errors += np.square(surprise) * (count > 0)
+        residual = (values[:, step, None] - levels - drift) * seen
+        errors += np.square(residual) * (count > 0)
         count += seen
-        levels += drift + surprise * np.maximum(_SHARES, 1 / count.clip(1))
+        levels += drift + residual * np.maximum(_SMOOTHING_FACTORS, 1 / count.clip(1))
     level = np.take_along_axis(levels, errors.argmin(axis=1)[:, None], axis=1)
     forecast = level + drift * np.arange(1, horizon + 1) + seasons[:, length:]
-    return np.where(in_ratios, np.exp(np.where(in_ratios, forecast, 0).clip(None, 88)), forecast)
+    return np.where(
+        is_multiplicative, np.exp(np.where(is_multiplicative, forecast, 0).clip(None, 88)), forecast
+    )
 
 
 def _seasons(values: np.ndarray, is_seen: np.ndarray, season: int) -> np.ndarray:

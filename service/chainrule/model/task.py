@@ -24,7 +24,7 @@ KerasObject = str | dict[str, Any]
 
 
 def task_of(graph: Graph, loss: Loss | None, y: np.ndarray | None = None) -> Task:
-    """By the output layer and the loss, and by the targets where there are some."""
+    """Infer the task from the output layer, the loss and, if they are given, the targets."""
     if len(graph.outputs) > 1:
         return "multioutput"
     if not graph.output_shape or not (units := graph.output_shape[-1]):
@@ -35,17 +35,17 @@ def task_of(graph: Graph, loss: Loss | None, y: np.ndarray | None = None) -> Tas
     is_categorical = is_categorical or isinstance(loss, CategoricalHinge)
     if graph.output_shape[1:]:
         # Without targets, a sigmoid at each pixel is as likely to be an autoencoder's.
-        is_binary = units == 1 and is_yes_or_no and y is not None and are_flags(y)
+        is_binary = units == 1 and is_yes_or_no and y is not None and are_binary(y)
         has_labels = loss is None and y is not None and y.ndim == len(graph.output_shape)
         has_classes = units > 1 and (source == "softmax" or is_categorical or has_labels)
         return "tagging" if has_classes or (is_binary and not is_margin(loss)) else "regression"
     if units == 1:
-        is_binary = is_crossentropy(loss) or (is_yes_or_no and (y is None or are_flags(y)))
+        is_binary = is_crossentropy(loss) or (is_yes_or_no and (y is None or are_binary(y)))
         return "classification" if is_binary else "regression"
     has_one_label = y is not None and (y.size == len(y) or (is_yes_or_no and is_one_hot(y)))
     if source == "softmax" or is_categorical or has_one_label:
         return "classification"
-    return "multilabel" if is_yes_or_no and (y is None or are_flags(y)) else "regression"
+    return "multilabel" if is_yes_or_no and (y is None or are_binary(y)) else "regression"
 
 
 def output_tasks(graph: Graph, loss: Loss | None, y: np.ndarray | None = None) -> dict[str, Task]:
@@ -60,11 +60,11 @@ def output_tasks(graph: Graph, loss: Loss | None, y: np.ndarray | None = None) -
     }
 
 
-def are_flags(y: np.ndarray) -> bool:
+def are_binary(y: np.ndarray) -> bool:
     return bool(((y == 0) | (y == 1)).all())
 
 
 def class_positions(y: np.ndarray) -> np.ndarray:
-    """From labels, probabilities of the second class, or one-hot rows."""
+    """Class positions from labels, probabilities of the second class, or one-hot rows."""
     y = y.reshape(len(y), -1)
     return np.rint(y[:, 0]).astype(np.intp) if y.shape[1] == 1 else y.argmax(axis=1)

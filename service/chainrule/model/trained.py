@@ -1,4 +1,4 @@
-"""A version's contents: a network, and whatever stands between it and users' rows."""
+"""A version's contents: a network, with the processing of its inputs and outputs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -47,9 +47,9 @@ class TrainedModel:
     compile_config: dict[str, Any] | None = None
     decision: Decision = Decision()  # noqa: RUF009
     target_origin: Origin = None
-    # By the name of the input, which is empty where there is one.
+    # Keyed by input name. A network's only input has the empty name.
     input_ranges: dict[str, InputRange] = field(default_factory=dict)
-    # Serving never needs them, so they are read on demand.
+    # Serving never needs the used rows, so they are read on demand.
     read_used_rows: Callable[[], UsedRows] = UsedRows
     # Each output's task, by name, if there are several outputs.
     tasks: dict[str, Task] = field(default_factory=dict)
@@ -77,7 +77,7 @@ class TrainedModel:
         }
 
     def with_weights(self, network: Network) -> Self:
-        """What was learned about the old weights says nothing about new ones."""
+        """A copy with new weights, without the old threshold, input ranges and used rows."""
         decision = Decision(positive=self.decision.positive)
         forgotten: dict[str, Any] = {"input_ranges": {}, "read_used_rows": UsedRows}
         return replace(self, network=network, decision=decision, **forgotten)
@@ -162,7 +162,7 @@ class TrainedModel:
         }
 
     def refuse_forecaster(self, field: str | None = None) -> None:
-        """Where rows are wanted one by one."""
+        """Raise if this is a forecast model, for operations that predict row by row."""
         if self.forecaster:
             raise InvalidInput(
                 "This version continues series. Use POST /models/{name}/forecast, or evaluate it. "
@@ -193,7 +193,7 @@ class TrainedModel:
         return x, warnings
 
     def named_inputs(self, x: np.ndarray) -> dict[str, np.ndarray]:
-        """The only input has an empty name, whatever the rows call it."""
+        """The arrays by input name. A sole input has the empty name, whatever `x` calls it."""
         fields = fields_of(x)
         return fields if len(fields) > 1 else {"": fields.popitem()[1]}
 

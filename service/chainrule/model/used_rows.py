@@ -42,7 +42,7 @@ _MOST_COMPARED_VALUES = 1_000_000
 
 @dataclass(frozen=True)
 class Record:
-    """One dataset's rows, in its order."""
+    """How a version used each row of one dataset, and hashes by which to recognise those rows."""
 
     # NEW, TUNED or TRAINED for each row.
     uses: np.ndarray
@@ -78,7 +78,7 @@ class _Matcher(NamedTuple):
 
     stored: np.ndarray
     given: np.ndarray
-    # Some rows' values as a matrix, and how such a matrix is hashed.
+    # `values` returns the given rows as a matrix, and `hasher` hashes the rows of such a matrix.
     values: Callable[[np.ndarray], np.ndarray]
     hasher: Hasher
 
@@ -115,13 +115,13 @@ class UsedRows:
         for record in self.records:
             np.maximum(uses, _uses_in(record, examples, fingerprints), out=uses)
             if structure and keys is not None and tuple(record.group) == structure.group:
-                np.maximum(uses, _looked_up(keys, record.group_keys, record.uses), out=uses)
+                np.maximum(uses, _uses_by_hash(keys, record.group_keys, record.uses), out=uses)
             yield
-        return uses if keys is None else _looked_up(keys, keys, uses)
+        return uses if keys is None else _uses_by_hash(keys, keys, uses)
 
     @property
     def trained_count(self) -> int:
-        """The rows that were trained on, with each group as one."""
+        """How many rows were trained on, with each group counted as one."""
         return sum(
             len(distinct(each.group_keys[each.uses == TRAINED]))
             if len(each.group_keys)
@@ -147,7 +147,7 @@ class UsedRows:
 
     @classmethod
     def from_format_1(cls, content: bytes) -> Self:
-        """That format has only the set of the training rows' fingerprints."""
+        """Read format 1, which stores only the set of the training rows' fingerprints."""
         fingerprints = np.load(io.BytesIO(content))
         uses = np.full(len(fingerprints), TRAINED, np.uint8)
         return cls((Record(uses, fingerprints, _NO_NAMES, _NO_HASHES, _NO_NAMES, _NO_HASHES),))
@@ -161,7 +161,7 @@ def _uses_in(record: Record, examples: Examples, fingerprints: np.ndarray) -> np
         uses[:shared] = record.uses[:shared]
     for matcher in _matchers(record, examples, fingerprints):
         rows = examples.rows[uses[examples.rows] == NEW]
-        found = _looked_up(matcher.given[rows], matcher.stored, record.uses)
+        found = _uses_by_hash(matcher.given[rows], matcher.stored, record.uses)
         if found.any() and _are_copies(
             matcher, record, examples.y, rows, float((found > NEW).mean())
         ):
@@ -195,7 +195,8 @@ def _matchers(record: Record, examples: Examples, fingerprints: np.ndarray) -> I
         )
 
 
-def _looked_up(hashes: np.ndarray, stored: np.ndarray, uses: np.ndarray) -> np.ndarray:
+def _uses_by_hash(hashes: np.ndarray, stored: np.ndarray, uses: np.ndarray) -> np.ndarray:
+    """For each hash, the highest use among the stored rows that have it, or NEW if none does."""
     found = np.full(len(hashes), NEW, np.uint8)
     for use in (TUNED, TRAINED):
         found[among(hashes, distinct(stored[uses == use]))] = use
@@ -213,7 +214,8 @@ def _are_copies(
         lambda values: with_targets(matcher.hasher(values), y[crossed]),
         known,
     )
-    # Crossing misses a target that follows from the inputs. Such rows also equal each other.
+    # Crossed rows (see `holdout.copies`) understate the chance if the inputs determine the target.
+    # Such rows also match each other by chance, so that rate is measured too.
     own = matcher.values(sample_of(rows, min(5_000, max(50, _MOST_COMPARED_VALUES // width))))
     among_own = 0.0 if has_copies(own, matcher.hasher) else repeated_share(matcher.hasher(own))
     return exceeds_chance(share, max(chance or 0.0, among_own), len(rows))

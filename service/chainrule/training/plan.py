@@ -35,7 +35,8 @@ class Plan(Schema):
     compile_config: dict[str, Any]
     # Whether y holds class positions that a loss may need as one-hot rows.
     has_labels: bool
-    # Whether training uses the designed penalty and smoothing, which the result then sheds.
+    # Whether training uses a designed network's L1 penalty and label smoothing. The stored model
+    # has neither.
     regularised: bool
     max_seconds: float | None
     decision: Decision = Decision()
@@ -44,21 +45,21 @@ class Plan(Schema):
     # ones have been scored. The test rows join them unless a promotion needs those.
     refits: bool = False
     refits_on_test: bool = False
-    # Whether the learning rate's schedule is ours, and so may be cut to another length.
+    # Whether the service chose the learning rate schedule, so that a refit may change its length.
     has_default_schedule: bool = False
     # Whether training follows the Tweedie deviance in place of the recipe's squared error.
     fits_ratios: bool = False
-    # A table's column.
+    # The name of the table's column of sample weights.
     sample_weight: str | None = None
     # For a new architecture, the layers that start from the weights of from_version.
     transferred: list[str] | None = None
-    # The pretrained network that it starts with, and what it expects of a photo if it takes arrays.
+    # The pretrained network to start from, and the pixel range of a network that takes arrays.
     base: str | None = None
     pixels: Pixels | None = None
     forecast: ForecastPlan | None = None
     # Each output's task, by name, if there are several outputs.
     tasks: dict[str, Task] = Field(default_factory=dict)
-    # For a sweep's trial: the score that ranks it, and whether it has others to beat.
+    # For a sweep's trial: the score that ranks it, and whether the sweep has other trials.
     rank_by: str | None = None
     competes: bool = False
 

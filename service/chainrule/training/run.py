@@ -18,7 +18,7 @@ from chainrule.engine.inspection.findings import findings
 from chainrule.engine.training import Diverged, Trainer
 from chainrule.formats.keras import read_architecture
 from chainrule.model.examples import suited_to
-from chainrule.model.graph_edits import after, chained, frozen_start, rebuilt
+from chainrule.model.graph_edits import after, chained, frozen_trunk, rebuilt
 from chainrule.model.trained import TrainedModel
 from chainrule.steps import Pauses
 from chainrule.tabular.table import Table
@@ -60,9 +60,9 @@ class Run:
             self._recipe = self._recipe.model_copy(update={"loss": Tweedie()})
         self._units = Units.of(self._graph, self._recipe)
         self._data, self._validation, self._scratch = data, validation, scratch
-        self._first = base or (start.network if start else None)
+        self._starting_network = base or (start.network if start else None)
         self._transferred = list(base.graph.layers) if base else plan.transferred
-        self._trunk = self._take_trunk(data)
+        self._trunk = self._split_off_trunk(data)
         self._photos = Photos(self._trunk, cache, scratch)
         self._ensemble: Ensemble | None = None
         self._refit: Ensemble | None = None
@@ -73,14 +73,14 @@ class Run:
         self._seconds = self._discounted = 0.0
         self._diverged = False
 
-    def _take_trunk(self, data: Data) -> Network | None:
+    def _split_off_trunk(self, data: Data) -> Network | None:
         """Split off a photo network's frozen first layers. The rest trains on their output."""
-        if not (self._first and isinstance(data, Table) and data.photo_column):
+        if not (self._starting_network and isinstance(data, Table) and data.photo_column):
             return None
-        if not (trunk := frozen_start(self._graph, self._transferred or self._graph.layers)):
+        if not (trunk := frozen_trunk(self._graph, self._transferred or self._graph.layers)):
             return None
         self._graph = after(self._graph, trunk.outputs[0])
-        return rebuilt(trunk, self._first)
+        return rebuilt(trunk, self._starting_network)
 
     def steps(self) -> Iterator[None]:
         last = paused = monotonic()
@@ -112,7 +112,7 @@ class Run:
         data, validation = suited_to(self._graph, self._data), suited_to(self._graph, validation)
         rows = yield from read_job_rows(plan, data, validation, start, self._scratch, self._photos)
         trainers = Trainers(
-            rows, self._graph, self._recipe, self._units, self._first, self._transferred
+            rows, self._graph, self._recipe, self._units, self._starting_network, self._transferred
         )
         ensemble, kept = yield from self._train_first((yield from trainers.for_parts()))
         if plan.refits:

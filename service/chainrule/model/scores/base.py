@@ -14,7 +14,7 @@ ALL = slice(None)
 
 
 class Scores:
-    """Add every row first, and then ask."""
+    """Accumulates predictions and targets. Add all the rows before reading any score."""
 
     # Each score's name, with whether a higher one is better.
     rises: ClassVar[dict[str, bool]]
@@ -26,7 +26,7 @@ class Scores:
         self._chunks: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
 
     def add(self, outputs: np.ndarray, y: np.ndarray, real: Any = None) -> None:
-        """`real` is the mask that reaches the outputs, if one does."""
+        """Add a chunk of rows. `real` marks the steps that are not masked, if any are."""
         measures, predicted, truth = self._measure(outputs, y, real)
         self._stride = math.ceil(self._rows * predicted.shape[1] / MOST_KEPT_OUTPUTS)
         kept = slice(-self._added % self._stride, None, self._stride)
@@ -36,9 +36,10 @@ class Scores:
     def _measure(
         self, outputs: np.ndarray, y: np.ndarray, real: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Numbers for each row, one kind to a line, and matrices of the predicted and the true.
+        """Per-row measures, shaped (measures, rows), and the matrices of predictions and targets.
 
-        The first line is the log loss or the squared error. The second is a plainer error.
+        Measure 0 is the log loss or the squared error. Measure 1 is the classification error or the
+        absolute error.
         """
         raise NotImplementedError
 

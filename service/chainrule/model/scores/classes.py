@@ -20,12 +20,14 @@ MOST_LISTED_CLASSES = 100
 _RATES, _AREAS = ("precision", "recall", "f1"), ("roc_auc", "pr_auc")
 
 
-def class_rates(hits: np.ndarray, given: np.ndarray, true: np.ndarray) -> dict[str, np.ndarray]:
+def class_rates(
+    true_positives: np.ndarray, predicted: np.ndarray, actual: np.ndarray
+) -> dict[str, np.ndarray]:
     return {
-        "precision": hits / np.maximum(given, 1),
-        "recall": hits / np.maximum(true, 1),
-        "f1": 2 * hits / np.maximum(given + true, 1),
-        "rows": true,
+        "precision": true_positives / np.maximum(predicted, 1),
+        "recall": true_positives / np.maximum(actual, 1),
+        "f1": 2 * true_positives / np.maximum(predicted + actual, 1),
+        "rows": actual,
     }
 
 
@@ -35,7 +37,7 @@ def confusion_counts(truth: np.ndarray, chosen: np.ndarray, classes: int) -> np.
 
 
 class _LabelScores(Scores):
-    """A score is the positive class's if there is one, and else the mean over those present."""
+    """Per-class scores are the positive class's, or without one, the mean over present classes."""
 
     rises: ClassVar = {
         "accuracy": True,
@@ -51,7 +53,7 @@ class _LabelScores(Scores):
         self._areas: dict[int, dict[str, float]] = {}
 
     def _counts(self, subset: Subset) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each class: the rows rightly given it, all that were given it, and its true rows."""
+        """For each class: its true positives, its predicted rows and its actual rows."""
         raise NotImplementedError
 
     def _calibration(self, subset: Subset) -> dict[str, Any]:
@@ -120,18 +122,20 @@ class ClassScores(_LabelScores):
     def _counts(self, subset: Subset) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         truth, chosen = self.measures[2:, subset].astype(np.intp)
         counted = truth[truth == chosen], chosen, truth
-        hits, given, true = (np.bincount(each, minlength=len(self._names)) for each in counted)
-        return hits, given, true
+        true_positives, predicted, actual = (
+            np.bincount(each, minlength=len(self._names)) for each in counted
+        )
+        return true_positives, predicted, actual
 
     def _calibration(self, subset: Subset) -> dict[str, Any]:
-        """Of the positive class, or else of each row's likeliest."""
+        """The calibration of the positive class, or without one, of each row's likeliest class."""
         chances, truth = self.sample(subset)
         columns = chances.argmax(axis=1) if self._positive is None else self._positive
         rows = np.arange(len(chances))
         return calibration(chances[rows, columns], truth[rows, columns])
 
     def curve(self) -> Curve | None:
-        """The positive class's."""
+        """The positive class's curve, or None unless there are both positive and other rows."""
         return Curve.of(*(each[:, self._positive] for each in self.sample()))
 
     def only_class(self) -> int | None:
@@ -177,8 +181,8 @@ class MultilabelScores(_LabelScores):
 
     def _counts(self, subset: Subset) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         chances, truth = self.sample(subset)
-        given = chances > 0.5
-        return (given & truth).sum(axis=0), given.sum(axis=0), truth.sum(axis=0)
+        predicted = chances > 0.5
+        return (predicted & truth).sum(axis=0), predicted.sum(axis=0), truth.sum(axis=0)
 
     def _calibration(self, subset: Subset) -> dict[str, Any]:
         return calibration(*(each.ravel() for each in self.sample(subset)))

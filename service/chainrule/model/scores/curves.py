@@ -6,19 +6,19 @@ import numpy as np
 
 _BINS = 10
 _POINTS = 25
-# A precision that fewer rows reach is luck.
-_FEWEST_ALARMS = 10
+# A precision measured on fewer predicted positives than this may be luck.
+_FEWEST_PREDICTED_POSITIVES = 10
 
 
 class Curve:
-    """The hits and alarms at each distinct probability, from the highest down."""
+    """The true positives and predicted positives at each threshold, from the highest down."""
 
     def __init__(self, chances: np.ndarray, is_positive: np.ndarray) -> None:
         order = np.argsort(-chances)
         ranked = chances[order]
         ends = np.flatnonzero(np.append(ranked[1:] != ranked[:-1], True))
-        self._chances, self._alarms = ranked[ends].astype(float), ends + 1
-        self._hits = is_positive[order].cumsum()[ends]
+        self._chances, self._predicted_positives = ranked[ends].astype(float), ends + 1
+        self._true_positives = is_positive[order].cumsum()[ends]
 
     @classmethod
     def of(cls, chances: np.ndarray, is_positive: np.ndarray) -> Self | None:
@@ -26,36 +26,52 @@ class Curve:
         return cls(chances, is_positive) if is_positive.any() and not is_positive.all() else None
 
     def roc_auc(self) -> float:
-        hits, false_alarms = np.append(0, self._hits), np.append(0, self._alarms - self._hits)
-        return float(np.trapezoid(hits / hits[-1], false_alarms / false_alarms[-1]))
+        true_positives, false_positives = (
+            np.append(0, self._true_positives),
+            np.append(0, self._predicted_positives - self._true_positives),
+        )
+        return float(
+            np.trapezoid(true_positives / true_positives[-1], false_positives / false_positives[-1])
+        )
 
     def pr_auc(self) -> float:
-        """The average precision, which does not flatter by drawing lines between points."""
-        return float(np.diff(self._hits, prepend=0) @ (self._hits / self._alarms) / self._hits[-1])
+        """The average precision. Interpolating between points would overstate the area."""
+        return float(
+            np.diff(self._true_positives, prepend=0)
+            @ (self._true_positives / self._predicted_positives)
+            / self._true_positives[-1]
+        )
 
     def points(self) -> dict[str, list[float]]:
         """Enough of the precision-recall curve to draw it, from the highest threshold down."""
-        recall = self._hits / self._hits[-1]
+        recall = self._true_positives / self._true_positives[-1]
         by_recall = recall.searchsorted(np.linspace(0, 1, _POINTS))
         by_rank = np.linspace(0, len(recall) - 1, _POINTS).astype(np.intp)
         kept = np.union1d(by_recall, by_rank)
         whole = {
             "threshold": self._chances,
-            "precision": self._hits / self._alarms,
+            "precision": self._true_positives / self._predicted_positives,
             "recall": recall,
         }
         return {name: values[kept].tolist() for name, values in whole.items()}
 
     def threshold_for(self, goal: str, wanted: float) -> tuple[float, float]:
-        """The threshold that gives up least for that precision or recall, and what it reaches."""
+        """The threshold for a precision or recall, and the value that it reaches.
+
+        Among those that meet the goal, it is the one that costs the other measure least.
+        """
         if goal == "recall":
-            reached = self._hits / self._hits[-1]
+            reached = self._true_positives / self._true_positives[-1]
             point = int(np.argmax(reached >= wanted))
         else:
-            reached = self._hits / self._alarms
-            is_solid = self._alarms >= min(_FEWEST_ALARMS, self._hits[-1])
-            enough = np.flatnonzero(is_solid & (reached >= min(wanted, reached[is_solid].max())))
-            point = int(enough[self._hits[enough].argmax()])
+            reached = self._true_positives / self._predicted_positives
+            is_reliable = self._predicted_positives >= min(
+                _FEWEST_PREDICTED_POSITIVES, self._true_positives[-1]
+            )
+            enough = np.flatnonzero(
+                is_reliable & (reached >= min(wanted, reached[is_reliable].max()))
+            )
+            point = int(enough[self._true_positives[enough].argmax()])
         following = self._chances[point + 1] if point + 1 < len(self._chances) else 0.0
         return float(self._chances[point] + following) / 2, float(reached[point])
 

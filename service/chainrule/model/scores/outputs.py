@@ -8,7 +8,7 @@ from chainrule.model.scores.base import Scores
 
 
 class OutputScores(Scores):
-    """Each output has its own, named after it. Only the loss weighs them against each other."""
+    """Each output's scores, prefixed with its name. Only the loss combines the outputs."""
 
     rises: ClassVar = {}
     main = "loss"

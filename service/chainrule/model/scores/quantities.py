@@ -20,7 +20,7 @@ def as_quantities(y: np.ndarray, output_shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _by_value(real: np.ndarray | None, outputs: np.ndarray) -> np.ndarray:
-    """Which of each row's values count."""
+    """The mask of steps, expanded to a flag for each output value of each row."""
     spread = np.broadcast_to(True if real is None else real[..., None], outputs.shape)
     return spread.reshape(len(outputs), -1)
 
@@ -82,6 +82,6 @@ class QuantityScores(Scores):
 
 
 class ForecastScores(Scores):
-    """A backtest gives them, since its rows are windows and not those of a table."""
+    """Only names a forecast's scores. `Backtest` computes them, from windows rather than rows."""
 
     rises: ClassVar = {"mase": False, "mae": False, "rmse": False}

@@ -48,7 +48,7 @@ class TagScores(Scores):
         errors = -np.log(np.take_along_axis(chances, truth[..., None], axis=2)[..., 0])
         by_step = [errors * real, (chances.argmax(axis=2) != truth) & real, real]
         is_true = (truth[..., None] == range(chances.shape[2])) & real[..., None]
-        # As shares, so that a row's length alone makes no agreement.
+        # Divide by the number of steps, so that rows' lengths alone do not show up in `agreement`.
         steps = real.sum(axis=1, keepdims=True).clip(1)
         predicted = (chances * real[..., None]).sum(axis=1) / steps
         return np.sum(by_step, axis=2, dtype=float), predicted, is_true.sum(axis=1) / steps

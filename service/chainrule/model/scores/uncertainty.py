@@ -7,7 +7,7 @@ from statistics import NormalDist
 import numpy as np
 
 MOST_BLOCKS = 50
-# With fewer, even a clean sweep is too likely to be luck.
+# With fewer blocks, even a win in every block is too likely to be luck.
 FEWEST_BLOCKS = 8
 
 
@@ -26,7 +26,7 @@ def margin(left_out: np.ndarray, confidence: float) -> float:
 
 
 def _student_quantile(share: float, freedom: int) -> float:
-    """Fisher's expansion, which is within 0.1% from seven degrees of freedom on."""
+    """A quantile of Student's t by Fisher's expansion, within 0.1% from 7 degrees of freedom on."""
     z = NormalDist().inv_cdf(share)
     terms = (
         (z**3 + z) / 4,
@@ -37,7 +37,7 @@ def _student_quantile(share: float, freedom: int) -> float:
 
 
 def is_above_zero(values: np.ndarray, blocks: np.ndarray, confidence: float) -> bool:
-    """Whether the mean of the rows' values is. With too few blocks to tell, any excess counts."""
+    """Whether the mean is significantly above 0. With too few blocks, any positive mean counts."""
     counts, sums = np.bincount(blocks), np.bincount(blocks, values)
     counts, sums = counts[counts > 0], sums[counts > 0]
     if len(counts) < FEWEST_BLOCKS:

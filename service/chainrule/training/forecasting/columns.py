@@ -33,7 +33,7 @@ _SEASONS = (4, 7, 12, 24, 52)
 def find_series(
     table: Table, target_name: str | None, asked: ForecastRequest
 ) -> tuple[Window, Series]:
-    """The table's series, and a window that knows their columns and frequency but no more."""
+    """The table's series, and a `Window` with only their columns, frequency and horizon set."""
     with within("forecast.time"):
         time = _time_columns(table, _listed(asked.time))
         spelling = spelling_of(
@@ -62,18 +62,18 @@ def find_series(
 def fit_window(
     request: JobRequest, asked: ForecastRequest, table: Table, graph: Graph | None
 ) -> tuple[Window, Series, dict[str, str]]:
-    """Also gives the table's series, and the reason for each column that is left out."""
+    """The complete `Window`, the table's series, and the reason for each column left out."""
     window, plain = find_series(table, request.target, asked)
     with within("dataset"):
         limits = training_limits(plain, asked.horizon)
     season = asked.season or window.frequency.season or _season_in(plain, limits, window.time[0])
-    by_season, by_step = (plain.usual_change(lag, limits) for lag in (season, 1))
-    others, left_out = _others(
+    by_season, by_step = (plain.mean_absolute_change(lag, limits) for lag in (season, 1))
+    others, left_out = _other_features(
         request, asked, table, window, _past_rows(table, window, plain, limits), graph
     )
     window = replace(
         window,
-        length=_length(asked, season, graph),
+        length=_window_length(asked, season, graph),
         season=season,
         others=others,
         known=len(asked.known),
@@ -144,7 +144,10 @@ def _target(table: Table, name: str | None, taken: list[str]) -> Column:
 def _series_columns(
     table: Table, time: list[Column], target: Column, known: list[str]
 ) -> list[Column]:
-    """Where most times come several times, the column or the pair with which each comes once."""
+    """The columns that tell series apart, if most times repeat.
+
+    They are one column or a pair, within whose values nearly every time is unique.
+    """
     times = hash_columns(table, [each.name for each in time])
     if repeated_share(times) < 0.5:
         return []
@@ -157,7 +160,8 @@ def _series_columns(
         found = []
         for names in combinations(hashes, count):
             keys = hashes[names[0]] + (hashes[names[1]] if names[1:] else 0)
-            # A few repeated rows are refused later, by their names.
+            # Allow a few repeated times here. `check_times` refuses them later and names the
+            # series.
             if (
                 4 * (series := len(distinct(keys))) <= table.rows
                 and repeated_share(times + keys) < 0.02
@@ -181,12 +185,12 @@ def _with_frequency(
     numbers = [table.numbers(each.name) for each in time]
     times, (names, positions) = read_times(numbers, spelling), series_in(table, series)
     rows = Observations(names, positions, times, times).some(~np.isnan(times)).in_order()
-    frequency = Frequency.found(rows.times, rows.is_next, spelling != "number")
+    frequency = Frequency.found(rows.times, rows.has_previous, spelling != "number")
     return Window(target, time, spelling, series, frequency, horizon)
 
 
 def _past_rows(table: Table, window: Window, series: Series, limits: np.ndarray) -> np.ndarray:
-    """Those of the table that lie at or before their series' limit."""
+    """The numbers of the table's rows that lie at or before their series' limit."""
     times = read_times([table.numbers(each.name) for each in window.time], window.spelling)
     names, positions = series_in(table, window.series)
     ends = dict(zip(series.names, series.times_at(limits).tolist(), strict=True))
@@ -194,23 +198,26 @@ def _past_rows(table: Table, window: Window, series: Series, limits: np.ndarray)
 
 
 def _season_in(series: Series, limits: np.ndarray, time: Column) -> int:
-    """For times that are plain numbers: the usual season over which the changes repeat best."""
-    changes = series.changes(1, limits) / series.usual_change(1, limits).clip(1e-300)[series.owners]
+    """Guess the season from the autocorrelation of the changes, for plain-number times."""
+    changes = (
+        series.changes(1, limits)
+        / series.mean_absolute_change(1, limits).clip(1e-300)[series.owners]
+    )
     changes = np.nan_to_num(changes - np.nanmean(np.append(changes, 0)))
-    likeness = {
+    autocorrelation = {
         lag: changes[lag:] @ changes[:-lag] / (changes @ changes + 1e-300) for lag in _SEASONS
     }
     # A season repeats at its multiples too, so the shortest that does about as well is taken.
-    least = max(0.25, 0.85 * max(likeness.values()))
+    least = max(0.25, 0.85 * max(autocorrelation.values()))
     return (
         1
         if "year" in words_of(time.name)
-        else next((lag for lag in _SEASONS if likeness[lag] >= least), 1)
+        else next((lag for lag in _SEASONS if autocorrelation[lag] >= least), 1)
     )
 
 
 def _cycles(frequency: Frequency, series: Series) -> list[float]:
-    """Those that are longer than the season, and that the series have gone through twice."""
+    """The weekly and yearly periods, in days, that exceed the season and fit twice in the data."""
     if frequency.unit != "millisecond":
         return []
     step = frequency.step / MILLISECONDS_A_DAY
@@ -222,7 +229,7 @@ def _cycles(frequency: Frequency, series: Series) -> list[float]:
     ]
 
 
-def _length(asked: ForecastRequest, season: int, graph: Graph | None) -> int:
+def _window_length(asked: ForecastRequest, season: int, graph: Graph | None) -> int:
     fixed = (
         graph.input_shapes[0][0]
         if graph and graph.has_input_shape and graph.input_shapes[0][1:]
@@ -243,7 +250,7 @@ def _length(asked: ForecastRequest, season: int, graph: Graph | None) -> int:
     return fixed or asked.window or flat or usual
 
 
-def _others(
+def _other_features(
     request: JobRequest,
     asked: ForecastRequest,
     table: Table,
@@ -251,7 +258,7 @@ def _others(
     past: np.ndarray,
     graph: Graph | None,
 ) -> tuple[list[Feature], dict[str, str]]:
-    """Each is fitted on the rows before those that are held out."""
+    """The features besides the target, fitted on the `past` rows, and why others are left out."""
     taken = {column.name for column in window.columns}
     for field, names in (
         ("features", request.features),

@@ -18,12 +18,13 @@ from chainrule.training.forecasting.origins import (
 )
 
 _MOST_EARLIER_ORIGINS = 2_000
-# The final networks and their windows have more of each series, and miss by a little less.
-_AFTER_REFIT = 0.94
-# A model's lead counts for half once this many horizons have shown it.
-_HALF_TRUST = 3
-# The largest errors would decide a mean by themselves.
-_COUNTED_SHARE = 0.98
+# Intervals shrink by this factor, since the refitted networks have seen more of each series and
+# miss by a little less.
+_REFIT_FACTOR = 0.94
+# The model's advantage over the untrained method counts by half at this many held-out horizons.
+_HORIZONS_FOR_HALF_WEIGHT = 3
+# Errors are capped at this quantile, so that the largest do not dominate their mean.
+_CAP_QUANTILE = 0.98
 
 
 def calibrate(
@@ -42,7 +43,7 @@ def calibrate(
     series, window, plain = windows.series, windows.window, replace(forecaster, share=0.0)
     own, horizons = _errors(held_out), (series.ends - limits).sum() / window.horizon
     if horizons >= ENOUGH_HORIZONS:
-        return _distances(_AFTER_REFIT * own, quantiles, horizons)
+        return _distances(_REFIT_FACTOR * own, quantiles, horizons)
     earlier = training_origins(series, limits, 2 * window.season, 20 * _MOST_EARLIER_ORIGINS)
     chosen = (
         held_out_origins(series, limits, window.horizon),
@@ -51,9 +52,9 @@ def calibrate(
     others = []
     for origins in chosen:
         others.append(_errors((yield from Backtest.of(plain, network, windows, origins, limits))))
-    ratio = (np.mean(_sizes(own)) + 1e-9) / (np.mean(_sizes(others[0])) + 1e-9)
-    ratio = max(ratio, ratio ** (horizons / (horizons + _HALF_TRUST)))
-    errors = _AFTER_REFIT * np.concatenate([own, ratio * others[1]])
+    ratio = (np.mean(_mean_errors(own)) + 1e-9) / (np.mean(_mean_errors(others[0])) + 1e-9)
+    ratio = max(ratio, ratio ** (horizons / (horizons + _HORIZONS_FOR_HALF_WEIGHT)))
+    errors = _REFIT_FACTOR * np.concatenate([own, ratio * others[1]])
     return _distances(errors, quantiles, horizons + len(earlier) / window.horizon)
 
 
@@ -61,18 +62,21 @@ def _errors(backtest: Backtest) -> np.ndarray:
     return np.abs(backtest.truth - backtest.forecasts.values) / backtest.forecasts.noise
 
 
-def _sizes(errors: np.ndarray) -> np.ndarray:
-    """The usual error at each step."""
-    counted = errors.clip(None, np.nanquantile(errors, _COUNTED_SHARE))
+def _mean_errors(errors: np.ndarray) -> np.ndarray:
+    """The mean error at each step ahead, with the largest errors capped."""
+    counted = errors.clip(None, np.nanquantile(errors, _CAP_QUANTILE))
     return np.nansum(counted, axis=0) / np.count_nonzero(~np.isnan(errors), axis=0).clip(1)
 
 
 def _distances(
     errors: np.ndarray, quantiles: Sequence[float], horizons: float
 ) -> list[list[float]]:
-    """Errors are taken to lie evenly on both sides: the side that one period favours may change."""
-    sizes, steps = _sizes(errors), np.log(np.arange(1, errors.shape[1] + 1))
-    # Errors grow with a power of the distance, at most as fast as a wrong trend makes them.
+    """Each quantile's distance from the forecast at each step ahead.
+
+    Errors are taken as symmetric, since a bias in one period may reverse in the next.
+    """
+    sizes, steps = _mean_errors(errors), np.log(np.arange(1, errors.shape[1] + 1))
+    # Errors grow as a power of the steps ahead, at most linearly, as they would with a wrong trend.
     power = (
         np.polyfit(steps[sizes > 0], np.log(sizes[sizes > 0]), 1)[0]
         if np.count_nonzero(sizes) > 1
@@ -80,6 +84,6 @@ def _distances(
     )
     growth, levels = np.exp(np.clip(power, 0, 1) * steps), np.array(quantiles) - 0.5
     widths = np.quantile((errors / growth)[~np.isnan(errors)], 2 * np.abs(levels))
-    # A few horizons show less of what can happen than the next one will.
-    caution = 1 + 1 / (1 + horizons)
-    return np.outer(np.sign(levels) * widths * caution, growth).tolist()
+    # A few horizons understate the range of possible errors, so their intervals are widened.
+    widening = 1 + 1 / (1 + horizons)
+    return np.outer(np.sign(levels) * widths * widening, growth).tolist()

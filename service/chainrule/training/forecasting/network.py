@@ -20,8 +20,9 @@ MOST_WINDOWS = 200_000
 
 _MANY_WINDOWS = 5_000
 _STEPS, _MOST_EPOCHS = 1_500, 30
-# With this many windows the network has half the share that it can reach.
-_HALF_TRUST, _MOST_SHARE = 1_000, 0.65
+# The network's share of the forecast approaches `_MOST_SHARE`, and is half of it at this many
+# training windows.
+_WINDOWS_FOR_HALF_SHARE, _MOST_SHARE = 1_000, 0.65
 
 
 def designed_graph(window: Window, windows: int) -> Graph:
@@ -36,7 +37,7 @@ def designed_graph(window: Window, windows: int) -> Graph:
         for name, each in (("deep", x), ("linear", row))
     ]
     if known := len(window.channels[1]):
-        # What is known of a step acts alike on each.
+        # Inputs that are known ahead go through one small network that all steps share.
         x = net.add("Reshape", "values", row, target_shape=(width, 1))
         x = net.part("known", x, width, width - horizon * known, width)
         x = net.add("Reshape", "known_by_step", x, target_shape=(horizon, known))
@@ -65,6 +66,14 @@ def optimizer_for(steps: int | None) -> dict[str, Any]:
 
 
 def network_share(windows: int, window: Window) -> float:
-    """Only the network sees the other columns, so with those it is trusted sooner."""
-    half, most = (_HALF_TRUST / 20, 1.0) if window.others else (_HALF_TRUST, _MOST_SHARE)
+    """The network's weight in the blend with the Theta method.
+
+    Only the network sees the other columns, so its weight grows faster and further if there are
+    any.
+    """
+    half, most = (
+        (_WINDOWS_FOR_HALF_SHARE / 20, 1.0)
+        if window.others
+        else (_WINDOWS_FOR_HALF_SHARE, _MOST_SHARE)
+    )
     return round(most * windows / (windows + half), 2)

@@ -12,13 +12,14 @@ from chainrule.inputs.window import Windows
 from chainrule.model.backtest import last_horizon
 from chainrule.model.smoothing import naive_error
 
-# So many horizons, in all series together, are enough to judge a model and its intervals by.
+# This many held-out horizons, over all series, are enough to judge a model and its intervals.
 ENOUGH_HORIZONS = 40
 _MOST_HELD_OUT_SHARE = 0.2
 _MOST_HELD_OUT = 5_000
-# In units of a window's scale. A window that is nearly flat could ask for any size.
-_FARTHEST = 30
-_HEAVIEST = 10
+# Targets are clipped to this many times the window's scale. After a nearly flat window, they could
+# otherwise be of any size.
+_TARGET_CLIP = 30
+_MOST_WEIGHT = 10
 _CHUNK = 1_024
 
 
@@ -35,7 +36,10 @@ def _ranges(firsts: np.ndarray, lasts: np.ndarray) -> np.ndarray:
 
 
 def training_origins(series: Series, limits: np.ndarray, season: int, most: int) -> np.ndarray:
-    """At most about `most`, each series' latest. A series has a season's past first, if it can."""
+    """The origins of the training windows: at most about `most`, the latest of each series.
+
+    A series' first origin comes after one season of history, if the series is long enough.
+    """
     firsts = series.starts + np.minimum(max(3, season), (limits - series.starts) // 2)
     counts = np.sort((limits - firsts).clip(0))
     # The longest series give up their earliest windows.
@@ -53,28 +57,33 @@ def held_out_origins(series: Series, limits: np.ndarray, horizon: int) -> np.nda
 
 
 def window_rows(windows: Windows, origins: np.ndarray, limits: np.ndarray) -> Rows:
-    """Made as each batch needs them. A step past its series' limit, or in a gap, has no weight."""
+    """The windows as training rows, which are computed for each batch on demand.
+
+    A target step that is missing, or lies past its series' limit, has the weight 0.
+    """
     series, window = windows.series, windows.window
-    # A designed network's error is in units of the seasonal naive one's, as MASE is.
-    worth = np.ones((len(origins), 1))
+    # Weight a designed network's errors by the inverse of the seasonal naive error, as MASE does.
+    window_weights = np.ones((len(origins), 1))
     for start in range(0, len(origins) * window.is_flat, _CHUNK):
         scaled = windows.scaled(origins[start : start + _CHUNK])
-        worth[start : start + _CHUNK] = scaled.scale / naive_error(scaled, window.season)
-    worth = worth.clip(None, _HEAVIEST)
-    made: dict[str, np.ndarray] = {"rows": origins[:0]}
+        window_weights[start : start + _CHUNK] = scaled.scale / naive_error(scaled, window.season)
+    window_weights = window_weights.clip(None, _MOST_WEIGHT)
+    last_batch: dict[str, np.ndarray] = {"rows": origins[:0]}
 
     def part(key: str, rows: np.ndarray) -> np.ndarray:
-        """The inputs, the targets and the weights of some rows are asked for one after another."""
-        if not np.array_equal(made["rows"], rows):
+        """The rows' "x", "y" or "weights". The three are requested in turn, so they are cached."""
+        if not np.array_equal(last_batch["rows"], rows):
             scaled, ahead = windows.scaled(origins[rows]), windows.ahead(origins[rows])
             y = (series.values[ahead, 0] - scaled.center) / scaled.scale
             counts = (ahead <= limits[series.owners[ahead]]) & ~np.isnan(y)
-            made["rows"], made["x"] = rows.copy(), windows.inputs(origins[rows], scaled)
-            made["y"] = (
-                np.where(counts, y, 0).clip(-_FARTHEST, _FARTHEST).astype(np.float32)[..., None]
+            last_batch["rows"], last_batch["x"] = rows.copy(), windows.inputs(origins[rows], scaled)
+            last_batch["y"] = (
+                np.where(counts, y, 0)
+                .clip(-_TARGET_CLIP, _TARGET_CLIP)
+                .astype(np.float32)[..., None]
             )
-            made["weights"] = (counts * worth[rows]).astype(np.float32)
-        return made[key]
+            last_batch["weights"] = (counts * window_weights[rows]).astype(np.float32)
+        return last_batch[key]
 
     x, y, weights = (computed(len(origins), partial(part, key)) for key in ("x", "y", "weights"))
     return Rows(x, y, weights=weights)

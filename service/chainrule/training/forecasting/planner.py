@@ -15,7 +15,7 @@ from chainrule.holdout.split import Split
 from chainrule.inputs.window import Window
 from chainrule.model.forecaster import describe_window, with_units
 from chainrule.model.graph_edits import with_first_layers, with_last_layer
-from chainrule.model.origins import OF_ERRORS
+from chainrule.model.origins import SHIFT_INVARIANT_SCORES
 from chainrule.tabular.table import Table
 from chainrule.training.forecasting import network
 from chainrule.training.forecasting.columns import fit_window
@@ -32,7 +32,7 @@ _HONOURED = {
     *("loss", "optimizer", "metrics", "epochs", "batch_size", "shuffle", "dtype_policy"),
     *("early_stopping", "reduce_lr_on_plateau", "seed", "split_seed", "max_seconds"),
 }
-# An epoch of the user's network has at most this many.
+# The most windows in an epoch of the user's own network.
 _MOST_WINDOWS = 1_000_000
 
 
@@ -72,7 +72,7 @@ def plan_forecast(
         mode="json", include={"optimizer", "early_stopping", "reduce_lr_on_plateau"}
     )
     costs = checks.estimate_costs(graph, recipe, data, members, windows, 2)
-    # Each step of each series: its values as they are and filled in, and its channels.
+    # Memory for each step of each series: its raw values, its gap-filled values and its channels.
     per_step = 24 * (2 + len(window.others)) + 4 * sum(map(len, window.channels))
     costs["memory_bytes"] += per_step * len(series.values)
     return Plan(
@@ -117,7 +117,7 @@ def plan_forecast(
 
 
 def _fitted(graph: Graph, window: Window) -> Graph:
-    """The user's network, on windows of that shape. A flat input takes one step after another."""
+    """Adapt the user's network to the window's shape. A flat input gets the window flattened."""
     shape = graph.input_shapes[0] if graph.has_input_shape else (None, None)
     is_flat = shape == (math.prod(window.shape),)
     fits = len(shape) == 2 and shape[1] in (None, window.shape[1])
@@ -190,9 +190,9 @@ def _callback(
 
 
 def _check_scores(recipe: Recipe) -> None:
-    """A window's values are scaled around zero, so only a score of the errors means anything."""
+    """Refuse a loss or metric that is not shift-invariant, since windows are centred on zero."""
     for score in (recipe.loss, *recipe.metrics):
-        if type(score).__name__ not in OF_ERRORS:
+        if type(score).__name__ not in SHIFT_INVARIANT_SCORES:
             message = (
                 f"A forecast is trained on scaled windows, which {type(score).__name__} does not "
                 "suit. Use mae, mse or huber."

@@ -23,7 +23,8 @@ from chainrule.training.reporting.outcome import Outcome
 from chainrule.training.reporting.summary import amount
 from chainrule.training.running.ensemble import Ensemble
 
-# With fewer held-out horizons, the last one counts by itself.
+# With fewer held-out horizons, losing on the last one alone is enough to fall back to the naive
+# forecast.
 _FEWEST_HORIZONS = 3
 _MOST_TYPICAL_SERIES = 1_000
 
@@ -49,7 +50,11 @@ def conclude(
     kept: list[dict[str, float]],
     refit: Ensemble,
 ) -> Pauses[Outcome]:
-    """`tested` has learned each series up to its limit, and `refit` all of it."""
+    """Backtest the networks, fit the prediction intervals, and build the model and its report.
+
+    `tested` trained on each series up to its limit, and `refit` on all of it. `kept` has each
+    tested network's scores at its kept epoch.
+    """
     asked, series, window = plan.forecast, windows.series, windows.window
     assert asked
     network, notes = _joined(tested, window.horizon), [_REFIT]

@@ -37,7 +37,7 @@ def scales_itself(graph: Graph) -> bool:
 
 
 def takes_any_origin(graph: Graph) -> bool:
-    """Whether the network's inputs are centred on the training rows, wherever those lie."""
+    """Whether inputs get centred on the training mean, which makes an origin harmless."""
     first = graph.nodes[1].layer
     return not scales_itself(graph) or (isinstance(first, Normalization) and first.mean is None)
 
@@ -57,7 +57,10 @@ def frozen_at_random(graph: Graph) -> list[str]:
 
 
 def graph_for_table(graph: Graph, preprocessing: Preprocessing, *, is_trained: bool) -> Graph:
-    """Scaling goes inside the network, so that in Keras too it takes a table's raw numbers."""
+    """Adapt the user's graph to the table's encoded rows.
+
+    Scaling goes inside the network, so that in Keras too it takes a table's raw numbers.
+    """
     if photo := preprocessing.photo:
         with within("architecture"):
             return (
@@ -108,6 +111,7 @@ def check_outputs(graph: Graph, problem: Problem) -> None:
 
 
 def check_reach(graph: Graph, y: np.ndarray) -> None:
+    """Refuse targets outside 0 to 1 for a network that ends in a sigmoid or a softmax."""
     if (source := probability_source(graph)) and not 0 <= y.min() <= y.max() <= 1:
         raise InvalidInput(
             f"The network ends in a {source}, which gives values from 0 to 1, and the targets run "
@@ -119,7 +123,7 @@ def check_reach(graph: Graph, y: np.ndarray) -> None:
 
 
 def designed_output(problem: Problem, loss: Loss | None) -> tuple[tuple[int, ...], str]:
-    """Its shape and its activation."""
+    """The output shape and the output activation of a designed network."""
     outputs, activation = problem.y.shape[1:] or (1,), "linear"
     if problem.classes:
         wants_units = loss and is_crossentropy(loss) and not isinstance(loss, BinaryCrossentropy)
@@ -137,12 +141,15 @@ def designed_output(problem: Problem, loss: Loss | None) -> tuple[tuple[int, ...
 
 
 def _are_masks(y: np.ndarray) -> bool:
-    """Several yes-or-no answers for each row, in any shape."""
+    """Whether `y` holds several 0 or 1 labels for each row, in any shape."""
     return y[0].size > 1 and y.dtype.kind == "i" and 0 <= y.min() < y.max() == 1
 
 
 def with_target_units(graph: Graph, y: np.ndarray, rows: np.ndarray) -> Graph:
-    """Only an unbounded output can be trained on standardised targets."""
+    """Append the layer that restores the target's units, so that training can standardise it.
+
+    A graph with a bounded output, or one that already ends in a Rescaling, is left as it is.
+    """
     last = graph.nodes[-1].layer
     gives_ratios = default_network.gives_ratios(graph)
     if (

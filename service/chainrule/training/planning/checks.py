@@ -18,7 +18,7 @@ from chainrule.inputs import Preprocessing
 from chainrule.limits import LAYERS, PARAMETERS, check_limit
 from chainrule.model.evaluation import check_examples
 from chainrule.model.examples import IN_MEMORY_BYTES, rows_with_target, targets_of, weights_of
-from chainrule.model.graph_edits import after, frozen_start
+from chainrule.model.graph_edits import after, frozen_trunk
 from chainrule.model.scores import KINDS
 from chainrule.model.task import Task
 from chainrule.tabular.table import Table
@@ -34,7 +34,7 @@ class DataCheck:
     weight_column: str | None
 
     def passed(self, data: Data, y: np.ndarray | None = None) -> np.ndarray:
-        """The dataset's targets, once it is clear that the network can learn or score it."""
+        """Check that the network can train on or score the dataset, and return its targets."""
         y = targets_of(data, self.preprocessing) if y is None else y
         if isinstance(data, ArrayData):
             x = data.x
@@ -125,7 +125,7 @@ def estimate_costs(
     if (
         isinstance(data, Table)
         and data.photo_column
-        and (trunk := frozen_start(graph, graph.layers))
+        and (trunk := frozen_trunk(graph, graph.layers))
     ):
         once, step_once = trunk.multiply_adds * data.rows, trunk.multiply_adds
         graph = after(graph, trunk.outputs[0])

@@ -21,8 +21,8 @@ from chainrule.training.request import JobRequest
 _RESHAPING = layers.Reshape | layers.Flatten | layers.Identity
 
 
-def _loosely(name: str) -> str:
-    """A layer's name cannot hold every character that a column's can."""
+def _name_key(name: str) -> str:
+    """A key for matching names. A layer's name cannot hold every character that a column's can."""
     return re.sub(r"[^a-z0-9]", "", name.lower())
 
 
@@ -35,7 +35,7 @@ def input_columns(graph: Graph | None, table: Table, request: JobRequest) -> lis
         found = (
             [name]
             if name in table.names
-            else [n for n in table.names if _loosely(n) == _loosely(name)]
+            else [n for n in table.names if _name_key(n) == _name_key(name)]
         )
         if len(found) != 1 or found[0] in (*columns, request.target, *(request.ignore or ())):
             raise InvalidInput(
@@ -54,7 +54,7 @@ def input_columns(graph: Graph | None, table: Table, request: JobRequest) -> lis
 
 
 def embedding_on(graph: Graph, tensor: str) -> layers.Embedding | None:
-    """The smallest one that looks up these values, whatever their shape by then."""
+    """The smallest Embedding that reads this tensor, directly or after reshaping, or None."""
     found = []
     for node in (node for node in graph.steps if tensor in node.inputs):
         if isinstance(node.layer, layers.Embedding):
@@ -87,7 +87,7 @@ def _any_embedding(graph: Graph) -> layers.Embedding | None:
 def for_inputs(
     preprocessing: Preprocessing, graph: Graph, table: Table, rows: np.ndarray
 ) -> Preprocessing:
-    """With category numbers for Embedding layers, and with each feature's input named."""
+    """A copy that indexes categories for Embedding layers, and names each feature's input."""
     features, is_named = preprocessing.features, len(graph.inputs) > 1
     direct = [embedding_on(graph, name) for name in graph.inputs]
     readers = direct if is_named else [direct[0] or _any_embedding(graph)] * len(features)
@@ -105,7 +105,7 @@ def for_inputs(
         if reader and isinstance(feature, Number):
             _check_indices(feature, reader, table)
     if not is_named and direct[0]:
-        features = _apart(features, direct[0])
+        features = _with_separate_indices(features, direct[0])
     inputs = list(graph.inputs) if is_named else []
     return replace(preprocessing, features=features, padding=0, network_inputs=inputs)
 
@@ -113,7 +113,7 @@ def for_inputs(
 def _numbered(
     feature: Category, layer: layers.Embedding, table: Table, rows: np.ndarray
 ) -> Feature:
-    """Every category of the training rows, the most common first."""
+    """The feature as Embedding indices for all the training rows' categories, commonest first."""
     counts = most_common(take_rows(table.arrow.select([feature.name]), rows)[0])
     names = counts.field("values").to_pylist()
     if len(names) + layer.mask_zero > min(layer.input_dim, MOST_EXACT_INDEX):
@@ -130,7 +130,7 @@ def _numbered(
     )
 
 
-def _apart(features: list[Feature], layer: layers.Embedding) -> list[Feature]:
+def _with_separate_indices(features: list[Feature], layer: layers.Embedding) -> list[Feature]:
     """Columns that share an Embedding get rows of their own in it, if it has enough."""
     shifted, used = [], 0
     for feature in features:
@@ -143,10 +143,10 @@ def _apart(features: list[Feature], layer: layers.Embedding) -> list[Feature]:
 
 def _check_indices(feature: Feature, layer: layers.Embedding, table: Table) -> None:
     values, most = table.numbers(feature.name), min(layer.input_dim - 1, MOST_EXACT_INDEX)
-    if len(strays := values[(values < 0) | (values > most) | (values % 1 > 0)]):
+    if len(invalid := values[(values < 0) | (values > most) | (values % 1 > 0)]):
         raise InvalidInput(
             f"The Embedding {layer.name!r} takes whole numbers from 0 to {most:,}, and the column "
-            f"{quoted(feature.name)} holds {strays[0]:g}. Give it the type category, or leave "
+            f"{quoted(feature.name)} holds {invalid[0]:g}. Give it the type category, or leave "
             "it out.",
             advice="An upload with from_dataset changes types.",
             code="index_out_of_range",
@@ -155,7 +155,7 @@ def _check_indices(feature: Feature, layer: layers.Embedding, table: Table) -> N
 
 
 def graph_for_columns(graph: Graph, preprocessing: Preprocessing, *, is_trained: bool) -> Graph:
-    """Each input is checked against its column, and a number's is scaled unless it sees to that."""
+    """Check each input against its column, and scale the numbers that the network does not."""
     pairs = zip(preprocessing.features, graph.inputs, graph.input_shapes, strict=True)
     for position, (feature, name, shape) in enumerate(list(pairs)):
         width = int(np.count_nonzero(preprocessing.encoder.sources == position))

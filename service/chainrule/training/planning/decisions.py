@@ -13,7 +13,7 @@ _NO = ("0", "-1", "false", "no", "n", "f", "negative", "neg")
 
 
 def plan_decision(request: JobRequest, problem: Problem, start: TrainedModel | None) -> Decision:
-    """What the job leaves out is as in the version that it starts from."""
+    """The job's `Decision`. Settings that it leaves out come from its starting version."""
     if not problem.classes:
         for field in ("positive_class", "threshold"):
             if getattr(request, field) is not None:
@@ -52,7 +52,7 @@ def plan_decision(request: JobRequest, problem: Problem, start: TrainedModel | N
 
 
 def _usual_positive(problem: Problem) -> int:
-    """The one that says yes, or else the rarer."""
+    """The default positive class of two: the one with a label such as "yes", or else the rarer."""
     if not problem.target or problem.target.column.type == "boolean":
         return 1
     first, second = (label_text(label).casefold() for label in problem.labels)

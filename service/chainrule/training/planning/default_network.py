@@ -20,7 +20,8 @@ from chainrule.model.graph_edits import rebuilt
 _NAME = "designed"
 LABEL_SMOOTHING = 0.04
 _DROPOUT = 0.1
-# Over the square root of the rows. It lets the first layer drop inputs that are only noise.
+# The first layer's L1 penalty is this divided by the square root of the number of rows. It lets
+# that layer drop inputs that are only noise.
 _SPARSITY, _QUANTITY_SPARSITY = 2.5e-3, 2e-4
 _PEAK_RATE, _WEIGHT_DECAY = 0.015, 0.5
 # Many rows need less weight decay.
@@ -66,7 +67,7 @@ def epochs_for(rows: int, batch_size: int, has_validation: bool, are_quantities:
 
 
 def is_skewed(y: np.ndarray, rows: np.ndarray) -> bool:
-    """One quantity that is never negative and has a long tail, as costs and counts do."""
+    """Whether the target is one non-negative quantity with a long tail, as costs and counts are."""
     if y.size != len(y):
         return False
     y = y[rows]
@@ -77,7 +78,7 @@ def is_skewed(y: np.ndarray, rows: np.ndarray) -> bool:
 
 
 def gives_ratios(graph: Graph) -> bool:
-    """Whether it was designed for a skewed target: as a multiple of its mean, and so positive."""
+    """Whether the graph was designed for a skewed target, and so predicts multiples of its mean."""
     heads = (layer for name, layer in graph.layers.items() if name.endswith("output"))
     is_exponential = any(getattr(head, "activation", "") == "exponential" for head in heads)
     return graph.name.startswith(_NAME) and is_exponential
@@ -87,7 +88,7 @@ def optimizer_for(shape: tuple[int, ...], rows: int, steps: int | None) -> dict[
     peak, decay = _PEAK_RATE, _WEIGHT_DECAY * min(1, math.sqrt(_ROWS_WITH_FULL_DECAY / rows))
     if is_image(shape):
         peak, decay = _IMAGE_PEAK_RATE, _IMAGE_WEIGHT_DECAY
-    # Wide inputs add up more of each step.
+    # With more inputs, one update moves each unit's sum further, so the learning rate is lowered.
     peak *= 1 if is_image(shape) else min(1, math.sqrt(256 / math.prod(shape)))
     return scheduled(peak, decay, steps)
 
@@ -139,7 +140,7 @@ def normalization(mean: np.ndarray, variance: np.ndarray) -> Layer:
 
 
 def hidden_layers(shape: tuple[int, ...], activation: str, rows: int, sparse: bool) -> list[Layer]:
-    """`activation` is the output's."""
+    """A designed network's hidden layers. `activation` is the output's, and `sparse` adds L1."""
     if is_image(shape):
         return _convolutions(shape)
     are_quantities = activation not in ("sigmoid", "softmax")
@@ -180,7 +181,7 @@ def _convolutions(shape: tuple[int, ...]) -> list[Layer]:
 
 
 def without_penalties(network: Network) -> Network:
-    """So that the stored model's loss is its error and nothing else."""
+    """Remove the kernel regularizers, so that the stored model's loss measures only its error."""
     nodes = [
         node._replace(layer=node.layer.model_copy(update={"kernel_regularizer": None}))
         if getattr(node.layer, "kernel_regularizer", None)

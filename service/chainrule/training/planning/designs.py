@@ -5,14 +5,14 @@ from typing import Any
 
 from chainrule.engine.graph import Graph
 from chainrule.inputs import Preprocessing
-from chainrule.model.graph_edits import frozen_start
+from chainrule.model.graph_edits import frozen_trunk
 from chainrule.training.planning import default_network, photos, text_network
 
 _TERMS_PER_ROW = 300
 
 
 class Design:
-    """For a table or arrays. The others say where they differ."""
+    """The training defaults for a table or arrays. Subclasses cover texts and photos."""
 
     def folds(self, rows: int, values_per_row: int) -> tuple[int, int]:
         """How many folds, and how many of them get a network."""
@@ -52,7 +52,7 @@ class TextAlone(Design):
         return (5, 5) if rows <= 2_500 else (5, 1) if rows <= 50_000 else (20, 1)
 
     def refits(self, networks: int) -> bool:
-        # Each further row brings words of its own.
+        # Every row adds words to learn, so a lone network is refitted with the held-out rows too.
         return networks == 1
 
     def batch_size(self, rows: int, shape: tuple[int, ...]) -> int:
@@ -92,22 +92,25 @@ class FineTuning(Design):
         return default_network.scheduled(1e-4, 0.0, steps)
 
 
-def continuing(graph: Graph, preprocessing: Preprocessing | None, is_free: bool) -> Design | None:
-    """For a job from a version with texts or a base, which Keras's defaults would ruin.
+def continuing(
+    graph: Graph, preprocessing: Preprocessing | None, has_default_optimizer: bool
+) -> Design | None:
+    """The design for further training of a designed text or photo network, or else None.
 
-    `is_free` says that the job names no optimizer.
+    Keras's default settings would ruin such a network. `has_default_optimizer` says that the job
+    names no optimizer.
     """
-    if not (preprocessing and is_free):
+    if not (preprocessing and has_default_optimizer):
         return None
     if graph.name == text_network.NAME:
         return TextBesideColumns() if preprocessing.encoder.plain_width else TextAlone()
     if graph.name == photos.NAME:
-        return OnFrozenBase() if frozen_start(graph, graph.layers) else FineTuning()
+        return OnFrozenBase() if frozen_trunk(graph, graph.layers) else FineTuning()
     return None
 
 
 def learning_shape(graph: Graph) -> tuple[int, ...]:
-    """Of the rows that the optimizer's layers take, which decides how large its steps may be."""
+    """The shape that enters the hidden layers, on which the default learning rate depends."""
     joined = (shape for name, shape in graph.shapes.items() if name.endswith(text_network.JOINED))
     shape = next(joined, None) if graph.name == text_network.NAME else None
     return tuple(size or 1 for size in shape or graph.input_shapes[0])

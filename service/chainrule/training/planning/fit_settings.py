@@ -52,7 +52,7 @@ class Context:
     graph: Graph
     training_rows: np.ndarray
     has_validation: bool
-    # How a network of ours is trained. A job from such a version has one too.
+    # The training defaults of a designed network, which a job that continues one may have too.
     design: Design | None
     designed: bool
     is_split_by_time: bool
@@ -123,7 +123,10 @@ def _scores(request: JobRequest, loss: Loss, given: Context) -> dict[str, Any]:
 
 
 def _check_shared_metrics(metrics: list[KerasObject], loss: PerOutput, given: Context) -> None:
-    """A list goes for every output, and on quantities an accuracy would always be 0."""
+    """Refuse class metrics in a list that also applies to a regression output.
+
+    An accuracy on quantities would always be 0.
+    """
     with within("metrics", "metrics"):
         counting = [each.name for each in map(Metric.from_keras, metrics) if each.needs_classes]
     for name, task in output_tasks(given.graph, loss, given.problem.y).items():
@@ -179,7 +182,7 @@ def _callback(
 
 
 def _class_weight(request: JobRequest, given: Context) -> dict[str, float] | None:
-    """Keyed by each class's position."""
+    """The class weights, keyed by each class's position."""
     asked, problem = request.class_weight, given.problem
     if not asked:
         return None

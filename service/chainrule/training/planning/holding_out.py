@@ -1,4 +1,4 @@
-"""Deciding how many rows a job holds out, along which lines, and whether it then refits."""
+"""Deciding how many rows a job holds out, how it chooses them, and whether it then refits."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -18,12 +18,14 @@ from chainrule.training.planning.problem import Problem
 from chainrule.training.request import JobRequest, SplitBy
 
 DEFAULT_FRACTION = 0.2
-# Neighbours in time are alike, so it takes more of them, and the refit learns from them anyway.
+# The share held out in a split by time. It is larger because neighbouring rows are alike, and the
+# refit trains on them anyway.
 _LATEST_FRACTION = 0.3
-# Fewer held-out rows than this would leave are too noisy to choose an epoch by.
+# A smaller dataset would give too few validation rows to choose an epoch by.
 _FEWEST_ROWS_TO_SPLIT = 20
 _FEWEST_ROWS_FOR_A_SWEEPS_TEST = 50
-_MOST_WINDOWS = 3
+# The most default folds for rows that are split by time.
+_MOST_TIME_FOLDS = 3
 
 
 @dataclass(frozen=True)
@@ -54,11 +56,11 @@ class HoldingOut:
             for callback in callbacks
             if callback not in (None, False)
         ]
-        watches = any(str(name).startswith("val_") for name in monitors)
-        return self.designed or request.epochs is None or watches or self.fits_threshold
+        monitors_validation = any(str(name).startswith("val_") for name in monitors)
+        return self.designed or request.epochs is None or monitors_validation or self.fits_threshold
 
     @property
-    def _must_spare(self) -> bool:
+    def _promotion_needs_rows(self) -> bool:
         """Whether a promotion has no other rows to be judged on."""
         promote = self.request.promote
         return bool(promote and not promote.dataset and not has_test_part(self.data))
@@ -96,12 +98,12 @@ class HoldingOut:
         return split, split.divide(self.data, self.problem.y, self.problem.rows)
 
     def refits(self, split: Split) -> bool:
-        """Where the service held out rows that the stored model should not go without."""
+        """Whether to train again with the held-out rows, because the stored model needs them."""
         request, structure = self.request, split.structure
         is_our_choice = request.validation_split is None and request.fold is None
         if not (is_our_choice and (split.folds or split.fraction)):
             return False
-        if self._must_spare and not split.test_fraction:
+        if self._promotion_needs_rows and not split.test_fraction:
             return False
         # Without a refit, the held-out groups would stay unknown to the model.
         if structure.known_groups == "expected" and (self.designed or len(structure.group) == 1):
@@ -112,12 +114,16 @@ class HoldingOut:
                 or not split.shuffle
                 or (not request.folds and self.design.refits(split.networks))
             )
-        only_for_the_report = request.split_by and not (self.wants_validation or self._is_shared)
+        only_for_the_report = request.split_by and not (
+            self.wants_validation or self._has_shared_split
+        )
         return bool(structure.time or (only_for_the_report and not split.folds))
 
     @property
-    def _is_shared(self) -> bool:
-        # A promotion takes the holder's split_seed, which alone is no reason to hold rows out.
+    def _has_shared_split(self) -> bool:
+        """Whether the job gives a `split_seed` in order to hold out the same rows as other jobs."""
+        # A promotion inherits the split_seed of the alias's version, which is no reason to hold
+        # rows out.
         return self.request.split_seed is not None and not self.request.promote
 
     def _validation_shares(self) -> dict[str, Any]:
@@ -140,17 +146,19 @@ class HoldingOut:
             return {"fraction": request.validation_split * is_some}
         if self.is_validated or rows < _FEWEST_ROWS_TO_SPLIT:
             return {}
-        if self.design and request.shuffle and not self._is_shared:
+        if self.design and request.shuffle and not self._has_shared_split:
             width = len(self.data.columns) if isinstance(self.data, Table) else self.data.x[0].size
             folds, networks = self.design.folds(rows, width)
             return {"folds": folds, "used_folds": tuple(range(networks))}
-        is_asked = self._is_shared or self._must_spare or request.split_by is not None
+        is_asked = (
+            self._has_shared_split or self._promotion_needs_rows or request.split_by is not None
+        )
         return {"fraction": DEFAULT_FRACTION * (is_asked or self.wants_validation)}
 
     def _needs_test_rows(self, split: Split, has_validation: bool) -> bool:
-        """Validation rows that choose an epoch or a winner flatter it, so others must judge it."""
+        """Whether to set test rows aside. Rows that chose an epoch or a winner score too well."""
         rows = len(self.problem.rows)
-        if not self._must_spare:
+        if not self._promotion_needs_rows:
             has_rows = rows >= _FEWEST_ROWS_FOR_A_SWEEPS_TEST and not has_test_part(self.data)
             return self.competes and has_validation and has_rows
         needs = self.wants_validation or split.networks > 1
@@ -186,7 +194,11 @@ class HoldingOut:
                 "the held-out rows stand for more rows of those."
             )
             return Structure(time=found.time, reason=reason)
-        if self._must_spare and found.known_groups == "expected" and len(found.group) == 1:
+        if (
+            self._promotion_needs_rows
+            and found.known_groups == "expected"
+            and len(found.group) == 1
+        ):
             reason = (
                 f"The model learns each {quoted(found.group[0])}, and would lack those that were "
                 "set aside for the promotion. So the held-out rows stand for more rows of those "
@@ -229,7 +241,7 @@ class HoldingOut:
             folds = max(2, min(split.folds, count - held_out_count(count, split.test_fraction)))
         elif (times := structure.times(self.data)) is not None:
             moments = len(distinct(times[self.problem.rows]))
-            folds = max(1, min(split.networks, _MOST_WINDOWS, moments // 2))
+            folds = max(1, min(split.networks, _MOST_TIME_FOLDS, moments // 2))
         else:
             return split
         return split.model_copy(update={"folds": folds, "used_folds": split.used_folds[:folds]})

@@ -58,7 +58,10 @@ def photo_preprocessing(
 
 
 def _pixels(graph: Graph, source: TrainedModel | None) -> Pixels | None:
-    """Weights that are yet to be trained will suit whichever they get."""
+    """The default pixel range: the source version's, or else 0..255 if the network scales it.
+
+    Other networks get 0..1. Untrained weights adapt to whichever range they get.
+    """
     if source:
         return source.pixels
     first = next((node.layer for node in graph.steps if not _keeps_scale(node.layer)), None)

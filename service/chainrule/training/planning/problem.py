@@ -14,7 +14,7 @@ from chainrule.inputs import Label, Preprocessing, Target
 from chainrule.inputs.target import MOST_CLASSES, are_labels
 from chainrule.model.examples import narrowed, rows_with_target, targets_of
 from chainrule.model.origins import Origin, target_origin
-from chainrule.model.task import Task, are_flags, task_of
+from chainrule.model.task import Task, are_binary, task_of
 from chainrule.model.trained import TrainedModel
 from chainrule.tabular.reading.photos import LABEL
 from chainrule.tabular.table import Table
@@ -39,7 +39,7 @@ _NEEDS = {
 @dataclass(frozen=True)
 class Problem:
     task: Task
-    # Less the origin, if there is one.
+    # The targets, minus `origin` if there is one.
     y: np.ndarray
     # The rows that have a target.
     rows: np.ndarray
@@ -53,7 +53,7 @@ class Problem:
         return (self.target and self.target.classes) or list(range(self.classes))
 
     def position(self, label: str, field: str) -> int:
-        """The class that a user has named."""
+        """The position of the class that a user has named."""
         if self.target:
             position = self.target.position(label)
         else:
@@ -138,7 +138,7 @@ def _array_problem(
         return Problem("multioutput", y, rows, 0)
     if asked == "regression":
         return Problem(asked, y, rows, 0)
-    # One label in every row looks like a class, unless the user says otherwise.
+    # Rows with exactly one 1 look like one-hot classes, unless the user asks for multilabel.
     if asked == "multilabel" and _are_label_rows(y):
         return Problem(task_of(graph, loss) if graph else asked, y, rows, 0)
     if graph:
@@ -152,7 +152,7 @@ def _array_problem(
 
 
 def _are_label_rows(y: np.ndarray) -> bool:
-    return y.ndim == 2 and y.shape[1] > 1 and are_flags(y) and y.min() < y.max()
+    return y.ndim == 2 and y.shape[1] > 1 and are_binary(y) and y.min() < y.max()
 
 
 def _target(request: JobRequest, table: Table, graph: Graph | None, loss: Loss | None) -> Target:
@@ -205,7 +205,7 @@ def _inherited_target(request: JobRequest, preprocessing: Preprocessing) -> Targ
 
 
 def _classes_in(y: np.ndarray, task: Task | None, loss: Loss | None) -> int:
-    """With no network to go by, the targets decide."""
+    """The number of classes that the targets suggest, or 0 if they do not look like classes."""
     if loss and not (is_crossentropy(loss) or is_margin(loss) or task):
         return 0
     if y.size != len(y):

@@ -20,7 +20,7 @@ class TableInputs:
     request: JobRequest
     table: Table
     target: Target
-    # The user's own, and whether it has weights already.
+    # The user's own graph, or None for a designed network, and whether it already has weights.
     graph: Graph | None
     is_trained: bool
 
@@ -44,7 +44,7 @@ class TableInputs:
 
     @cached_property
     def by_input(self) -> list[str] | None:
-        """Where each of the network's inputs takes one column, their names."""
+        """The names of the columns, if each of the network's inputs takes one column."""
         is_named = self.request.features is not None
         if self.graph and (text := texts.sole_text(self.graph, self._candidates, is_named)):
             return [text.name]
@@ -84,9 +84,10 @@ class TableInputs:
             if not graph.inputs[1:]:
                 found = replace(found, left_out=found.left_out | dict.fromkeys(unread, "no_input"))
         elif self.texts and not self.is_trained and not columns.takes_plain_columns(graph):
-            # Each text is first given no room, to see how much the other columns leave.
+            # First fit with no inputs for the texts, to see how much of the width the other columns
+            # take.
             others = fitted([_NoInputs(each) for each in self.texts]).encoder.width
-            found = fitted(texts.as_flags(self.texts, table, rows, width and width - others))
+            found = fitted(texts.as_multi_hot(self.texts, table, rows, width and width - others))
         else:
             found = fitted([])
         return columns.for_inputs(found, graph, table, rows)

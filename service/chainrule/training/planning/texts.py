@@ -16,8 +16,8 @@ from chainrule.training.planning.text_network import most_terms
 _MOST_TEXTS = 8
 # A vocabulary is found while the job is submitted, in at most this many rows and bytes.
 _ADAPTED_ROWS, _ADAPTED_BYTES = 100_000, 20_000_000
-# The words that get an input each in a network that is not made for text.
-_FEWEST_FLAGGED_WORDS, _MOST_FLAGGED_WORDS = 16, 2_000
+# Bounds on the multi-hot vocabulary, for a network that has no layers for text.
+_FEWEST_MULTI_HOT_WORDS, _MOST_MULTI_HOT_WORDS = 16, 2_000
 
 
 def free_texts(candidates: Sequence[Column]) -> list[Column]:
@@ -52,33 +52,48 @@ def sole_text(graph: Graph, candidates: Sequence[Column], are_named: bool) -> Co
 def as_words(
     graph: Graph, columns: Sequence[Column], table: Table, rows: np.ndarray
 ) -> list[Words]:
-    """For the user's network, whose inputs take these columns."""
+    """The `Words` features for the text columns among `columns`, which feed the graph's inputs."""
     found = []
     for name, shape, column in zip(graph.inputs, _shapes(graph), columns, strict=True):
         if layer := graph.vectorizers.get(name):
             if column.type not in TEXT_TYPES:
                 message = f"The input {quoted(name)} takes text, not {column.type}s."
                 raise InvalidInput(message, field="architecture")
-            found.append(_words(column, table, rows, _fitting(layer, graph), finds_words=False))
+            found.append(
+                _words(column, table, rows, _limited_to_embedding(layer, graph), finds_words=False)
+            )
         elif column.type == "text":
             embedding, width = embedding_on(graph, name), shape[-1] if shape else None
-            layer = _numbering(embedding, width) if embedding else _flagging(width)
+            layer = (
+                _index_vectorizer(embedding, width) if embedding else _multi_hot_vectorizer(width)
+            )
             found.append(_words(column, table, rows, layer, finds_words=True))
     return found
 
 
-def as_flags(texts: list[Column], table: Table, rows: np.ndarray, room: int | None) -> list[Words]:
-    """Beside other columns. `room` is what those leave of an input whose size is fixed."""
+def as_multi_hot(
+    texts: list[Column], table: Table, rows: np.ndarray, room: int | None
+) -> list[Words]:
+    """Multi-hot features for texts that share one input with other columns.
+
+    `room` is the width that the other columns leave, or None if the input's size is open.
+    """
     if room is None:
-        return [_words(each, table, rows, _flagging(None), finds_words=True) for each in texts]
-    if room < _FEWEST_FLAGGED_WORDS * len(texts):
+        return [
+            _words(each, table, rows, _multi_hot_vectorizer(None), finds_words=True)
+            for each in texts
+        ]
+    if room < _FEWEST_MULTI_HOT_WORDS * len(texts):
         return []
     widths = map(len, np.array_split(range(room), len(texts)))
-    return [_words(c, table, rows, _flagging(n), True) for c, n in zip(texts, widths, strict=True)]
+    return [
+        _words(c, table, rows, _multi_hot_vectorizer(n), True)
+        for c, n in zip(texts, widths, strict=True)
+    ]
 
 
-def _fitting(layer: TextVectorization, graph: Graph) -> TextVectorization:
-    """With no more tokens than the Embedding after it has rows."""
+def _limited_to_embedding(layer: TextVectorization, graph: Graph) -> TextVectorization:
+    """The layer, limited to as many tokens as the Embedding after it has rows."""
     embedding = embedding_on(graph, layer.name)
     if not embedding or layer.output_mode != "int":
         return layer
@@ -97,13 +112,13 @@ def _shapes(graph: Graph) -> Sequence[tuple]:
     return graph.input_shapes if graph.has_input_shape else [()] * len(graph.inputs)
 
 
-def _numbering(embedding: Embedding, steps: int | None) -> TextVectorization:
+def _index_vectorizer(embedding: Embedding, steps: int | None) -> TextVectorization:
     settings = {"max_tokens": max(3, embedding.input_dim), "output_sequence_length": steps}
     return TextVectorization.parse(settings | {"standardize": None})
 
 
-def _flagging(width: int | None) -> TextVectorization:
-    sizes = {"max_tokens": width or _MOST_FLAGGED_WORDS, "pad_to_max_tokens": bool(width)}
+def _multi_hot_vectorizer(width: int | None) -> TextVectorization:
+    sizes = {"max_tokens": width or _MOST_MULTI_HOT_WORDS, "pad_to_max_tokens": bool(width)}
     return TextVectorization.parse(sizes | {"standardize": None, "output_mode": "multi_hot"})
 
 
@@ -116,7 +131,7 @@ def _words(
 
 
 def with_vocabularies(graph: Graph, preprocessing: Preprocessing) -> Graph:
-    """Each TextVectorization gets what it was adapted to, and its input the size that follows."""
+    """Give each TextVectorization its adapted vocabulary, and its input the matching size."""
     features = dict(zip(graph.inputs, preprocessing.features, strict=False))
     changed: dict[str, Layer] = {}
     for name, layer in graph.vectorizers.items():

@@ -29,7 +29,7 @@ def matching_layers(graph: Graph, source: Graph) -> list[str]:
 
 
 def with_target(preprocessing: Preprocessing, target: Target, request: JobRequest) -> Preprocessing:
-    """The weights suit only the version's own features. A new head may learn another target."""
+    """A version's preprocessing with a new target. The features must stay, to suit its weights."""
     name, names = target.column.name, set(preprocessing.names)
     if (
         name in names

@@ -1,4 +1,4 @@
-"""Putting a designed network's probabilities right after label smoothing or class weights."""
+"""Calibrating a designed network's probabilities after label smoothing or class weights."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -11,6 +11,7 @@ from chainrule.model.task import class_positions
 from chainrule.steps import Pauses
 from chainrule.training.reporting.held_out import HeldOut, batches
 
+# The factors to try on the logits, as in temperature scaling.
 _FACTORS = np.geomspace(0.5, 4, 25)
 # In theory a weight shifts its class's logit by its logarithm. In a finite run it does less.
 _SHIFTS = np.linspace(1.25, 0, 11)
@@ -39,7 +40,8 @@ def calibrate(
         truth, losses = (np.arange(len(given)), np.concatenate(targets)), {}
         for factor, shift in product(_FACTORS, _SHIFTS if weights else [0.0]):
             chances = probabilities(((given - shift * skew) * factor).astype(np.float32), True)
-            # Rows that are all right would ask for certainty, so a larger change has to be earned.
+            # If every row is classified correctly, the loss alone would push probabilities to 0 and
+            # 1. So larger changes are penalised.
             penalty = 0.5 * abs(np.log2(factor)) + 0.5 * abs(1 - shift)
             losses[factor, shift] = penalty - np.log(chances[truth]).sum()
             yield

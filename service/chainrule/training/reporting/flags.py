@@ -17,7 +17,7 @@ from chainrule.training.reporting.scoring import Scored
 
 Flag = dict[str, Any]
 
-# A version with one of these never displaces another.
+# A version with one of these flags is never promoted over another.
 DISQUALIFYING = {
     "constant_output": "It gives every row the same answer.",
     "no_better_than_baseline": "It is no better than guessing.",
@@ -56,7 +56,7 @@ def leak_flags(model: TrainedModel, examples: Examples) -> Iterator[Flag]:
 
 
 def weakness_flags(model: TrainedModel, scored: Scored, learned: bool, rows: str) -> Iterator[Flag]:
-    """`rows` says in words which rows were scored."""
+    """Flag a model that is constant or no better than guessing. `rows` names the scored rows."""
     scores = scored.scores
     only = scores.only_class() if isinstance(scores, ClassScores) and scored.rows >= 10 else None
     if scored.is_constant and not learned:

@@ -33,6 +33,8 @@ class HeldOut(NamedTuple):
 
 
 class Source(NamedTuple):
+    """The held-out rows that a report is scored on, and where they come from."""
+
     name: str
     sets: list[HeldOut]
     split_by: dict[str, Any]
@@ -61,7 +63,7 @@ def batches(sets: Sequence[HeldOut], most: int) -> Iterator[tuple[Network, np.nd
 
 
 def untrained(rows: JobRows, sets: Sequence[HeldOut]) -> list[HeldOut]:
-    """Less the job's own rows that the starting version trained on."""
+    """The sets, without those of the job's own rows that the starting version trained on."""
     kept = (
         each._replace(rows=each.rows[rows.earlier_uses[each.rows] < TRAINED])
         if rows.is_own(each.examples)
@@ -72,7 +74,7 @@ def untrained(rows: JobRows, sets: Sequence[HeldOut]) -> list[HeldOut]:
 
 
 def _counted(held_out: HeldOut) -> HeldOut:
-    """A weight of 0 says that a row is not to be trusted."""
+    """Drop the rows with a sample weight of 0, which marks a row as untrustworthy."""
     weights, rows = held_out.examples.weights, held_out.rows
     if weights is None:
         return held_out
@@ -82,9 +84,10 @@ def _counted(held_out: HeldOut) -> HeldOut:
 def best_source(
     rows: JobRows, used: UsedRows, stored: Network, tested: Network, members: Sequence[Network]
 ) -> Pauses[Source]:
-    """Test rows if there are any, and else validation rows.
+    """The rows to report on: test rows if there are any, and else validation rows.
 
-    `tested` has not trained on the test rows that the job set aside, as `stored` may have.
+    `stored` is the final network, which a refit may have trained on the job's test split. `tested`
+    has not trained on those rows. `members` are the folds' networks.
     """
     notes: list[str] = []
     split = rows.plan.split

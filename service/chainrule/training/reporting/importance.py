@@ -12,12 +12,12 @@ from chainrule.training.reporting.held_out import HeldOut, batches, rows_per_ste
 
 _MOST_ROWS = 2_000
 _MOST_ARRAY_FEATURES = 256
-# It may predict this share of the rows that training went through.
+# Measuring importance may predict about this share of the number of rows that training processed.
 _SHARE_OF_TRAINING = 0.05
 
 
 def feature_inputs(examples: Examples) -> dict[str, Any]:
-    """Where each feature lies in the inputs, as an index. Pixels and the like are no features."""
+    """For each feature, the index that selects its inputs. Pixels and the like are not features."""
     x, preprocessing = examples.x, examples.preprocessing
     if preprocessing and preprocessing.photo:
         return {}

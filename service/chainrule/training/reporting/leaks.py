@@ -4,17 +4,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
-# Shares of the error of guessing. No honest measurement comes this close on its own.
+# A column leaks if its error is below this share of the error of guessing. No legitimate feature
+# comes this close on its own.
 _CLASS_LEAK = 0.05
 _VALUE_LEAK = 0.005
 _FEWEST_ERRORS = 15
 
 
 def leaking_columns(columns: np.ndarray, y: np.ndarray, is_class: bool) -> Iterator[int]:
-    """Those in whose order a row's neighbour nearly always has its target.
+    """Yield the position of each column that predicts the target almost perfectly by itself.
 
-    That catches copies, recodings and any steady function of the target, for numbers and
-    categories alike.
+    Rows are sorted by the column, and each row's target is compared with its neighbour's. That
+    catches copies, recodings and smooth functions of the target, for numbers and categories alike.
     """
     if columns.shape[1] < 2 or len(y) < 2 * _FEWEST_ERRORS:
         return

@@ -31,7 +31,7 @@ from chainrule.training.running.job_rows import JobRows
 from chainrule.training.units import Units
 
 Metrics = dict[str, float]
-# Enough to restate the training loss, where training followed another.
+# Training rows on which to recompute the reported loss, if training minimised a different one.
 _LOSS_ROWS = 20_000
 
 
@@ -49,7 +49,10 @@ def conclude(
     units: Units,
     start: TrainedModel | None,
 ) -> Pauses[Outcome]:
-    """`kept` has each network's scores at its kept epoch."""
+    """Build the final model, its scores and its report from the trained networks.
+
+    `kept` has each network's scores at its kept epoch.
+    """
     plan, examples = rows.plan, rows.examples
     scored, refitted = (_networks(each, plan.regularised) for each in (ensemble, refit))
     model = TrainedModel(
@@ -65,12 +68,12 @@ def conclude(
     was_smoothed = plan.recipe["loss"] != plan.compile_config["loss"]
     weights = plan.decision.weights if plan.recipe.get("weigh_validation") else None
     if is_calibrated := was_smoothed or bool(weights):
-        watched = _watched(rows, scored)
+        watched = _tuning_sets(rows, scored)
         yield from calibrate(scored + refitted, watched, weights, model.gives_logits)
     members = [_in_units(network, units) for network in scored]
     stored = _in_units(averaged(refitted or scored), units)
     tested = _in_units(averaged(scored), units) if plan.refits_on_test else stored
-    model, reached = yield from with_threshold(model, untrained(rows, _watched(rows, members)))
+    model, reached = yield from with_threshold(model, untrained(rows, _tuning_sets(rows, members)))
     used = yield from _used_rows(rows, is_calibrated or bool(what_validation_chose(rows, ensemble)))
     model = replace(model, network=stored, read_used_rows=lambda: used)
     if not examples.preprocessing:
@@ -104,7 +107,7 @@ def _in_units(network: Network, units: Units) -> Network:
     return rebuilt(with_last_layer(network.graph, units.layer), network) if units.layer else network
 
 
-def _watched(rows: JobRows, networks: list[Network]) -> list[HeldOut]:
+def _tuning_sets(rows: JobRows, networks: list[Network]) -> list[HeldOut]:
     pairs = zip(networks, rows.parts(), strict=True)
     sets = (HeldOut(network, *rows.watched(*part)) for network, part in pairs)
     return [each for each in sets if len(each.rows)]
@@ -134,10 +137,11 @@ def _rescore(
 ) -> Pauses[None]:
     """Bring the validation scores in `kept` up to date, and add the one that a sweep ranks by.
 
-    The history's may be another loss, or include a penalty or weights, which have since `changed`.
-    They may also mix in rows of known groups, which only a sweep goes on to count.
+    `changed` says that the scores from training no longer describe the model, because they used
+    another loss, a penalty or class weights. They may also include held-out rows of groups seen in
+    training, which stay in only for a sweep.
     """
-    plan, sets = rows.plan, _watched(rows, members)
+    plan, sets = rows.plan, _tuning_sets(rows, members)
     if plan.split.structure.known_groups == "expected" and not (plan.competes or rows.validation):
         pairs = zip(sets, rows.division.parts, strict=False)
         changed, sets = True, [each._replace(rows=part.validation) for each, part in pairs]

@@ -46,18 +46,18 @@ def report_outputs(
 def _report_output(
     name: str, rows: JobRows, head: TrainedModel, source: Source, ensemble: Ensemble
 ) -> Pauses[dict[str, Any]]:
-    def narrowed(examples: Examples) -> Examples:
+    def for_this_output(examples: Examples) -> Examples:
         return replace(examples, y=examples.y[name])
 
     sets = [
         HeldOut(
             rebuilt(each.network.graph.heads[name], each.network),
-            narrowed(each.examples),
+            for_this_output(each.examples),
             each.rows,
         )
         for each in source.sets
     ]
     members = [head.network] * len(rows.division.parts)
-    plan, own = rows.plan.model_copy(update={"task": head.task}), narrowed(rows.examples)
+    plan, own = rows.plan.model_copy(update={"task": head.task}), for_this_output(rows.examples)
     rows = replace(rows, plan=plan, examples=own, by_part=[own] * len(members))
     return (yield from make_report(rows, head, source._replace(sets=sets), members, ensemble, None))

@@ -78,11 +78,11 @@ def make_report(
                 "threshold": classifier.threshold,
             }
     notes += [_WEIGHTED] * (examples.weights is not None)
-    is_skewed = bool(plan.recipe["class_weight"]) and not plan.decision.weights
+    is_miscalibrated = bool(plan.recipe["class_weight"]) and not plan.decision.weights
     loss = read_loss((model.compile_config or {})["loss"])
-    is_skewed = is_skewed or loss.bends_probabilities or examples.weights is not None
+    is_miscalibrated = is_miscalibrated or loss.bends_probabilities or examples.weights is not None
     optimism = _optimism(ensemble) if source.name == "folds" else 0.0
-    learned = scored.beats_baseline(is_skewed, optimism)
+    learned = scored.beats_baseline(is_miscalibrated, optimism)
     pairs = zip(members, rows.parts(), strict=True)
     if known := untrained(
         rows, [HeldOut(member, own, part.known) for member, (own, part) in pairs]
@@ -91,7 +91,7 @@ def make_report(
         report["known_groups"] = {"rows": of_known.rows, "metrics": of_known.scores.metrics()}
         if structure.known_groups == "expected":
             # On new groups alone, a model that learns each group seems to have learnt nothing.
-            learned = learned or of_known.beats_baseline(is_skewed, optimism)
+            learned = learned or of_known.beats_baseline(is_miscalibrated, optimism)
             sets = known
     processed = sum(t.epochs_done for t in ensemble.trainers) * len(rows.division.parts[0].training)
     report["importance"] = yield from importance(sets, scored.scores, int(processed))

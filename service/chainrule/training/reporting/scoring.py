@@ -53,21 +53,27 @@ class Scored:
         scale = math.sqrt(self.baseline.measures[0].mean()) if is_regression else 1.0
         return self.rows > 1 and self.spread <= 1e-4 * scale
 
-    def beats_baseline(self, is_skewed: bool, optimism: float) -> bool:
-        """`is_skewed` says that class weights bent the probabilities, and only their order counts.
+    def beats_baseline(self, is_miscalibrated: bool, optimism: float) -> bool:
+        """Whether the model is significantly better than the best constant answer.
 
-        `optimism` is the share of the error that these rows saved by choosing the epoch.
-        A few huge errors can hide a real gain from the t-test, but not from the test of agreement.
+        `is_miscalibrated` says that weights or the loss distort the probabilities, so only their
+        order counts. `optimism` is the share by which the error is too low because these rows chose
+        the epoch.
+
+        A few huge errors can hide a real gain from the t-test on errors. So the covariance of
+        predictions and targets (`Scores.agreement`) is tested too.
         """
         blocks = self.blocks * (self.rows >= _FEWEST_ROWS_TO_TEST)
         agrees = is_above_zero(self.scores.agreement(), self.scores.sampled(blocks), 0.99)
         gains = self.baseline.measures[:2] - (1 + optimism) * self.scores.measures[:2]
         is_gain = gains.mean(axis=1) > _LEAST_GAIN * self.baseline.measures[:2].mean(axis=1)
-        is_sure = [is_above_zero(line, blocks, 0.95) for line in gains]
+        is_significant = [is_above_zero(line, blocks, 0.95) for line in gains]
         if isinstance(self.scores, QuantityScores):
             # The median beats the mean on absolute error, with no help from the features.
-            return bool((is_gain[0] and is_sure[0]) or (is_gain.any() and agrees))
-        return bool((is_gain & is_sure).any() or (agrees and (is_gain[0] or is_skewed)))
+            return bool((is_gain[0] and is_significant[0]) or (is_gain.any() and agrees))
+        return bool(
+            (is_gain & is_significant).any() or (agrees and (is_gain[0] or is_miscalibrated))
+        )
 
 
 def score(
@@ -76,7 +82,7 @@ def score(
     most: int,
     baseline: tuple[Scores, np.ndarray] | None = None,
 ) -> Pauses[tuple[Scores, float]]:
-    """The scores, and how far the outputs range. The rows join the baseline's scores too."""
+    """The scores, and the range of the outputs. The rows are added to the baseline's scores too."""
     sets = sampled(sets, most)
     scores = new_scores(model, sets[0].examples.y, sum(len(each.rows) for each in sets))
     low: Any = np.inf
@@ -88,7 +94,8 @@ def score(
             plain, constant = baseline
             shape = (*outputs.shape[:-1], constant.shape[-1]) if constant.ndim else outputs.shape
             plain.add(np.broadcast_to(constant, shape), y, real)
-        # Folds have networks of their own, and two constants differ.
+        # Use only the first fold's network, since constant networks may each give a different
+        # constant.
         if network is sets[0].network:
             low, high = np.minimum(low, outputs.min(axis=0)), np.maximum(high, outputs.max(axis=0))
         yield
@@ -115,7 +122,7 @@ def score_beside_baseline(
 def _baseline(
     model: TrainedModel, kind: Scores, count: int, examples: Examples, training: np.ndarray
 ) -> tuple[Scores, np.ndarray]:
-    """Empty scores for it, and its one answer: the training rows' class shares, or their mean."""
+    """Empty scores for the baseline, and its constant answer: the training class shares or mean."""
     network, most = model.network, max(1, STEP_VALUES // examples.y[0].size)
     # Finding the masks takes a forward pass.
     has_mask = network.real_steps(examples.x[:1]) is not None

@@ -58,7 +58,7 @@ def _result(task: str, metrics: dict[str, float]) -> str:
 
 
 def share(value: float) -> str:
-    """Never rounded to all or none unless it is."""
+    """Format a share as a percentage, with extra digits to avoid rounding it to 0% or 100%."""
     digits = next((n for n in range(4) if 0 < round(100 * value, n) < 100), 0)
     return f"{value:.{max(digits, int(0.95 < value < 1))}%}"
 

@@ -23,7 +23,8 @@ from chainrule.tabular.table import Table
 
 _BLOCKS = 10
 _SAMPLE_VALUES = 5_000_000
-# Where fewer rows meet their category again, the network cannot learn what the means are worth.
+# If a smaller share of rows have a category seen in other blocks, the network cannot learn to use
+# the means, and they are zeroed.
 _LEAST_KNOWN_SHARE = 0.01
 
 
@@ -61,7 +62,10 @@ def learn_categories(
 def _coded(
     examples: Examples, feature: Category, training: np.ndarray
 ) -> tuple[Statistics, np.ndarray]:
-    """Each row's codes. A version's statistics go on with the codes that they have."""
+    """The feature's statistics, and each row's codes (see `inputs.statistics`).
+
+    Statistics that come from a starting version keep their scaling.
+    """
     x, y, preprocessing, statistics = (
         examples.x,
         examples.y,
@@ -82,6 +86,8 @@ def _coded(
 
 
 class _Column:
+    """The target encoding of one categorical column, for any set of training rows."""
+
     def __init__(
         self,
         examples: Examples,
@@ -102,9 +108,12 @@ class _Column:
         self._all_earlier = earlier
         again = examples.rows[was_trained[examples.rows]]
         self._other_earlier = less(earlier, self._totals(again))
-        # Rows of one group inform each other only where later rows will have known groups too.
-        is_free = structure.known_groups == "expected" or structure.group == (feature.name,)
-        self._structure = structure.model_copy(update={"group": ()}) if is_free else structure
+        # Rows of one group may use each other's targets only if future rows will come from known
+        # groups too, or if this column is the group itself.
+        ignores_groups = structure.known_groups == "expected" or structure.group == (feature.name,)
+        self._structure = (
+            structure.model_copy(update={"group": ()}) if ignores_groups else structure
+        )
         self._is_useful = bool(len(statistics.totals))
 
     def _counted(self, rows: np.ndarray) -> np.ndarray:

@@ -84,7 +84,7 @@ class Ensemble:
         }
 
     def restore(self, state: dict[str, np.ndarray], prefix: str) -> None:
-        """Takes its arrays out of `state`, so that they are not held twice."""
+        """Restore the trainers, and remove their arrays from `state` to save memory."""
         for number, trainer in enumerate(self.trainers):
             start = f"{prefix}{number}."
             keys = [key for key in state if key.startswith(start)]

@@ -29,7 +29,8 @@ from chainrule.training.running.photos import Photos
 @dataclass(frozen=True)
 class JobRows:
     plan: Plan
-    # As the stored model encodes them, and as each part's network does.
+    # The rows as encoded for the stored model, and as encoded for each part's network. They differ
+    # only in their target statistics.
     examples: Examples
     by_part: list[Examples]
     division: Division
@@ -45,11 +46,11 @@ class JobRows:
 
     @property
     def for_test_split(self) -> Examples:
-        """Encoded by statistics that have not counted the test rows."""
+        """The examples as encoded with target statistics that exclude the test rows."""
         return self.by_part[0] if self.plan.refits_on_test else self.examples
 
     def is_own(self, examples: Examples) -> bool:
-        """Whether they are the job's own rows, however encoded."""
+        """Whether `examples` are the job's own rows, in any encoding."""
         return examples.rows is self.examples.rows
 
     def watched(self, examples: Examples, part: Part) -> tuple[Examples, np.ndarray]:
@@ -95,7 +96,8 @@ def read_job_rows(
 ) -> Pauses[JobRows]:
     preprocessing = Preprocessing.from_json(plan.preprocessing) if plan.preprocessing else None
     if preprocessing and start and start.preprocessing:
-        # Statistics are of one target. Terms are those that the weights know.
+        # Target statistics carry over only for the same target. A text's vocabulary always does,
+        # since the weights depend on it.
         is_same = start.target == preprocessing.target.column.name
         pairs = zip(start.preprocessing.features, preprocessing.features, strict=True)
         features = [old if is_same or isinstance(old, Text) else new for old, new in pairs]

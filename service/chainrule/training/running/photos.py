@@ -19,8 +19,8 @@ from chainrule.model.examples import Examples, joined
 from chainrule.steps import Pauses
 from chainrule.tabular.table import Table
 
-# Features are kept for this many photos at a time, and a pause comes after every few.
-_KEPT_PHOTOS, _FEW_PHOTOS = 512, 8
+# Features are cached in files of many photos. Batches are small, so that the job can pause often.
+_PHOTOS_PER_CACHE_FILE, _PHOTOS_PER_BATCH = 512, 8
 
 
 class Cache(Protocol):
@@ -38,7 +38,7 @@ class Photos:
         self.done = 0
 
     def prepared(self, examples: Examples) -> Pauses[Examples]:
-        """With the trunk's features as inputs, or else with pixels that are decoded already."""
+        """The examples with the trunk's features as inputs, or else with decoded pixels."""
         table, photo = examples.data, examples.preprocessing and examples.preprocessing.photo
         if not (photo and isinstance(table, Table)):
             return examples
@@ -63,20 +63,23 @@ class Photos:
         """Each of the job's threads takes a few photos, since one photo's work is hard to share."""
 
         def some(first: int) -> np.ndarray:
-            arrow = table.arrow.slice(first, min(_FEW_PHOTOS, stop - first))
+            arrow = table.arrow.slice(first, min(_PHOTOS_PER_BATCH, stop - first))
             return then(photo.of_table(replace(table, arrow=arrow), first))
 
-        for x in side_by_side(some, range(start, stop, _FEW_PHOTOS)):
+        for x in side_by_side(some, range(start, stop, _PHOTOS_PER_BATCH)):
             self.done += len(x)
             yield x
 
     def _features(self, trunk: Network, photo: Image, table: Table) -> Iterator[np.ndarray]:
-        maker = hashlib.sha256(
+        trunk_hash = hashlib.sha256(
             f"{photo.shape}{photo.pixels}{write_architecture(trunk.graph)}".encode()
         )
-        maker.update(trunk.values.data)
-        for start in range(0, table.rows, _KEPT_PHOTOS):
-            key, cells = maker.copy(), photo.cells_in(table).slice(start, _KEPT_PHOTOS)
+        trunk_hash.update(trunk.values.data)
+        for start in range(0, table.rows, _PHOTOS_PER_CACHE_FILE):
+            key, cells = (
+                trunk_hash.copy(),
+                photo.cells_in(table).slice(start, _PHOTOS_PER_CACHE_FILE),
+            )
             key.update(digests(cells).data)
             name = f"features-{key.hexdigest()[:32]}.npy"
             if content := self._cache and self._cache.read(name):

@@ -54,7 +54,7 @@ class Trainers:
         return trainers
 
     def for_refits(self, finished: list[Trainer]) -> Pauses[list[Trainer]]:
-        """Each network again, on all the rows, for as many epochs as it kept."""
+        """A trainer to refit each network on all the rows, for as many epochs as it kept."""
         trainers, examples, rows = [], self._rows.examples, self._rows.final_training
         for first in finished:
             recipe = refit_recipe(first, len(rows), self._rows.plan.has_default_schedule)
