@@ -12,7 +12,7 @@ class Builder:
         self.nodes: list[Node] = []
 
     def add(self, kind: str, name: str, *inputs: str, **config: Any) -> str:
-        """Gives the name of its tensor, for later layers to take."""
+        """Add a layer, and return the name of its output for later layers to take as an input."""
         return self.use(Layer.member(kind).parse({"name": name, **config}), *inputs)
 
     def use(self, layer: Layer, *inputs: str) -> str:
@@ -20,13 +20,17 @@ class Builder:
         return layer.name
 
     def call_last(self, **settings: Any) -> None:
+        """Set call arguments on the layer that was added last."""
         self.nodes[-1] = self.nodes[-1]._replace(layer=self.nodes[-1].layer.called(**settings))
 
     def part(self, name: str, column: str, length: int, start: int, stop: int) -> str:
-        """Some values of a tensor shaped (length, 1), in layers that every Keras loads."""
+        """Slice `[start:stop]` from a tensor shaped (length, 1), and flatten the result.
+
+        It uses only layers that every version of Keras can load.
+        """
         cut = self.add("Cropping1D", f"{name}_cut", column, cropping=(start, length - stop))
         return self.add("Flatten", name, cut)
 
     def graph(self, name: str) -> Graph:
-        """Its output is the last layer's."""
+        """Build the graph, whose output is that of the last layer."""
         return Graph(name, self.nodes, [self.nodes[-1].name])

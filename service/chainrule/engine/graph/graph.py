@@ -40,9 +40,10 @@ class Graph:
         output_keys: Sequence[str] = (),
         masks_like: MaskRelease = "3.16",
     ) -> None:
-        """The outputs are by default the tensors that feed no other.
+        """By default, the outputs are the tensors that feed no layer.
 
-        They are named after their layers, unless the model gives them as a dict with those keys.
+        Outputs are named after their layers, unless the model returns a dict, whose keys are then
+        `output_keys`. `masks_like` is the Keras release whose masking rules apply.
         """
         nodes = list(nodes)
         self.masks_like = masks_like
@@ -53,9 +54,9 @@ class Graph:
         self.outputs = tuple(outputs or unused(nodes))
         self.nodes, layer_names = in_keras_order(nodes, self.outputs)
         self.inputs = tuple(node.name for node in self.nodes if not node.inputs)
-        # The node that gives each tensor.
+        # The node that produces each tensor, by the tensor's name.
         self.makers = {name: node for node in self.nodes for name in node.outputs}
-        # By name, each once however often it is used, in the order of their weights.
+        # The layers by name, in the order of their weights. A shared layer appears once.
         by_name = {node.layer.name: node.layer for node in self.nodes}
         self.layers = {name: by_name[name] for name in layer_names}
         self._input_shapes: list[Shape | None] = [
@@ -88,14 +89,14 @@ class Graph:
         )
 
     def with_input_shape(self, *shapes: Shape) -> Self:
-        """A shape for each input."""
+        """A copy of the graph with new input shapes, one for each input."""
         pairs = zip(self.inputs, shapes, strict=True)
         configs = (self.layers[name].config() | {"shape": shape} for name, shape in pairs)
         return self.with_nodes([*(Node(InputLayer.parse(each)) for each in configs), *self.steps])
 
     @cached_property
     def output_names(self) -> tuple[str, ...]:
-        """What users call the outputs. A layer that gives several numbers the later ones."""
+        """The outputs' names as users see them. A layer's further outputs get `_1`, `_2`, etc."""
         counts: Counter[str] = Counter()
         names: list[str] = []
         for stem in (self.makers[tensor].layer.name for tensor in self.outputs):
@@ -147,12 +148,13 @@ class Graph:
 
     @property
     def output_shape(self) -> Shape:
-        """This and the next are for a graph with one output."""
+        """The shape of the output, for a graph that has only one."""
         (shape,) = self.output_shapes
         return shape
 
     @property
     def output_activation(self) -> str:
+        """The name of the output's activation, for a graph with one output."""
         (name,) = self.outputs
         function = self.makers[name].layer.activation_function()
         return function.name if function else "linear"
@@ -194,7 +196,7 @@ class Graph:
 
     @cached_property
     def steps(self) -> list[Node]:
-        """The nodes that are no inputs."""
+        """All nodes except the inputs, in the order of their computation."""
         return self.nodes[len(self.inputs) :]
 
     @cached_property
@@ -235,7 +237,7 @@ class Graph:
 
     @cached_property
     def _values_per_node(self) -> list[int]:
-        """Sizes left open count as none."""
+        """How many values each node computes for one row. Shapes with an open size count as 0."""
         counts = []
         for node in self.nodes:
             given, made = self._operand_shapes(node), [self.shapes[name] for name in node.outputs]
@@ -251,17 +253,23 @@ class Graph:
 
     @property
     def training_values_per_row(self) -> int:
-        """Values and gradients are kept only from the first trainable weights on."""
-        learning: set[str] = set()
-        kept, passing = 0, 0
+        """Estimate how many values, gradients included, training holds in memory for one row.
+
+        Values are kept only from the first trainable weights on. Of the other nodes, only the
+        largest is counted.
+        """
+        needing_gradient: set[str] = set()
+        kept, largest_transient = 0, 0
         for node, count in zip(self.nodes, self._values_per_node, strict=True):
             specs = self.weight_specs[node.layer.name]
-            if any(spec.trainable for spec in specs) or not learning.isdisjoint(node.inputs):
-                learning.update(node.outputs)
+            if any(spec.trainable for spec in specs) or not needing_gradient.isdisjoint(
+                node.inputs
+            ):
+                needing_gradient.update(node.outputs)
                 kept += count
             else:
-                passing = max(passing, count)
-        return 2 * (kept + passing)
+                largest_transient = max(largest_transient, count)
+        return 2 * (kept + largest_transient)
 
     @cached_property
     def multiply_adds(self) -> int:
@@ -269,7 +277,11 @@ class Graph:
         return sum(node.layer.multiply_adds(*self._operand_shapes(node)) for node in self.steps)
 
     def step_work(self, batch_size: int) -> int:
-        """A training step in multiply-adds. Updating a weight takes as long as about twenty."""
+        """Estimate the cost of a training step in multiply-adds.
+
+        Each forward product has two more in the backward pass. Updating one weight takes about as
+        long as twenty multiply-adds.
+        """
         return 3 * self.multiply_adds * batch_size + 20 * self.trainable_count
 
     def _check_sizes(self) -> None:
@@ -279,10 +291,11 @@ class Graph:
         limits.check_limit(max(self._values_per_node), limits.VALUES_PER_LAYER, what, fix)
         what = "The number of values that the layers make for one row"
         limits.check_limit(self.values_per_row, limits.VALUES_PER_ROW, what, fix)
+        # Reading these properties runs their checks.
         self.wide_inputs, self.vectorizers  # noqa: B018
 
     def sized_for(self, *shapes: tuple[int, ...]) -> Self:
-        """This graph with every size fixed, for rows of those shapes. Refuses rows that misfit."""
+        """This graph with every size fixed for rows of these shapes. Raises if they do not fit."""
         if shapes == self.input_shapes:
             return self
         if sized := self._sized.get(shapes):
@@ -322,7 +335,7 @@ class Graph:
 
     @cached_property
     def _embeddings(self) -> list[tuple[int, Embedding]]:
-        """Those that read an input, with its position."""
+        """The Embedding layers that read an input directly, each with that input's position."""
         pairs = ((i, layer) for i, name in enumerate(self.inputs) for layer in self.readers(name))
         return [(position, layer) for position, layer in pairs if isinstance(layer, Embedding)]
 

@@ -18,15 +18,16 @@ from chainrule.engine.runtime.threads import thread_count
 from chainrule.errors import InvalidInput
 from chainrule.records import as_records
 
-# Each weight starts on a cache line of the flat buffer.
+# Each weight starts on a cache line of the flat buffer. A line holds 16 float32 values.
 ALIGNMENT = 16
-# Rows go through in chunks that make about this many values.
+# Rows are processed in chunks whose forward pass computes about this many values.
 _CHUNK_VALUES = 2_000_000
 _CHUNK_ROWS = 1024
 # Predictions have one program for a few rows, and another for more.
 _FEW_ROWS, _MANY_ROWS = 32, 384
-# Recording takes longer than a prediction, so programs wait for the next one. Together they may
-# take this much memory, or as much as the weights do, or the copies of the latest one.
+# Recording takes longer than a prediction, so idle programs are pooled for reuse. The pool's memory
+# budget is the largest of `_IDLE_BYTES`, the size of the weights, and the size of all the pooled
+# copies of the program that was used last.
 _MOST_IDLE_PROGRAMS, _IDLE_BYTES = 8, 24 << 20
 
 
@@ -53,7 +54,7 @@ def chunk_rows(graph: Graph) -> int:
 
 
 class Network:
-    """Threads can share it: each prediction has its buffers to itself.
+    """A graph with its weights. Threads can share it, as each prediction has its own buffers.
 
     All weights are views of one flat buffer, the trainable ones first. An optimizer then updates
     them in a single loop, and a checkpoint copies one array.
@@ -87,6 +88,7 @@ class Network:
                 yield name, spec
 
     def _lay_out(self, start: int, *, trainable: bool) -> int:
+        """Assign offsets to the trainable weights, or to the others, and return the end offset."""
         for name, spec in self.specs():
             if spec.trainable == trainable:
                 self.starts[name, spec.name] = start
@@ -125,7 +127,7 @@ class Network:
         return [self.weights[name][spec.name].copy() for name, spec in self.specs()]
 
     def forward(self, recording: Recording, inputs: Sequence[Tensor]) -> Forward:
-        """In a recording for training, the trainable weights get gradients."""
+        """Record the forward pass. In a training recording, trainable weights get gradients."""
         weights = {name: Weights() for name in self.weights}
         for name, spec in self.specs():
             weight = recording.tensor(self.weights[name][spec.name])
@@ -146,7 +148,10 @@ class Network:
         return as_records(dict(zip(self.graph.output_names, outputs, strict=True)))
 
     def real_steps(self, x: Array, tensor: str = "") -> Array | None:
-        """The mask that reaches that tensor, or else the only output, if one does."""
+        """Which time steps are not padding in the named tensor, by default the only output.
+
+        The result is None if no mask reaches that tensor.
+        """
         if not self.graph.has_masks:
             return None
         names = (tensor,) if tensor else self.graph.outputs
@@ -156,29 +161,32 @@ class Network:
     def predict_all(
         self, inputs: Sequence[Array], names: Sequence[str] = (), of_masks: bool = False
     ) -> list[Array]:
-        """The outputs, or the tensors of these names, for an array for each input."""
+        """Given one array for each input, compute the named tensors, by default the outputs.
+
+        With `of_masks`, return the masks of those tensors that have one instead.
+        """
         count = len(inputs[0])
         key = count <= _FEW_ROWS, thread_count(), names, of_masks, *[x.shape[1:] for x in inputs]
         predictor = self._take_idle(key) or self._record(key)
-        _, step, places, outputs, _ = predictor
+        _, step, input_arrays, outputs, _ = predictor
         results = [np.empty((count, *y.shape[1:]), self.dtype) for y in outputs]
-        for start in range(0, count, len(places[0])):
-            rows = min(len(places[0]), count - start)
-            for place, x in zip(places, inputs, strict=True):
-                place[:rows] = x[start : start + rows]
+        for start in range(0, count, len(input_arrays[0])):
+            rows = min(len(input_arrays[0]), count - start)
+            for input_array, x in zip(input_arrays, inputs, strict=True):
+                input_array[:rows] = x[start : start + rows]
             step.run(1, rows)
             for result, y in zip(results, outputs, strict=True):
                 result[start : start + rows] = y[:rows]
-        self._put_by(predictor)
+        self._return_to_pool(predictor)
         return results
 
-    def _put_by(self, predictor: _Predictor) -> None:
+    def _return_to_pool(self, predictor: _Predictor) -> None:
         self._idle.append(predictor)
-        alike = sum(each.bytes for each in self._idle.copy() if each.key == predictor.key)
-        room = max(_IDLE_BYTES, self.values.nbytes, alike)
-        if predictor.bytes * _MOST_IDLE_PROGRAMS > room:
+        same_key_bytes = sum(each.bytes for each in self._idle.copy() if each.key == predictor.key)
+        budget = max(_IDLE_BYTES, self.values.nbytes, same_key_bytes)
+        if predictor.bytes * _MOST_IDLE_PROGRAMS > budget:
             with suppress(IndexError):
-                while sum(each.bytes for each in self._idle.copy()) > room:
+                while sum(each.bytes for each in self._idle.copy()) > budget:
                     self._idle.popleft()
 
     def _take_idle(self, key: tuple) -> _Predictor | None:
@@ -193,18 +201,18 @@ class Network:
         is_few, _, names, of_masks, *shapes = key
         rows = min(_FEW_ROWS if is_few else _MANY_ROWS, chunk_rows(self.graph.sized_for(*shapes)))
         recording = Recording(rows, self.dtype)
-        places = [
+        input_arrays = [
             aligned_zeros((rows, *shape), dtype)
             for shape, dtype in zip(shapes, self.input_dtypes, strict=True)
         ]
-        inputs = [recording.tensor(place, has_batch=True) for place in places]
+        inputs = [recording.tensor(input_array, has_batch=True) for input_array in input_arrays]
         tensors = self.forward(recording, inputs).tensors
         wanted = [tensors[name] for name in names or self.graph.outputs]
         wanted = [each.mask for each in wanted if each.mask] if of_masks else wanted
         outputs = list(map(recording.keep, wanted))
         step = recording.compile()
-        size = step.bytes + sum(array.nbytes for array in (*places, *outputs))
-        return _Predictor(key, step, places, outputs, size)
+        size = step.bytes + sum(array.nbytes for array in (*input_arrays, *outputs))
+        return _Predictor(key, step, input_arrays, outputs, size)
 
 
 def _copy_weight(given: Any, target: Array) -> str | None:

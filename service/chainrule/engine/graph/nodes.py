@@ -19,12 +19,12 @@ class Node(NamedTuple):
     layer: Layer
     # The names of the tensors that feed it.
     inputs: tuple[str, ...] = ()
-    # Counts the uses of a layer that is shared.
+    # Which use of a shared layer this is, counted from 0.
     use: int = 0
 
     @property
     def name(self) -> str:
-        """Also its first tensor's. No layer's own name holds a slash."""
+        """The node's name, which is also its first output's. Layer names never hold a slash."""
         return f"{self.layer.name}/{self.use}" if self.use else self.layer.name
 
     @property
@@ -41,10 +41,12 @@ def snake_case(class_name: str) -> str:
 
 
 def subject(layer: Layer) -> str:
+    """The words that name a layer at the start of an error message."""
     return f"Layer {layer.name!r} ({layer.kind})"
 
 
 def with_names(layers: Sequence[Layer]) -> list[Layer]:
+    """Copy the layers, and give each unnamed one a unique default name, such as `dense_1`."""
     taken = {layer.name for layer in layers}
     counts: Counter[str] = Counter()
     named = []
@@ -59,7 +61,7 @@ def with_names(layers: Sequence[Layer]) -> list[Layer]:
 
 
 def unused(nodes: Sequence[Node]) -> tuple[str, ...]:
-    """The tensors that feed no other."""
+    """The names of the nodes whose outputs feed no other node."""
     used = {name for node in nodes for name in node.inputs}
     return tuple(node.name for node in nodes if used.isdisjoint(node.outputs))
 
@@ -67,27 +69,28 @@ def unused(nodes: Sequence[Node]) -> tuple[str, ...]:
 def keras_order(
     feeds: Mapping[KeyT, Sequence[KeyT]], layer_of: Callable[[KeyT], str], ends: Sequence[KeyT]
 ) -> tuple[list[KeyT], list[str]]:
-    """The nodes that lead to the ends, and their layers, as Keras sorts them.
+    """The nodes that lead to `ends`, and their layers, as Keras sorts them.
 
-    The farthest from an end come first, with ties as a walk back meets them. Keras assigns weights
-    by position in this order, so no other will do. `feeds` has no loop.
+    The nodes farthest from an end come first. Ties keep the order in which a depth-first search
+    from the ends finds them. Keras assigns weights by position in this order, so it must match
+    exactly. `feeds` maps each node to the nodes that feed it, and must have no cycle.
     """
-    met: dict[KeyT, int] = {}
+    discovered: dict[KeyT, int] = {}
     finished, pending = [], [(end, False) for end in reversed(ends)]
     while pending:
         node, is_finished = pending.pop()
         if is_finished:
             finished.append(node)
-        elif node not in met:
-            met[node] = len(met)
+        elif node not in discovered:
+            discovered[node] = len(discovered)
             pending += [(node, True), *((feed, False) for feed in reversed(feeds[node]))]
-    depths, layer_depths = dict.fromkeys(met, 0), dict.fromkeys(map(layer_of, met), 0)
+    depths, layer_depths = dict.fromkeys(discovered, 0), dict.fromkeys(map(layer_of, discovered), 0)
     for node in reversed(finished):
         layer = layer_of(node)
         depths[node] = layer_depths[layer] = max(depths[node], layer_depths[layer])
         for feed in feeds[node]:
             depths[feed] = max(depths[feed], depths[node] + 1)
-    nodes = sorted(met, key=lambda node: -depths[node])
+    nodes = sorted(discovered, key=lambda node: -depths[node])
     return nodes, sorted(layer_depths, key=lambda layer: -layer_depths[layer])
 
 
@@ -99,7 +102,7 @@ def require_no_loop(feeds: Mapping[KeyT, Sequence[KeyT]]) -> None:
 
 
 def in_keras_order(nodes: list[Node], outputs: Sequence[str]) -> tuple[list[Node], list[str]]:
-    """The nodes, and the names of their layers. The inputs come first, as they were given."""
+    """Check and sort the nodes, and list their layers' names. Inputs come first, in given order."""
     limits.check_layer_count(len(nodes), sum(not node.inputs for node in nodes))
     makers = {name: node for node in nodes for name in node.outputs}
     _check_names(nodes, makers, outputs)

@@ -15,7 +15,7 @@ from chainrule.errors import InvalidInput, quoted, suggest
 class ActivationFunction(NamedTuple):
     name: str
     apply: Callable[[Tensor], Tensor]
-    # For one that takes each value by itself: its formula, and then that formula's settings.
+    # For an elementwise activation, this is its formula followed by the formula's settings.
     formula: tuple[Any, ...] = ()
 
 

@@ -1,4 +1,4 @@
-"""Adding, subtracting, multiplying and dividing. As in NumPy, a size of 1 is repeated to fit."""
+"""Adding, subtracting, multiplying and dividing, with NumPy's rules for broadcasting."""
 
 import math
 from collections.abc import Callable
@@ -9,7 +9,7 @@ import numpy as np
 
 from chainrule.engine.operations import formulas
 from chainrule.engine.operations.elementwise import Formula, apply
-from chainrule.engine.operations.gather import add_back, spreading, take
+from chainrule.engine.operations.gather import add_back, broadcast_positions, take
 from chainrule.engine.operations.reduce import repeat_along, repeat_rows, sum_rows
 from chainrule.engine.operations.tensor import Tensor, operator, traced
 from chainrule.engine.runtime.arithmetic import ONE, ZERO
@@ -74,38 +74,44 @@ def _quotient(a: Real, b: Real) -> Real:
 
 @cache
 def _loops(formula: Callable[[Real, Real], Real]) -> tuple[Kernel, Kernel]:
-    def alike(a: Array, b: Array, y: Out) -> None:
+    def same_shape(a: Array, b: Array, y: Out) -> None:
         for i in range(a.size):
             y[i] = formula(a[i], b[i])
 
     def with_row(a: Array, b: Array, y: Out) -> None:
         for start in range(0, a.size, b.size):
-            some, results = a[start : start + b.size], y[start : start + b.size]
-            for j in range(some.size):
-                results[j] = formula(some[j], b[j])
+            values, results = a[start : start + b.size], y[start : start + b.size]
+            for j in range(values.size):
+                results[j] = formula(values[j], b[j])
 
-    return Kernel(alike, f"{formula.__name__}_alike"), Kernel(with_row, f"{formula.__name__}_row")
+    return Kernel(same_shape, f"{formula.__name__}_alike"), Kernel(
+        with_row, f"{formula.__name__}_row"
+    )
 
 
 def combine(formula: Any, a: Tensor, b: Tensor, gradient: Callable[..., tuple]) -> Tensor:
-    """`gradient(dy, a, b)` gives both gradients in the shape of the result."""
+    """Apply a binary formula elementwise, with broadcasting.
+
+    `gradient(dy, a, b)` returns the gradients of both operands, in the shape of the result.
+    """
     shape = a.shape if a.shape == b.shape else np.broadcast_shapes(a.shape, b.shape)
     if b.has_batch and not a.has_batch:
-        a = repeat_rows(_spread(a, shape[1:]), b.empty(*shape))
-    a, (alike, with_row) = _spread(a, shape), _loops(formula)
+        a = repeat_rows(_broadcast(a, shape[1:]), b.empty(*shape))
+    a, (same_shape, with_row) = _broadcast(a, shape), _loops(formula)
     y = a.empty()
     if b.has_batch or (b.size == a.size and not a.has_batch):
-        b = _spread(b, shape)
-        a.recording.run(alike, a.flat, b.flat, y.flat)
+        b = _broadcast(b, shape)
+        a.recording.run(same_shape, a.flat, b.flat, y.flat)
         return y.computed_from(a, b, gradient=lambda dy: gradient(dy, a, b))
-    # The same values go with each row of a, as a bias does, so they need no copy for each.
+    # Here b is the same for every row of a, as a bias is, so it is not copied for each row.
+    # The number of b's axes, not counting leading axes of size 1.
     rank = max(1, len(np.trim_zeros([size - 1 for size in b.shape], "f")))
     row_shape = shape[len(shape) - min(rank, len(shape) - a.has_batch) :]
-    b = _spread(b, row_shape if a.has_batch or len(row_shape) < len(shape) else shape)
+    b = _broadcast(b, row_shape if a.has_batch or len(row_shape) < len(shape) else shape)
     if b.size == a.size and not a.has_batch:
         return combine(formula, a, b, gradient)
     rows, results = (each.seen_as(a.size // b.size, b.size).flat for each in (a, y))
-    a.recording.run(with_row, rows, _lengthened(b, a).flat.view, results)
+    a.recording.run(with_row, rows, _repeated_row(b, a).flat.view, results)
 
     def gradients(dy: Tensor) -> list[Tensor]:
         da, db = gradient(dy, a, b)
@@ -118,23 +124,23 @@ def combine(formula: Any, a: Tensor, b: Tensor, gradient: Callable[..., tuple]) 
 def _scaling_loop(formula: Formula) -> Kernel:
     def scale(x: Array, y: Out, factors: Array, shifts: Array, *settings: Real) -> None:
         for start in range(0, x.size, factors.size):
-            some, results = x[start : start + factors.size], y[start : start + factors.size]
-            for j in range(some.size):
-                results[j] = formula(some[j] * factors[j] + shifts[j], *settings)[0]
+            values, results = x[start : start + factors.size], y[start : start + factors.size]
+            for j in range(values.size):
+                results[j] = formula(values[j] * factors[j] + shifts[j], *settings)[0]
 
     return Kernel(scale, f"scale_and_{formula.__name__}")
 
 
 @traced
 def scale_and_shift(x: Tensor, factors: Tensor, shifts: Tensor) -> Tensor:
-    """x · factors + shifts in one pass, for a batch whose last axes both have the shape of."""
-    y, rows = x.empty(), [_lengthened(each, x).flat.view for each in (factors, shifts)]
+    """x · factors + shifts in one pass. Both have the shape of the batch x's last axes."""
+    y, rows = x.empty(), [_repeated_row(each, x).flat.view for each in (factors, shifts)]
 
-    def followed_by(formula: Formula, out: Tensor, *settings: float) -> None:
+    def run_fused(formula: Formula, out: Tensor, *settings: float) -> None:
         x.recording.run(_scaling_loop(formula), x.flat, out.flat, *rows, *settings)
 
-    followed_by(formulas.identity, y)
-    y.followed_by = followed_by
+    run_fused(formulas.identity, y)
+    y.run_fused = run_fused
 
     def gradient(dy: Tensor) -> list[Tensor]:
         return [dy * factors, sum_rows(dy * x, factors.shape), sum_rows(dy, shifts.shape)]
@@ -142,13 +148,13 @@ def scale_and_shift(x: Tensor, factors: Tensor, shifts: Tensor) -> Tensor:
     return y.computed_from(x, factors, shifts, gradient=gradient)
 
 
-def _lengthened(row: Tensor, rows: Tensor) -> Tensor:
-    """A short row several times over, so that the kernel's loop is a long one."""
+def _repeated_row(row: Tensor, rows: Tensor) -> Tensor:
+    """Repeat a short row several times, so that the kernel's inner loop is long."""
     count = min(_LONG_ROW // row.size, rows.size // row.size // 4)
     return repeat_rows(row, row.empty(1, count * row.size)) if count > 1 else row
 
 
-def _spread(x: Tensor, shape: tuple[int, ...]) -> Tensor:
+def _broadcast(x: Tensor, shape: tuple[int, ...]) -> Tensor:
     if x.size == math.prod(shape):
         return x if x.shape == shape else x.reshape(*shape)
     if x.has_batch and len(x.shape) == len(shape):
@@ -156,22 +162,22 @@ def _spread(x: Tensor, shape: tuple[int, ...]) -> Tensor:
         if len(axes) == 1:
             return repeat_along(x, axes[0], shape[axes[0]])
     small = x.shape[x.has_batch :][-len(shape) :]
-    return take(x, spreading(small, shape[x.has_batch :]), shape)
+    return take(x, broadcast_positions(small, shape[x.has_batch :]), shape)
 
 
 def sum_to(x: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """For a tensor with no batch: the sum along each axis that `shape` has once."""
+    """Sum a tensor that has no batch along each axis whose size in `shape` is 1."""
     kept = tuple(np.trim_zeros([size - 1 for size in shape], "f"))
     if kept and all(
         size - 1 == rest for size, rest in zip(x.shape[-len(kept) :], kept, strict=True)
     ):
         return sum_rows(x, shape)
-    return add_back(x, spreading(shape, x.shape), shape)
+    return add_back(x, broadcast_positions(shape, x.shape), shape)
 
 
 @traced
 def leaky_relu(x: Tensor, slopes: Tensor) -> Tensor:
-    """With slopes that are learned."""
+    """A leaky ReLU whose negative slopes are learned, as in PReLU."""
 
     def gradient(dy: Tensor, x: Tensor, slopes: Tensor) -> tuple[Tensor, Tensor]:
         return dy * combine(_leak_slope, x, slopes, gradient), dy * apply(
@@ -207,7 +213,7 @@ def minimum(a: Tensor, b: Tensor) -> Tensor:
 
 
 def where(mask: Tensor, x: Tensor, otherwise: float) -> Tensor:
-    """The mask holds ones and zeros."""
+    """x where the mask is 1, and `otherwise` where it is 0."""
     kept = x * mask
     return kept + apply(formulas.line, mask, -otherwise, otherwise) if otherwise else kept
 

@@ -8,7 +8,7 @@ from chainrule.engine.operations.tensor import Recording, Tensor
 def backpropagate(
     recording: Recording, given: Iterable[tuple[Tensor, Tensor]]
 ) -> dict[Tensor, Tensor]:
-    """From the loss's gradient at some tensors, its gradient at all that they depend on."""
+    """Given the loss's gradient at some tensors, find it at every tensor that they depend on."""
     gradients: dict[Tensor, Tensor] = {}
 
     def accumulate(x: Tensor, dx: Tensor) -> None:

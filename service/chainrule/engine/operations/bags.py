@@ -9,37 +9,37 @@ from chainrule.engine.runtime.compiler import InOut, Out, Repeat, Total, inlined
 from chainrule.engine.runtime.program import WHOLE
 from chainrule.engine.runtime.vectors import add_scaled_run
 
-# Adagrad's first sum of squares, for the gradient of one row's loss.
-_FIRST_SQUARES = 1e-4
+# Adagrad's initial sum of squares, on the scale of the gradient of a single row's loss.
+_INITIAL_ACCUMULATOR = 1e-4
 
 
 @inlined
-def _counts(index: float, weight: float, table: Array) -> bool:
+def _contributes(index: float, weight: float, table: Array) -> bool:
     return weight != 0 and 0 <= index < len(table)
 
 
 @kernel
-def _weighted_sum(indices: Array, weights: Array, y: Out, table: Array, stray: Array) -> None:
+def _weighted_sum(indices: Array, weights: Array, y: Out, table: Array, bad_index: Array) -> None:
     for row in range(len(y)):
         y[row] = 0
         for i in range(indices.shape[1]):
-            if _counts(indices[row, i], weights[row, i], table):
+            if _contributes(indices[row, i], weights[row, i], table):
                 add_scaled_run(table[int(indices[row, i])], y[row], weights[row, i])
             elif weights[row, i]:
-                stray[0] = indices[row, i]
+                bad_index[0] = indices[row, i]
 
 
 @kernel
 def _add_to_rows(indices: Array, weights: Array, dy: Array, dtable: Total) -> None:
     for row in range(len(dy)):
         for i in range(indices.shape[1]):
-            if _counts(indices[row, i], weights[row, i], dtable):
+            if _contributes(indices[row, i], weights[row, i], dtable):
                 add_scaled_run(dy[row], dtable[int(indices[row, i])], weights[row, i])
 
 
 @traced
 def weighted_sum(rows: Tensor, weights: Tensor) -> Tensor:
-    """`rows` come straight from `look_up`, and each has a weight."""
+    """Sum each bag's `rows`, times their `weights`. `rows` must come directly from `look_up`."""
     (table, indices), recording = rows.parts, rows.recording
     y = weights.empty(weights.shape[0], table.shape[1])
     recording.run(_weighted_sum, indices, weights, y, table, recording.memo[rows])
@@ -68,18 +68,19 @@ def _adagrad_by_row(
     rate: float,
     warmup_steps: int,
 ) -> None:
+    # dy is the gradient of the batch's mean loss, so len(dy) scales it to that of one row's loss.
     rate *= len(dy) * min(1.0, (step[0] + repeat) / warmup_steps) ** 2
     real = table.dtype.type
     for row in range(len(dy)):
-        size = real(0)
+        squared_norm = real(0)
         for value in dy[row]:
-            size += value * value
-        size *= real(len(dy) ** 2)
+            squared_norm += value * value
+        squared_norm *= real(len(dy) ** 2)
         for i in range(indices.shape[1]):
-            if _counts(indices[row, i], weights[row, i], table):
+            if _contributes(indices[row, i], weights[row, i], table):
                 index, weight = int(indices[row, i]), weights[row, i]
-                total = squares[index] = squares[index] + weight * weight * size
-                factor = real(-rate) * weight / np.sqrt(total + real(_FIRST_SQUARES))
+                total = squares[index] = squares[index] + weight * weight * squared_norm
+                factor = real(-rate) * weight / np.sqrt(total + real(_INITIAL_ACCUMULATOR))
                 add_scaled_run(dy[row], table[index], factor)
 
 

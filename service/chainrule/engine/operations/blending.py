@@ -1,6 +1,7 @@
 """Operations in which each pixel of the result is a weighted sum of the pixels that a table lists.
 
-That is a depthwise convolution where the weights are learned, and a mean or a resizing where not.
+With learned weights, that is a depthwise convolution. With fixed weights, it is average pooling or
+resizing.
 """
 
 from functools import cache, lru_cache
@@ -17,7 +18,7 @@ from chainrule.engine.runtime.vectors import VECTOR_BYTES, weighted_sum
 
 
 @cache
-def _summer(width: int, are_scalars: bool) -> Any:
+def _weighted_sum_function(width: int, are_scalars: bool) -> Any:
     lanes = VECTOR_BYTES // width
     one, two, three, four = (weighted_sum(width, count, are_scalars) for count in (1, 2, 3, 4))
 
@@ -43,7 +44,7 @@ def _summer(width: int, are_scalars: bool) -> Any:
 
 @cache
 def _loops(width: int) -> tuple[Kernel, Kernel, Kernel]:
-    by_rows, by_scalars = _summer(width, False), _summer(width, True)
+    by_rows, by_scalars = _weighted_sum_function(width, False), _weighted_sum_function(width, True)
 
     def convolve(x: Array, y: Out, pixels: Array, weights: Array) -> None:
         for row in range(len(x)):
@@ -64,7 +65,7 @@ def _loops(width: int) -> tuple[Kernel, Kernel, Kernel]:
 
 
 @kernel
-def _share_out(dy: Array, dx: Out, pixels: Array, shares: Array) -> None:
+def _blend_backward(dy: Array, dx: Out, pixels: Array, shares: Array) -> None:
     for row in range(dx.shape[0]):
         dx[row].reshape(dx[row].size)[:] = 0
         for position in range(pixels.shape[0]):
@@ -77,19 +78,23 @@ def _share_out(dy: Array, dx: Out, pixels: Array, shares: Array) -> None:
 
 
 def by_pixel(*images: Tensor) -> list[Tensor]:
+    """View each batch of images with the axes (rows, pixels, channels)."""
     return [x.seen_as(x.shape[0], x.size // x.shape[0] // x.shape[-1], x.shape[-1]) for x in images]
 
 
 @traced
 def blend(x: Tensor, pixels: Array, shares: Array, sizes: tuple[int, ...]) -> Tensor:
-    """An image of those sizes. `pixels` and `shares` have a row for each of its pixels."""
+    """Make images of the given `sizes`, in which each pixel is a weighted sum of pixels of x.
+
+    For each output pixel, a row of `pixels` lists the sources, and a row of `shares` their weights.
+    """
     recording, y = x.recording, x.empty(x.shape[0], *sizes, x.shape[-1])
     tables = np.ascontiguousarray(pixels, np.int32), np.ascontiguousarray(shares, recording.dtype)
     recording.run(_loops(recording.dtype.itemsize)[2], *by_pixel(x, y), *tables)
 
     def gradient(dy: Tensor) -> list[Tensor]:
         dx = x.empty()
-        recording.run(_share_out, *by_pixel(dy, dx), *tables)
+        recording.run(_blend_backward, *by_pixel(dy, dx), *tables)
         return [dx]
 
     return y.computed_from(x, gradient=gradient)

@@ -27,10 +27,10 @@ def _loops(formula: Formula) -> tuple[Kernel, Kernel]:
 
 @traced
 def apply(formula: Formula, x: Tensor, *settings: float, out: Tensor | None = None) -> Tensor:
-    """`formula` gives a value and its slope: see `formulas`."""
+    """Apply `formula` to each value. It returns a value and a derivative: see `formulas`."""
     (forward, backward), y = _loops(formula), out or x.empty()
-    if x.followed_by and not x.needs_gradient:
-        x.followed_by(formula, y, *settings)
+    if x.run_fused and not x.needs_gradient:
+        x.run_fused(formula, y, *settings)
     else:
         x.recording.run(forward, x.flat, y.flat, *settings)
 
@@ -43,5 +43,5 @@ def apply(formula: Formula, x: Tensor, *settings: float, out: Tensor | None = No
 
 
 def assign(target: Tensor, values: Tensor) -> None:
-    """Overwrite a weight, or other memory from outside."""
+    """Overwrite a weight, or another tensor that wraps an existing array."""
     apply(formulas.line, values.reshape(*target.shape), 1, 0, out=target)

@@ -1,6 +1,6 @@
 """Functions of one number: the activations, and then some plain arithmetic.
 
-Each returns its value and its slope at `x`.
+Each returns its value and its slope (derivative) at `x`.
 """
 
 import math
@@ -58,8 +58,8 @@ def sigmoid(x: Real) -> ValueAndSlope:
 
 @inlined
 def tanh(x: Real) -> ValueAndSlope:
-    grown = expm1(TWO * clip(x, np.float32(-20), np.float32(20)))
-    y = grown / (grown + TWO)
+    exp_minus_one = expm1(TWO * clip(x, np.float32(-20), np.float32(20)))
+    y = exp_minus_one / (exp_minus_one + TWO)
     return y, ONE - y * y
 
 
@@ -121,7 +121,7 @@ def hard_silu(x: Real) -> ValueAndSlope:
 
 @inlined
 def shrink(x: Real, pull: Real) -> ValueAndSlope:
-    """Zero within a half of zero, and elsewhere pulled that much towards it."""
+    """Zero where |x| ≤ 0.5. Elsewhere, x moved towards zero by `pull`."""
     if abs(x) <= HALF:
         return ZERO, ZERO
     return (x - pull if x > ZERO else x + pull), ONE

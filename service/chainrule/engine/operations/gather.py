@@ -17,7 +17,7 @@ from chainrule.engine.runtime.vectors import PANEL_BYTES, add_run, copy_run
 
 # A position that stands for a zero.
 PADDING = -1
-# A pixel of a photo is moved sooner value by value than as a vector with a mask.
+# An RGB pixel is quicker to copy value by value than as a masked vector.
 _COLOURS = 3
 
 
@@ -49,30 +49,31 @@ def _add_back(dy: Array, dx: Out, positions: Array) -> None:
 
 @traced
 def take(x: Tensor, positions: Array, shape: tuple[int, ...]) -> Tensor:
-    """A tensor of that shape, made of runs of x's values. Each row of a batch is taken alike.
+    """Gather runs of consecutive values from x into `shape`, the same way for each row of a batch.
 
-    A position counts runs, whose length follows from the shape.
+    `positions` index runs, not single values. The length of a run follows from `shape`.
     """
     y = x.empty(*shape)
-    _by_positions(_take, x, y, positions, y)
+    _run_with_positions(_take, x, y, positions, y)
     return y.computed_from(x, gradient=lambda dy: [add_back(dy, positions, x.shape)])
 
 
 @traced
 def add_back(y: Tensor, positions: Array, shape: tuple[int, ...]) -> Tensor:
-    """The reverse of `take`: each run gets the sum of those that were taken from it."""
+    """Scatter-add, the gradient of `take`: each run gets the sum of the runs taken from it."""
     x = y.empty(*shape) if shape else y.recording.empty()
-    _by_positions(_add_back, y, x, positions, y)
+    _run_with_positions(_add_back, y, x, positions, y)
     return x.computed_from(y, gradient=lambda dx: [take(dx, positions, y.shape)])
 
 
-def _by_positions(
-    loop: kernel, source: Tensor, out: Tensor, positions: Array, taken: Tensor
+def _run_with_positions(
+    loop: kernel, source: Tensor, out: Tensor, positions: Array, gathered: Tensor
 ) -> None:
+    """Record a gather or a scatter. `gathered` is the tensor that has one run for each position."""
     rows, count = (source.rows, source.shape[0]) if source.has_batch else (WHOLE, 1)
-    run = taken.size // count // positions.size
+    run = gathered.size // count // positions.size
     views = [t.view.reshape((count, t.size // count // run, run)) for t in (source, out)]
-    available = views[taken is source].shape[1]
+    available = views[gathered is source].shape[1]
     if not PADDING <= positions.min() <= positions.max() < available:
         raise ValueError("A position lies outside the tensor")
     positions = np.ascontiguousarray(positions.ravel(), np.int32)
@@ -80,15 +81,15 @@ def _by_positions(
 
 
 def rearranged(x: Tensor, arrange: Callable[[Array], Array]) -> Tensor:
-    """What slicing or transposing would make of x, or for a batch, of each of its rows."""
+    """Apply `arrange`, a NumPy slicing or transposition, to x, or to each row of a batch."""
     batch, shape = x.shape[: x.has_batch], x.shape[x.has_batch :]
     arranged = arrange(np.arange(math.prod(shape), dtype=np.int32).reshape(shape))
     positions = arranged.ravel()
-    # Values that stay together are moved together.
+    # Find the longest run length at which values stay consecutive, and copy whole runs.
     starts = np.append(0, np.flatnonzero(np.diff(positions) != 1) + 1)
     edges = np.concatenate([starts, positions[starts], [positions.size, math.prod(shape)]])
-    run = int(np.gcd.reduce(edges))
-    return take(x, positions[::run] // run, (*batch, *arranged.shape))
+    run_length = int(np.gcd.reduce(edges))
+    return take(x, positions[::run_length] // run_length, (*batch, *arranged.shape))
 
 
 def split(x: Tensor, count: int) -> list[Tensor]:
@@ -98,7 +99,7 @@ def split(x: Tensor, count: int) -> list[Tensor]:
     return [rearranged(x, itemgetter(part)) for part in parts]
 
 
-def spreading(small: tuple[int, ...], large: tuple[int, ...]) -> Array:
+def broadcast_positions(small: tuple[int, ...], large: tuple[int, ...]) -> Array:
     """The positions that repeat each axis of size 1, as NumPy's broadcasting does."""
     small = (1,) * (len(large) - len(small)) + small
     while small and small[-1] == large[-1]:
@@ -132,12 +133,12 @@ def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
 
 
 @kernel
-def _look_up(indices: Array, y: Out, table: Array, stray: Array) -> None:
+def _look_up(indices: Array, y: Out, table: Array, bad_index: Array) -> None:
     for i in range(indices.size):
         is_inside = 0 <= indices[i] < len(table)
         copy_run(table[int(indices[i]) if is_inside else 0], y[i], is_inside)
         if not is_inside:
-            stray[0] = indices[i]
+            bad_index[0] = indices[i]
 
 
 @kernel
@@ -149,14 +150,19 @@ def _add_to_looked_up(indices: Array, dy: Array, dtable: Total) -> None:
 
 @traced
 def look_up(table: Tensor, indices: Tensor, refuse: Callable[[Array], None]) -> Tensor:
-    """A row of the table for each index. After a replay, `refuse` gets one that has no row."""
+    """Return the table's row for each index.
+
+    If an index is out of range, `refuse` is called with it after the replay, since kernels cannot
+    raise.
+    """
     recording, y = table.recording, indices.empty(*indices.shape, table.shape[1])
-    stray = recording.memo[y] = np.zeros(1)
-    recording.run(_look_up, indices.flat, y.matrix, table, stray)
+    # A kernel stores an out-of-range index here. Zero, which is always in range, means none.
+    bad_index = recording.memo[y] = np.zeros(1)
+    recording.run(_look_up, indices.flat, y.matrix, table, bad_index)
 
     def check() -> None:
-        if stray[0]:
-            found, stray[0] = stray.copy(), 0
+        if bad_index[0]:
+            found, bad_index[0] = bad_index.copy(), 0
             refuse(found)
 
     def gradient(dy: Tensor) -> list[Tensor]:

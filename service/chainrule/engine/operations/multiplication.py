@@ -1,4 +1,7 @@
-"""How a matrix product is carried out: the form of its factors, and along what it is cut."""
+"""Choosing how to compute a matrix product: the layout of its factors, and the axis to split.
+
+The left factor is rows × inner, and the right factor is inner × columns.
+"""
 
 from chainrule.engine.operations import formulas, tiles
 from chainrule.engine.operations.elementwise import apply
@@ -8,42 +11,46 @@ from chainrule.engine.runtime.arrays import View
 from chainrule.engine.runtime.program import Cut, Rows
 from chainrule.engine.runtime.vectors import HAS_BFLOAT16, PANEL_BYTES
 
-# A right factor of more values is copied into panels, if enough rows will then read it.
+# A right factor with more values than this is copied into panels, if at least this many rows will
+# read it.
 _LARGE_FACTOR, _ROWS_FOR_PANELS = 100_000, 96
-# Past this, reading the left factor down its columns misses the cache more than a copy costs.
+# From this length on, reading a transposed left factor costs more in cache misses than a copy.
 _LONG_SIDE = 128
-# The most values for which each part can afford a sum of its own.
-_MOST_SUMMED = 300_000
-# Pairing the values of a narrower product costs more than it saves.
-_LEAST_PAIRED = 48
-# A result this thin leaves a tile mostly empty, and does not pay for transposing a factor.
-_THIN_SIDE, _LEAST_DOTTED = 4, 64
+# The largest result for which each part can afford to keep its own partial sum.
+_MOST_PARTIAL_SUM_VALUES = 300_000
+# In a narrower product, packing the values into bfloat16 pairs costs more than it saves.
+_LEAST_SIDE_FOR_PAIRS = 48
+# A result this thin leaves a tile mostly empty, and does not repay transposing a factor. It is
+# computed with plain dot products if the inner axis is long enough.
+_THIN_SIDE, _LEAST_INNER_FOR_DOT = 4, 64
 
 
 def multiply(left: Tensor, right: Tensor) -> Tensor:
-    """Of two matrices, either of which may be transposed. This has no gradient: see `product`."""
+    """Multiply two matrices, either of which may be transposed. For a gradient, use `product`."""
     left, right, recording = left.matrix, right.matrix, left.recording
     (rows, inner), columns = left.shape, right.shape[1]
     if inner != right.shape[0]:
         raise ValueError(f"Cannot multiply {left.shape} by {right.shape}")
     has_batch = left.has_batch and not _is_transposed(left)
-    if has_batch and _is_transposed(right) and _outweighs(right, rows):
+    if has_batch and _is_transposed(right) and _weights_dominate(right, rows):
         # Transposing the few rows, and the result, is less work than transposing the weights.
-        few = Tensor(recording, left.view, Rows(rows))
-        return with_contiguous_rows(multiply(_stored(right), few.T).T, has_batch=True)
+        few_rows = Tensor(recording, left.view, Rows(rows))
+        return with_contiguous_rows(multiply(_as_stored(right), few_rows.T).T, has_batch=True)
     out = recording.empty(rows, columns, has_batch=has_batch)
-    by_terms, are_pairs = _is_cut_by_terms(left, right), False
+    splits_inner, are_pairs = _should_split_inner(left, right), False
     if recording.is_mixed:
-        is_wide = min(inner, columns) >= _LEAST_PAIRED and not (by_terms and right.has_batch)
+        is_wide = min(inner, columns) >= _LEAST_SIDE_FOR_PAIRS and not (
+            splits_inner and right.has_batch
+        )
         are_pairs = HAS_BFLOAT16 and is_wide and inner % 2 == 0
         convert = _paired if are_pairs else _rounded
         left, right = convert(left, 1), convert(right, 0)
-    is_thin = min(rows, columns) <= _THIN_SIDE and inner >= _LEAST_DOTTED
+    is_thin = min(rows, columns) <= _THIN_SIDE and inner >= _LEAST_INNER_FOR_DOT
     if is_thin and _is_transposed(right) and not (_is_transposed(left) or are_pairs):
-        recording.run(tiles.dot_rows, Cut(left.view), _stored(right).view, out, rows=out.rows)
+        recording.run(tiles.dot_rows, Cut(left.view), _as_stored(right).view, out, rows=out.rows)
         return out
-    kernel = tiles.multiplier(recording.dtype.itemsize, are_pairs, by_terms)
-    if by_terms:
+    kernel = tiles.multiplier(recording.dtype.itemsize, are_pairs, splits_inner)
+    if splits_inner:
         arguments = Cut(left.view, by_columns=True), right, recording.adding_to(out)
         reread = out.view.buffer.bytes
         recording.run(
@@ -75,31 +82,34 @@ def _is_transposed(x: Tensor) -> bool:
     return x.view.strides is not None
 
 
-def _outweighs(weights: Tensor, rows: int) -> bool:
-    """Whether the weights are far more values than the rows that go in and come out."""
+def _weights_dominate(weights: Tensor, rows: int) -> bool:
+    """Whether the weights hold far more values than the input and output rows together."""
     return weights.size >= max(_LARGE_FACTOR / 2, 4 * rows * sum(weights.shape))
 
 
-def _is_cut_by_terms(left: Tensor, right: Tensor) -> bool:
-    """Whether the parts take different terms of each sum, rather than different rows."""
+def _should_split_inner(left: Tensor, right: Tensor) -> bool:
+    """Whether to split the product along its inner axis, rather than by the result's rows."""
     (rows, inner), columns, recording = left.shape, right.shape[1], left.recording
     if right.has_batch:
-        # A small weight's gradient adds up while each piece of a long batch is still in the cache.
+        # This is a weight's gradient. If it is small, it is accumulated while each piece of a long
+        # batch is still in the cache.
         is_long = inner > max(rows, _LONG_SIDE)
-        return is_long and (rows * columns <= _MOST_SUMMED or inner > left.rows.count)
+        return is_long and (rows * columns <= _MOST_PARTIAL_SUM_VALUES or inner > left.rows.count)
     if not recording.is_training or _is_transposed(right) or recording.program.parts == 1:
         return False
-    # Each thread multiplies by the rows of the weights that it also updates, in its own cache.
-    # A first layer's input needs no gradient, so its weights are read in no other way.
+    # Split this way, each thread multiplies by the same rows of the weights that it updates, so
+    # they stay in its cache. A first layer's input needs no gradient, so no backward product reads
+    # that layer's weights.
     is_tall = inner >= 2 * rows and right.size >= _LARGE_FACTOR / 2
-    pays = (is_tall and not left.needs_gradient) or _outweighs(right, rows)
-    return pays and rows * columns <= _MOST_SUMMED
+    is_worthwhile = (is_tall and not left.needs_gradient) or _weights_dominate(right, rows)
+    return is_worthwhile and rows * columns <= _MOST_PARTIAL_SUM_VALUES
 
 
 def in_panels(*matrices: Tensor) -> tuple[View, int]:
-    """A copy in which each panel of columns is contiguous: its first panel, and the stride.
+    """Copy matrices of one shape so that each panel (a strip of columns) is contiguous.
 
-    Further matrices of the same shape follow it, each after the last panel of the one before.
+    Return a view that starts at the first panel, and the bytes from one panel to the next. Each
+    matrix follows the last panel of the one before.
     """
     recording, (rows, columns) = matrices[0].recording, matrices[0].shape
     width = recording.dtype.itemsize
@@ -120,23 +130,23 @@ def with_contiguous_rows(x: Tensor, has_batch: bool = False) -> Tensor:
     return copy
 
 
-def _stored(x: Tensor) -> Tensor:
+def _as_stored(x: Tensor) -> Tensor:
     """The matrix as it lies in memory."""
     shape = x.shape[::-1] if _is_transposed(x) else x.shape
     return Tensor(x.recording, View(x.view.buffer, shape), x.rows)
 
 
 def _rounded(x: Tensor, axis: int) -> Tensor:
-    """Values with bfloat16's precision, for the ordinary kernel."""
-    stored, memo = _stored(x), x.recording.memo
+    """Round to bfloat16's precision but keep the dtype, so that the ordinary kernel can be used."""
+    stored, memo = _as_stored(x), x.recording.memo
     if (key := (stored.view, "rounded")) not in memo:
         memo[key] = apply(formulas.to_bfloat16, stored)
     return memo[key].T if _is_transposed(x) else memo[key]
 
 
 def _paired(x: Tensor, axis: int) -> Tensor:
-    """Half as long along the axis that is summed over, with two bfloat16s in each value."""
-    stored, recording = _stored(x), x.recording
+    """Pack two bfloat16s into each value, which halves `axis`, the axis that is summed over."""
+    stored, recording = _as_stored(x), x.recording
     rows, columns = stored.shape
     if axis == _is_transposed(x):
         pairs = recording.empty(rows // 2, columns)

@@ -41,7 +41,7 @@ class Window(NamedTuple):
         return math.prod(self.output_sizes(sizes)) * math.prod(self.size)
 
     def coordinates(self, axis: int, size: int, steps: int) -> Array:
-        """Along one axis: where each of the window's cells lies at each of its steps."""
+        """Along one axis, the input coordinate of each window cell at each window position."""
         overhang = max((steps - 1) * self.strides[axis] + self.span(axis) - size, 0)
         before = {"valid": 0, "same": overhang // 2, "causal": self.span(axis) - 1}[self.padding]
         starts = np.arange(steps) * self.strides[axis] - before
@@ -74,6 +74,6 @@ def patches(x: Tensor, window: Window) -> Tensor:
 
 
 def overlaid(patches: Tensor, window: Window, sizes: tuple[int, ...]) -> Tensor:
-    """The reverse of `patches`: each pixel gets the sum of the patches that cover it."""
+    """The transpose of `patches` (col2im): each pixel gets the sum of the patches that cover it."""
     shape = patches.shape[0], *sizes, patches.shape[-1] // math.prod(window.size)
     return add_back(patches, covered_pixels(window, sizes), shape)

@@ -9,7 +9,7 @@ from chainrule.engine.operations.tensor import Tensor, traced
 from chainrule.engine.runtime.arithmetic import ONE, ZERO
 from chainrule.engine.runtime.arrays import Array
 from chainrule.engine.runtime.compiler import Out, kernel
-from chainrule.engine.runtime.vectors import copy_run, credit_run, raise_run
+from chainrule.engine.runtime.vectors import copy_run, maximum_run, move_run_where_equal
 
 
 @kernel
@@ -22,19 +22,23 @@ def _maximum(x: Array, y: Out, pixels: Array) -> None:
                     copy_run(x[row, pixel], y[row, position], True)
                     is_first = False
                 elif pixel != PADDING:
-                    raise_run(x[row, pixel], y[row, position])
+                    maximum_run(x[row, pixel], y[row, position])
 
 
 @kernel
-def _maximum_backward(x: Array, y: Array, dy: Array, dx: Out, left: Out, pixels: Array) -> None:
-    """The first maximum takes the whole gradient, and leaves none for a tie."""
+def _maximum_backward(
+    x: Array, y: Array, dy: Array, dx: Out, remaining: Out, pixels: Array
+) -> None:
+    """The first maximum in a window gets the whole gradient, and any that tie with it get none."""
     for row in range(x.shape[0]):
         dx[row].reshape(dx[row].size)[:] = 0
         for position in range(pixels.shape[0]):
-            copy_run(dy[row, position], left[row], True)
+            copy_run(dy[row, position], remaining[row], True)
             for pixel in pixels[position]:
                 if pixel != PADDING:
-                    credit_run(x[row, pixel], y[row, position], left[row], dx[row, pixel])
+                    move_run_where_equal(
+                        x[row, pixel], y[row, position], remaining[row], dx[row, pixel]
+                    )
 
 
 @kernel
@@ -59,7 +63,10 @@ def _pooled(x: Tensor, window: Window) -> tuple[Tensor, Array]:
 
 @traced
 def maximum_pool(x: Tensor, window: Window, *, shares_ties: bool = False) -> Tensor:
-    """`shares_ties` is for a window over the whole image, where Keras takes a plain maximum."""
+    """Max pooling. With `shares_ties`, equal maxima share the gradient equally.
+
+    That is only for a window over the whole image, where Keras takes a plain maximum.
+    """
     y, pixels = _pooled(x, window)
     x.recording.run(_maximum, *by_pixel(x, y), pixels)
 

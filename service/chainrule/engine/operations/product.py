@@ -1,4 +1,4 @@
-"""Matrix products and their gradients: by a weight, and of two batches row by row."""
+"""Matrix products and their gradients: a batch by a weight, and one batch by another."""
 
 from chainrule.engine.operations import tiles
 from chainrule.engine.operations.multiplication import multiply, with_contiguous_rows
@@ -31,6 +31,7 @@ def transposed(weight: Tensor) -> Tensor:
 
 @inlined
 def _head(matrix: Array, head: int, heads: int) -> Strided:
+    """The columns of a matrix that belong to one head."""
     columns = matrix.shape[1] // heads
     return tiles.strided(matrix[0, head * columns :], len(matrix), columns, matrix.shape[1])
 
@@ -40,7 +41,7 @@ def _multiply_heads(
     a: Array,
     b: Array,
     y: Out,
-    spare: Out,
+    scratch: Out,
     heads: int,
     flips_a: bool,
     flips_b: bool,
@@ -52,28 +53,28 @@ def _multiply_heads(
             left, right = _head(a[row], head, heads), _head(b[row], head, heads)
             if flips_b:
                 # The multiplier reads its right factor along contiguous rows.
-                copy = tiles.strided(spare, right[2], right[1], right[1])
-                tiles.copy_by(copier, tiles.flipped(right), copy)
+                copy = tiles.strided(scratch, right[2], right[1], right[1])
+                tiles.call_copier(copier, tiles.transposed(right), copy)
                 right = copy
-            left, out = tiles.flipped(left) if flips_a else left, _head(y[row], head, heads)
-            tiles.multiply_by(multiplier, left, right, out, PANEL_BYTES, False)
+            left, out = tiles.transposed(left) if flips_a else left, _head(y[row], head, heads)
+            tiles.call_multiplier(multiplier, left, right, out, PANEL_BYTES, False)
 
 
 @traced
 def head_products(
     a: Tensor, b: Tensor, heads: int = 1, *, flips_a: bool = False, flips_b: bool = False
 ) -> Tensor:
-    """For each row of two batches, the product of their matrices, either of which may be flipped.
+    """A batched matrix product. `flips_a` and `flips_b` transpose the matrices of that operand.
 
-    A row holds a matrix for each head, side by side, and so does a row of the result.
+    Each row of a batch holds one matrix for each head, side by side, and so does the result.
     """
     width = a.recording.dtype.itemsize
     rows = a.shape[2] // heads if flips_a else a.shape[1]
     columns = b.shape[1] if flips_b else b.shape[2] // heads
     y = a.empty(a.shape[0], rows, heads * columns)
-    spare = a.empty(a.shape[0], b.shape[1] * b.shape[2] // heads if flips_b else 1)
+    scratch = a.empty(a.shape[0], b.shape[1] * b.shape[2] // heads if flips_b else 1)
     routines = tiles.multiplier(width), tiles.copier(width)
-    a.recording.run(_multiply_heads, a, b, y, spare, heads, flips_a, flips_b, *routines)
+    a.recording.run(_multiply_heads, a, b, y, scratch, heads, flips_a, flips_b, *routines)
 
     def gradient(dy: Tensor) -> list[Tensor]:
         if flips_a:

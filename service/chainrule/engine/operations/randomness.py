@@ -49,7 +49,7 @@ def _draw_mask(
 
 @inlined
 def _log(x: Real) -> Real:
-    """For a positive float32, from its binary exponent and its mantissa."""
+    """The natural logarithm of a positive float32, from its binary exponent and its mantissa."""
     bits = np.float32(x).view(np.int32)
     mantissa = np.int32(bits & 0x7FFFFF) * np.float32(2.0**-23)
     return np.float32((bits >> 23) - 127) * np.float32(math.log(2)) + log1p(np.float32(mantissa))
@@ -57,7 +57,7 @@ def _log(x: Real) -> Real:
 
 @inlined
 def _sine(x: Real) -> Real:
-    """For x from −π/2 to π/2."""
+    """The Taylor series of sin(x), for x from −π/2 to π/2."""
     q = x * x
     series = np.float32(1 / 120) + q * (np.float32(-1 / 5040) + q * np.float32(1 / 362880))
     return x * (ONE + q * (np.float32(-1 / 6) + q * series))
@@ -71,6 +71,7 @@ def _draw_normal(
     stream, scale = _draw64(key, step[0] + repeat), noise.dtype.type(deviation)
     for i in range(noise.size):
         bits = _draw64(stream, first * width + i)
+        # The top 24 bits give a number in (0, 1], and the low 32 bits an angle from −π/2 to π/2.
         uniform = (np.float32(np.int32(bits >> np.uint64(40))) + ONE) * np.float32(2.0**-24)
         angle = np.float32(np.int32(bits)) * np.float32(math.pi / 2.0**32)
         noise[i] = scale * np.sqrt(abs(TWO * _log(uniform))) * _sine(angle)
@@ -82,16 +83,17 @@ def _draw_uniform(
 ) -> None:
     stream = _draw64(key, step[0] + repeat)
     for i in range(values.size):
+        # The top 53 bits are as many as a float64 holds exactly.
         values[i] = (_draw64(stream, first * width + i) >> np.uint64(11)) * (span / 2.0**53)
 
 
 def uniform(empty: Tensor, key: int) -> Tensor:
-    """From 0 to 1."""
+    """Fill `empty` with uniform random numbers from 0 to 1."""
     return _drawn(_draw_uniform, empty, 1, key)
 
 
 def dropout_mask(empty: Tensor, rate: float, key: int) -> Tensor:
-    """Zero at the given rate, and elsewhere the factor that keeps the mean."""
+    """Fill `empty` with zeros at the given rate, and with 1 / (1 − rate) elsewhere."""
     return _drawn(_draw_mask, empty, rate, key)
 
 

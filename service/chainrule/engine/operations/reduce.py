@@ -9,6 +9,7 @@ from chainrule.engine.runtime.arrays import Array, View
 from chainrule.engine.runtime.compiler import Out, kernel
 from chainrule.engine.runtime.vectors import PANEL_BYTES, add_run, copy_run
 
+# How many rows the multiplier adds up in one pass.
 _DEPTH = 256
 
 
@@ -20,7 +21,7 @@ def _repeat(row: Array, rows: Out) -> None:
 
 
 def sum_rows(x: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """The sum over the leading axes, which leaves `shape`. It is a row of ones times x."""
+    """Sum over the leading axes, which leaves `shape`. It is computed as a row of ones @ x."""
     recording, width = x.recording, math.prod(shape)
     rows, total = x.seen_as(x.size // width, width), recording.empty(1, width)
     ones = View(recording.constant([1]).view.buffer, (1, rows.shape[0]), (0, 0))
@@ -63,14 +64,14 @@ def _repeat_along(y: Array, x: Out) -> None:
             copy_run(y[i], x[i, j], True)
 
 
-def _around(x: Tensor, axis: int, length: int) -> tuple[int, ...]:
+def _shape_around(x: Tensor, axis: int, length: int) -> tuple[int, ...]:
     return math.prod(x.shape[:axis]), length, math.prod(x.shape[axis + 1 :])
 
 
 @traced
 def sum_along(x: Tensor, axis: int) -> Tensor:
-    """For a batch, and an axis of its rows. The axis stays, with the size 1."""
-    outer, length, inner = _around(x, axis, x.shape[axis])
+    """Sum a batch along an axis other than the first. That axis is kept, with size 1."""
+    outer, length, inner = _shape_around(x, axis, x.shape[axis])
     y = x.empty(*x.shape[:axis], 1, *x.shape[axis + 1 :])
     x.recording.run(_sum_along, x.seen_as(outer, length, inner), y.seen_as(outer, inner))
     return y.computed_from(x, gradient=lambda dy: [repeat_along(dy, axis, length)])
@@ -78,8 +79,8 @@ def sum_along(x: Tensor, axis: int) -> Tensor:
 
 @traced
 def repeat_along(y: Tensor, axis: int, length: int) -> Tensor:
-    """The reverse of `sum_along`."""
-    outer, _, inner = _around(y, axis, length)
+    """Repeat an axis of size 1 `length` times. This is the gradient of `sum_along`."""
+    outer, _, inner = _shape_around(y, axis, length)
     x = y.empty(*y.shape[:axis], length, *y.shape[axis + 1 :])
     y.recording.run(_repeat_along, y.seen_as(outer, inner), x.seen_as(outer, length, inner))
     return x.computed_from(y, gradient=lambda dx: [sum_along(dx, axis)])

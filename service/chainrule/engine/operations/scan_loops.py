@@ -1,4 +1,9 @@
-"""The kernels that take a cell through a sequence, and its gradients back. See `scan`."""
+"""The kernels that run a cell over a sequence, forwards and backwards. See `scan`.
+
+`walk` holds the fields of `scan.Walk` as integers: `walk[2]` is `gives_sequence`, and `walk[3]` is
+`zeroes_masked`. For each time step, `history` holds the arrays that the cell keeps, followed by the
+copies of the previous state that the recurrent weights multiplied.
+"""
 
 import zlib
 from functools import cache
@@ -9,13 +14,14 @@ from chainrule.engine.runtime.arrays import Array
 from chainrule.engine.runtime.compiler import First, Kernel, Out, Routine, Strided, Total, inlined
 from chainrule.engine.runtime.vectors import PANEL_BYTES, add_run, copy_run
 
-# The arrays that a piece works in: four sums, the states and the last output, and the new states.
-_STATE, _NEW, WORK = 4, 7, 9
+# The scratch space `work` holds nine arrays, each with a value for each row and unit. 0 to 3 are
+# the pre-activation sums, 4 and 5 the states, 6 the latest output, and 7 and 8 the new states.
+_STATE, _NEW, WORK_ARRAYS = 4, 7, 9
 
 
 @inlined
-def _places(step: int, steps: int, walk: tuple) -> tuple[int, int]:
-    """Where a step lies in the input, and in the output. Only one that is given has a place."""
+def _positions(step: int, steps: int, walk: tuple) -> tuple[int, int]:
+    """A time step's index in the input and in the output. The latter is -1 if it has no output."""
     is_backwards, reverses_outputs, gives_sequence, _ = walk
     at = steps - 1 - step if is_backwards else step
     if gives_sequence:
@@ -24,7 +30,8 @@ def _places(step: int, steps: int, walk: tuple) -> tuple[int, int]:
 
 
 @inlined
-def _kept(arrays: Array, count: int, start: int, stop: int) -> tuple:
+def _kept_arrays(arrays: Array, count: int, start: int, stop: int) -> tuple:
+    """Slice the cell's `count` kept arrays. The last one is repeated to fill a tuple of six."""
     last = count - 1
     a, b, c = (
         arrays[0, start:stop],
@@ -36,14 +43,14 @@ def _kept(arrays: Array, count: int, start: int, stop: int) -> tuple:
 
 
 @inlined
-def _factor(first: Strided, gate: int, panel: int) -> Strided:
-    """One gate's weights, of those that `in_panels` has copied."""
+def _gate_weights(first: Strided, gate: int, panel: int) -> Strided:
+    """One gate's matrix, out of those that `in_panels` has copied one after another."""
     panels = (first[2] * first[4] + PANEL_BYTES - 1) // PANEL_BYTES
     return first[0] + gate * panels * panel, first[1], first[2], first[3], first[4]
 
 
 @inlined
-def _drop(values: Array, dropout: Array, gate: int) -> None:
+def _apply_dropout(values: Array, dropout: Array, gate: int) -> None:
     units = dropout.shape[2]
     for i in range(len(dropout)):
         cells.scale(values[i * units : (i + 1) * units], dropout[i, gate])
@@ -51,7 +58,7 @@ def _drop(values: Array, dropout: Array, gate: int) -> None:
 
 @inlined
 def _inputs_at(x: Array, at: int, gate: int) -> Strided:
-    """One step of every row. Each gate has its own copy, if dropout tells them apart."""
+    """Every row's input at one time step. With dropout, each gate may have its own copy."""
     rows, steps, copies, features = x.shape
     return tiles.strided(x[0, at, min(gate, copies - 1)], rows, features, steps * copies * features)
 
@@ -82,51 +89,55 @@ def forward_loop(cell: Cell, gate_formula: tuple, formula: tuple) -> Kernel:
         recurrent: Strided,
         panel: int,
         multiplier: Routine,
-        drops: bool,
-        share: int,
+        has_dropout: bool,
+        sequences_per_row: int,
         first: First,
         *walk: int,
     ) -> None:
         rows, steps, units = len(x), x.shape[1], y.shape[2]
-        size, start = rows * units, first * share * units
-        arrays, by_row = work.reshape(WORK, size), work.reshape(WORK, rows, units)
+        size, start = rows * units, first * sequences_per_row * units
+        arrays, by_row = work.reshape(WORK_ARRAYS, size), work.reshape(WORK_ARRAYS, rows, units)
         sums, state, new = arrays[:_STATE], arrays[_STATE:_NEW], arrays[_NEW:]
         state[2][:] = 0
         for i in range(rows):
             for k in range(states):
                 copy_run(initial[i, k], by_row[_STATE + k, i], True)
         for step in range(steps):
-            at, place = _places(step, steps, walk)
+            at, output_at = _positions(step, steps, walk)
             saved = history[min(step, len(history) - 1)]
-            kept = _kept(saved, kept_count, start, start + size)
+            kept = _kept_arrays(saved, kept_count, start, start + size)
             for gate in range(gates):
-                # What the gate's recurrent weights multiply. Gates share it, unless they change it.
+                # `left` is the previous state, which the gate's recurrent weights multiply. The
+                # gates share one copy, unless dropout or the reset gate changes it.
                 left = saved[min(kept_count + gate, len(saved) - 1), start : start + size]
                 if kept_count + gate < len(saved):
                     cells.copy(state[0], left)
-                if drops:
-                    _drop(left, dropout, gate)
+                if has_dropout:
+                    _apply_dropout(left, dropout, gate)
+                # In a GRU, gate 1 is the reset gate and gate 2 is the candidate.
                 if gate == 2 and (resets_before or resets_after):
                     activate_gate(sums[1], kept[1])
                 if gate == 2 and resets_before:
                     cells.scale(kept[1], left)
                     cells.scale(left, sums[1])
-                of_input = 3 if resets_after and gate == 2 else gate
-                for k in range(gate, of_input + 1):
+                input_sum = 3 if resets_after and gate == 2 else gate
+                for k in range(gate, input_sum + 1):
                     for i in range(rows):
                         copy_run(bias[k], by_row[k, i], True)
                 out, right = (
-                    tiles.strided(sums[of_input], rows, units, units),
-                    _factor(kernel, gate, kernel_panel),
+                    tiles.strided(sums[input_sum], rows, units, units),
+                    _gate_weights(kernel, gate, kernel_panel),
                 )
-                tiles.multiply_by(
+                tiles.call_multiplier(
                     multiplier, _inputs_at(x, at, gate), right, out, kernel_panel, True
                 )
                 a, out = (
                     tiles.strided(left, rows, units, units),
                     tiles.strided(sums[gate], rows, units, units),
                 )
-                tiles.multiply_by(multiplier, a, _factor(recurrent, gate, panel), out, panel, True)
+                tiles.call_multiplier(
+                    multiplier, a, _gate_weights(recurrent, gate, panel), out, panel, True
+                )
             take_step(sums, state, new, kept)
             for i in range(rows):
                 is_real = mask[i, min(at, mask.shape[1] - 1)] != 0
@@ -134,8 +145,8 @@ def forward_loop(cell: Cell, gate_formula: tuple, formula: tuple) -> Kernel:
                     for k in range(states):
                         copy_run(by_row[_NEW + k, i], by_row[_STATE + k, i], True)
                     copy_run(by_row[_NEW, i], by_row[_STATE + 2, i], True)
-                if place >= 0:
-                    copy_run(by_row[_STATE + 2, i], y[i, place], is_real or walk[3] == 0)
+                if output_at >= 0:
+                    copy_run(by_row[_STATE + 2, i], y[i, output_at], is_real or walk[3] == 0)
         outputs = steps if walk[2] else 1
         for i in range(rows):
             for k in range(y.shape[1] - outputs):
@@ -163,34 +174,39 @@ def backward_loop(cell: Cell) -> Kernel:
         dbias: Total,
         dkernel: Total,
         drecurrent: Total,
-        flipped_kernel: Strided,
+        transposed_kernel: Strided,
         kernel_panel: int,
-        flipped_recurrent: Strided,
+        transposed_recurrent: Strided,
         panel: int,
         multiplier: Routine,
-        drops: bool,
-        share: int,
+        has_dropout: bool,
+        sequences_per_row: int,
         first: First,
         *walk: int,
     ) -> None:
         rows, steps, units = len(x), x.shape[1], dy.shape[2]
-        size, start, outputs = rows * units, first * share * units, steps if walk[2] else 1
-        arrays, by_row = work.reshape(WORK, size), work.reshape(WORK, rows, units)
+        size, start, outputs = (
+            rows * units,
+            first * sequences_per_row * units,
+            steps if walk[2] else 1,
+        )
+        arrays, by_row = work.reshape(WORK_ARRAYS, size), work.reshape(WORK_ARRAYS, rows, units)
         dsums, dstate, dnew = arrays[:_STATE], arrays[_STATE:_NEW], arrays[_NEW:]
         dstate.reshape(dstate.size)[:] = 0
         for i in range(rows):
             for k in range(dy.shape[1] - outputs):
                 copy_run(dy[i, outputs + k], by_row[_STATE + k, i], True)
         for step in range(steps - 1, -1, -1):
-            at, place = _places(step, steps, walk)
+            at, output_at = _positions(step, steps, walk)
             saved = history[step]
-            kept = _kept(saved, kept_count, start, start + size)
+            kept = _kept_arrays(saved, kept_count, start, start + size)
             for i in range(rows):
-                # A real step takes the gradients, and a masked one leaves them to the step before.
+                # An unmasked step consumes the state's gradients. A masked step passes them on to
+                # the step before.
                 is_real = mask[i, min(at, mask.shape[1] - 1)] != 0
                 doutput = by_row[_STATE + 2, i]
-                if place >= 0 and (is_real or walk[3] == 0):
-                    add_run(dy[i, place], doutput)
+                if output_at >= 0 and (is_real or walk[3] == 0):
+                    add_run(dy[i, output_at], doutput)
                 if is_real:
                     add_run(doutput, by_row[_STATE, i])
                     copy_run(doutput, doutput, False)
@@ -198,7 +214,7 @@ def backward_loop(cell: Cell) -> Kernel:
                     copy_run(by_row[_STATE + k, i], by_row[_NEW + k, i], is_real)
                     copy_run(by_row[_STATE + k, i], by_row[_STATE + k, i], not is_real)
             step_back(dsums, dstate, dnew, kept)
-            is_direct = not (drops or resets_before)
+            is_direct = not (has_dropout or resets_before)
             dleft = dstate[0] if is_direct else dnew[0]
             for gate in range(gates - 1, -1, -1):
                 left = saved[min(kept_count + gate, len(saved) - 1), start : start + size]
@@ -207,35 +223,37 @@ def backward_loop(cell: Cell) -> Kernel:
                     tiles.strided(left, rows, units, units),
                     _gate_columns(drecurrent, gate, units),
                 )
-                tiles.multiply_by(multiplier, tiles.flipped(a), dsum, total, PANEL_BYTES, True)
+                tiles.call_multiplier(
+                    multiplier, tiles.transposed(a), dsum, total, PANEL_BYTES, True
+                )
                 right, out = (
-                    _factor(flipped_recurrent, gate, panel),
+                    _gate_weights(transposed_recurrent, gate, panel),
                     tiles.strided(dleft, rows, units, units),
                 )
-                tiles.multiply_by(multiplier, dsum, right, out, panel, is_direct)
+                tiles.call_multiplier(multiplier, dsum, right, out, panel, is_direct)
                 if gate == 2 and resets_before:
                     cells.times(dleft, kept[1], dsums[1])
                     cells.scale(dleft, kept[3])
-                if drops:
-                    _drop(dleft, dropout, gate)
+                if has_dropout:
+                    _apply_dropout(dleft, dropout, gate)
                 if not is_direct:
                     add_run(dleft, dstate[0])
-                of_input = 3 if resets_after and gate == 2 else gate
-                for k in range(gate, of_input + 1):
+                input_sum = 3 if resets_after and gate == 2 else gate
+                for k in range(gate, input_sum + 1):
                     for i in range(rows):
                         add_run(by_row[k, i], dbias[k])
-                dsum = tiles.strided(dsums[of_input], rows, units, units)
+                dsum = tiles.strided(dsums[input_sum], rows, units, units)
                 a, total = (
-                    tiles.flipped(_inputs_at(x, at, gate)),
+                    tiles.transposed(_inputs_at(x, at, gate)),
                     _gate_columns(dkernel, gate, units),
                 )
-                tiles.multiply_by(multiplier, a, dsum, total, PANEL_BYTES, True)
+                tiles.call_multiplier(multiplier, a, dsum, total, PANEL_BYTES, True)
                 if gives_dx:
                     right, adds = (
-                        _factor(flipped_kernel, gate, kernel_panel),
+                        _gate_weights(transposed_kernel, gate, kernel_panel),
                         dx.shape[2] == 1 and gate < gates - 1,
                     )
-                    tiles.multiply_by(
+                    tiles.call_multiplier(
                         multiplier, dsum, right, _inputs_at(dx, at, gate), kernel_panel, adds
                     )
         for i in range(rows):

@@ -14,7 +14,7 @@ from chainrule.engine.runtime.instructions import larger
 
 @inlined
 def row_maximum(x: Array, row: int) -> Any:
-    """A NaN may be passed over here. It still spoils whatever is computed from its own cell."""
+    """This may ignore a NaN, but the NaN still reaches every result that is computed from it."""
     highest = x[row, 0]
     for j in range(x.shape[1]):
         highest = larger(highest, x[row, j])
@@ -86,19 +86,19 @@ def _sparsemax(x: Array, y: Out) -> None:
     """The nearest point whose entries are not negative and sum to 1, by Michelot's method."""
     for i in range(x.shape[0]):
         highest = row_maximum(x, i)
-        level, earlier = x.dtype.type(-1), x.shape[1] + 1
+        threshold, previous_count = x.dtype.type(-1), x.shape[1] + 1
         for _ in range(x.shape[1]):
             total, count = ZERO, 0
             for j in range(x.shape[1]):
-                is_kept = x[i, j] - highest > level
+                is_kept = x[i, j] - highest > threshold
                 total += x[i, j] - highest if is_kept else ZERO
                 count += is_kept
-            level = (total - ONE) / x.dtype.type(count)
-            if count == earlier:
+            threshold = (total - ONE) / x.dtype.type(count)
+            if count == previous_count:
                 break
-            earlier = count
+            previous_count = count
         for j in range(x.shape[1]):
-            excess = (x[i, j] - highest) - level
+            excess = (x[i, j] - highest) - threshold
             y[i, j] = ZERO if excess <= ZERO else excess
 
 

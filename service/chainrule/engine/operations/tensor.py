@@ -17,7 +17,7 @@ from chainrule.engine.runtime.program import Cut, PerPart, Program, Rows
 from chainrule.engine.runtime.replay import Replay
 from chainrule.engine.runtime.threads import thread_count
 
-# From the gradient of an operation's result, the gradient of each of its inputs.
+# Given the gradient of an operation's result, it returns the gradient of each input.
 GradientRule = Callable[["Tensor"], Sequence["Tensor"]]
 OperationT = TypeVar("OperationT", bound=Callable[..., "Tensor"])
 
@@ -29,7 +29,7 @@ class Call(NamedTuple):
 
 
 def traced(operation: OperationT) -> OperationT:
-    """Let a result tell how it was made, so that it can be written in another format."""
+    """Record each call in its result's `calls`, so that the network can be exported to ONNX."""
 
     @wraps(operation)
     def call(*arguments: Any, **options: Any) -> "Tensor":
@@ -42,7 +42,7 @@ def traced(operation: OperationT) -> OperationT:
 
 
 class Tensor:
-    # The operations define these: see `operator`.
+    # Other modules attach these methods with the `operator` decorator.
     __add__: ClassVar[Callable[["Tensor", "Tensor | float"], "Tensor"]]
     __sub__: ClassVar[Callable[["Tensor", "Tensor | float"], "Tensor"]]
     __mul__: ClassVar[Callable[["Tensor", "Tensor | float"], "Tensor"]]
@@ -51,17 +51,20 @@ class Tensor:
 
     def __init__(self, recording: "Recording", view: View, rows: Rows) -> None:
         self.recording, self.view, self.rows, self.shape = recording, view, rows, view.shape
-        # What it was computed from, and how a gradient goes back to that.
+        # The tensors that this one was computed from, and the rule that gives their gradients.
         self.inputs: tuple[Tensor, ...] = ()
         self.gradient_rule: GradientRule | None = None
         # Whether it depends on anything whose gradient is wanted.
         self.needs_gradient = False
         # For a padded sequence: 1 at each real step, and 0 at the others. It lacks the last axis.
         self.mask: Tensor | None = None
-        # Computes it again with a formula applied in the same pass, which may leave it unread.
-        self.followed_by: Callable[..., None] | None = None
-        # What it is made of, where an operation can use that and leave it unread. Looked-up rows
-        # have their table and indices. A table's gradient has the indices, their weights and dy.
+        # If set, `run_fused(formula, out, *settings)` recomputes this tensor and applies an
+        # elementwise formula in the same kernel. The original call is then dropped if nothing else
+        # reads its result.
+        self.run_fused: Callable[..., None] | None = None
+        # The operands that this tensor was built from, for operations that can use them directly
+        # and so avoid computing it. Looked-up rows have (table, indices). A table's gradient from
+        # `weighted_sum` has (indices, weights, dy).
         self.parts: tuple[Tensor, ...] = ()
         # The operations that returned it, innermost first.
         self.calls: tuple[Call, ...] = ()
@@ -75,6 +78,7 @@ class Tensor:
         return self.rows.is_batch
 
     def computed_from(self, *inputs: "Tensor", gradient: GradientRule) -> "Tensor":
+        """Record the inputs and the gradient rule, and join the tape if a gradient is needed."""
         self.inputs, self.gradient_rule = inputs, gradient
         if any(each.needs_gradient for each in inputs):
             self.needs_gradient = True
@@ -102,17 +106,17 @@ class Tensor:
 
     @traced
     def seen_as(self, *shape: int) -> "Tensor":
-        """For a kernel: the same values in another shape, with no gradient."""
+        """The same values in another shape. Unlike `reshape`, it passes no gradient back."""
         return Tensor(self.recording, self.view.reshape(shape), self._rows_for(shape))
 
     @property
     def flat(self) -> "Tensor":
-        """In one long row, which is still cut where the matrix would be."""
+        """A one-dimensional view. Calls still split it at the boundaries of the original rows."""
         return Tensor(self.recording, self.view.reshape((self.size,)), self.rows)
 
     @property
     def matrix(self) -> "Tensor":
-        """With the last axis as columns, and all other axes as rows."""
+        """A view with the last axis as columns, and all other axes as rows."""
         if len(self.shape) == 2:
             return self
         return self.seen_as(math.prod(self.shape[:-1]), math.prod(self.shape[-1:]))
@@ -123,7 +127,7 @@ class Tensor:
         return Tensor(self.recording, self.matrix.view.transposed(), self.rows)
 
     def empty(self, *shape: int, dtype: Any = None) -> "Tensor":
-        """For an operation's result, by default of this shape. It has the batch if this has."""
+        """A new tensor for a result, by default of this shape. It is batched if this one is."""
         shape = shape or self.shape
         view = View.new(shape, np.dtype(dtype or self.recording.dtype))
         return Tensor(self.recording, view, self._rows_for(shape))
@@ -140,19 +144,21 @@ def operator(name: str) -> Callable[[OperationT], OperationT]:
 
 
 @kernel
-def _move(part: InOut, total: Out) -> None:
+def _move_partial_sum(part: InOut, total: Out) -> None:
+    """Copy a part's sum to the total, and clear it for the next step."""
     for i in range(total.size):
         total[i], part[i] = part[i], 0
 
 
 @kernel
-def _move_onto(part: InOut, total: InOut) -> None:
+def _add_partial_sum(part: InOut, total: InOut) -> None:
+    """Add a part's sum to the total, and clear it for the next step."""
     for i in range(total.size):
         total[i], part[i] = total[i] + part[i], 0
 
 
 class Recording:
-    """The work on one batch of `rows` rows."""
+    """Collects the operations on one batch of `rows` rows into a program."""
 
     def __init__(
         self,
@@ -163,25 +169,27 @@ class Recording:
         seed: int = 0,
         is_mixed: bool = False,
     ) -> None:
-        """`step` holds the number of a replay's first training step. Without it, layers predict.
+        """`step` holds the number of the first training step of each replay.
 
-        With `is_mixed`, products multiply in bfloat16.
+        Without `step`, layers run in inference mode. With `is_mixed`, matrix products multiply in
+        bfloat16.
         """
         self.batch, self.dtype = Rows(rows, is_batch=True), np.dtype(dtype)
         self.step, self.seed, self.is_mixed = step, seed, is_mixed
         self.is_training = step is not None
-        # Whether layers that follow the batches' statistics may change theirs.
+        # Whether BatchNormalization layers update their moving statistics.
         self.follows_statistics = False
         self.program = Program(self.dtype, thread_count())
         # The results that need a gradient, in the order in which they were computed.
         self.tape: list[Tensor] = []
-        # What operations have made once and may use again, and what they check after a replay.
+        # Values that operations cache, to use again later in the same recording.
         self.memo: dict[Any, Any] = {}
+        # These run after each replay, and raise if a kernel met bad data.
         self.checks: list[Callable[[], None]] = []
-        self._shares: dict[Buffer, tuple[Tensor, PerPart]] = {}
+        self._partial_sums: dict[Buffer, tuple[Tensor, PerPart]] = {}
 
     def tensor(self, array: Array, *, has_batch: bool = False) -> Tensor:
-        """For memory from outside, such as a weight. It is read anew in every step."""
+        """Wrap an existing array, such as a weight. Every step reads its current values."""
         rows = self.batch if has_batch else Rows(math.prod(array.shape[:-1]))
         return Tensor(self, self.program.view_of(array), rows)
 
@@ -193,13 +201,14 @@ class Recording:
         return Tensor(self, View.new(shape, np.dtype(dtype or self.dtype)), rows)
 
     def keep(self, tensor: Tensor) -> Array:
-        """The array that will hold its values after each step."""
+        """Return the array that will hold the tensor's values after each step."""
         return self.program.keep(tensor.view)
 
     def run(self, loop: Kernel, *values: Any, rows: Rows | None = None, reread: int = 0) -> None:
-        """Add a call. It may be cut along `rows`, which by default are the first tensor's.
+        """Record a kernel call that may be split along `rows`, by default the first tensor's.
 
-        Each piece gets its share of the tensors that have those rows, and all of any other.
+        Tensors that have those rows are split with the call. Every piece sees the whole of any
+        other argument. For `reread`, see `program.Call`.
         """
         rows = rows or next(value.rows for value in values if type(value) is Tensor)
         arguments = [self._argument(value, rows) for value in values]
@@ -211,34 +220,43 @@ class Recording:
         return self.program.view_of(value) if isinstance(value, np.ndarray) else value
 
     def adding_to(self, total: Tensor) -> View | PerPart:
-        """An argument through which every piece of a call adds to `total`.
+        """Return a kernel argument through which every piece of a call adds to `total`.
 
-        An array from outside keeps a running total. Any other starts from zero in each step, and
-        is complete after `collect`. Each part adds up a share of its own, so no order is left open.
+        If `total` wraps an existing array, it accumulates across steps. Otherwise it starts from
+        zero in each step, and is complete after `collect`. Each part keeps its own partial sum, so
+        the order of the additions does not depend on the threads.
         """
         buffer, parts = total.view.buffer, self.program.parts
         if buffer.array is not None and parts == 1:
             return total.view
-        if buffer not in self._shares:
+        if buffer not in self._partial_sums:
             stride = -(-total.size // CACHE_LINE) * CACHE_LINE
             memory = aligned_zeros((parts * stride,), buffer.dtype)
             view = View(Buffer(buffer.dtype, memory.size, memory), total.shape)
-            self._shares[buffer] = total, PerPart(view, stride)
-        return self._shares[buffer][1]
+            self._partial_sums[buffer] = total, PerPart(view, stride)
+        return self._partial_sums[buffer][1]
 
     def collect(self, total: Tensor) -> Tensor:
+        """Record the calls that add the parts' partial sums into `total`, and return it."""
         is_running = total.view.buffer.array is not None
-        if shares := self._shares.pop(total.view.buffer, None):
-            memory, stride = shares[1].view.buffer, shares[1].stride
+        if partial_sums := self._partial_sums.pop(total.view.buffer, None):
+            memory, stride = partial_sums[1].view.buffer, partial_sums[1].stride
             for part in range(self.program.parts):
-                share = Tensor(self, View(memory, (total.size,), None, part * stride), total.rows)
-                self.run(_move_onto if part or is_running else _move, share, total.flat)
+                partial_sum = Tensor(
+                    self, View(memory, (total.size,), None, part * stride), total.rows
+                )
+                self.run(
+                    _add_partial_sum if part or is_running else _move_partial_sum,
+                    partial_sum,
+                    total.flat,
+                )
         return total
 
     def compile(self) -> "Step":
-        for total, _ in list(self._shares.values()):
+        for total, _ in list(self._partial_sums.values()):
             self.collect(total)
-        # Tensors form reference cycles, which would hold a dataset until the next collection.
+        # Let go of the program. Tensors form reference cycles, which would otherwise keep a dataset
+        # alive until the next garbage collection.
         program, self.program = self.program, Program(self.dtype)
         return Step(Replay(program), self.checks)
 

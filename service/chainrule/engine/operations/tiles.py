@@ -26,10 +26,14 @@ from chainrule.engine.runtime.vectors import (
     tile,
 )
 
-# Narrow tiles have room for more rows. A last row or two get a low tile, which wastes less.
-_WIDE_HEIGHT, _NARROW_HEIGHT, _LOW = 6, 8, 2
+# Tile heights, in rows. Narrow tiles leave registers free for more rows. The last one or two rows
+# get a short tile, which wastes less work.
+_WIDE_HEIGHT, _NARROW_HEIGHT, _SHORT_HEIGHT = 6, 8, 2
+# How many terms of each sum are added in one pass, when the right factor has been copied into
+# panels and when it has not.
 PANEL_DEPTH, PLAIN_DEPTH = 1024, 128
-# One row reads each value of the right factor once, which is quickest along a few long lines.
+# With a single left row, each value of the right factor is read only once. It is then quickest to
+# stream through a few of its rows at a time, several panels wide.
 _STREAMED_DEPTH, _STREAMED_PANELS = 8, 4
 
 
@@ -39,17 +43,23 @@ def _height(vectors: int) -> int:
 
 @cache
 def multiplier(width: int, are_pairs: bool = False, is_total: bool = False) -> Kernel:
-    """A kernel for out = left @ right, or with its argument `adds`, out += left @ right.
+    """A kernel for out = left @ right, or for out += left @ right if its argument `adds` is set.
 
     `right` has contiguous rows within each panel of columns, and `panel` bytes lie between panels.
     The sums are taken `depth` terms at a time, so that this part of a panel stays in the cache.
+    `width` is the size of a value in bytes. `is_total` declares `out` to the scheduler as a total.
     """
     lanes, most = VECTOR_BYTES // width, TILE_VECTORS
-    whole, whole_low = (tile(width, rows, most, False, are_pairs) for rows in (_height(most), _LOW))
+    whole, whole_short = (
+        tile(width, rows, most, False, are_pairs) for rows in (_height(most), _SHORT_HEIGHT)
+    )
+    # These tiles are for a last, partly filled panel that is one to four vectors wide.
     counts = [min(vectors, most) for vectors in (1, 2, 3, 4)]
     one, two, three, four = (tile(width, _height(n), n, True, are_pairs) for n in counts)
-    low1, low2, low3, low4 = (tile(width, _LOW, n, True, are_pairs) for n in counts)
-    long = tile(width, 1, _STREAMED_PANELS * most, False, are_pairs)
+    short1, short2, short3, short4 = (
+        tile(width, _SHORT_HEIGHT, n, True, are_pairs) for n in counts
+    )
+    streamed = tile(width, 1, _STREAMED_PANELS * most, False, are_pairs)
     span = _STREAMED_PANELS * most * lanes
 
     def multiply(
@@ -58,13 +68,15 @@ def multiplier(width: int, are_pairs: bool = False, is_total: bool = False) -> K
         start, _, _, left_row, left_inner = left
         factor, inner, _, right_row, _ = right
         result, rows, columns, out_row, _ = out
+        # The first loop streams the leading `done` columns of a single row. The second does the
+        # rest.
         done = columns - columns % span if rows == 1 and panel == PANEL_BYTES else 0
         for k in range(0, inner if done else 0, _STREAMED_DEPTH):
             terms, continues = min(_STREAMED_DEPTH, inner - k), adds + k
             for j in range(0, done, span):
                 a, b = start + k * left_inner, factor + k * right_row + j * width
                 c = result + j * width
-                long(a, 0, left_inner, b, right_row, c, 0, 1, span, terms, continues)
+                streamed(a, 0, left_inner, b, right_row, c, 0, 1, span, terms, continues)
         for k in range(0, inner, depth):
             terms, continues = min(depth, inner - k), adds + k
             for j in range(done, columns, most * lanes):
@@ -77,17 +89,17 @@ def multiplier(width: int, are_pairs: bool = False, is_total: bool = False) -> K
                     c = result + i * out_row + j * width
                     where = a, left_row, left_inner, b, right_row, c, out_row
                     words = (*where, rows - i, count, terms, continues)
-                    is_low = rows - i <= _LOW
+                    is_short = rows - i <= _SHORT_HEIGHT
                     if count == most * lanes:
-                        whole_low(*words) if is_low else whole(*words)
+                        whole_short(*words) if is_short else whole(*words)
                     elif vectors == 1:
-                        low1(*words) if is_low else one(*words)
+                        short1(*words) if is_short else one(*words)
                     elif vectors == 2:
-                        low2(*words) if is_low else two(*words)
+                        short2(*words) if is_short else two(*words)
                     elif vectors == 3:
-                        low3(*words) if is_low else three(*words)
+                        short3(*words) if is_short else three(*words)
                     else:
-                        low4(*words) if is_low else four(*words)
+                        short4(*words) if is_short else four(*words)
 
     if is_total:
         multiply.__annotations__["out"] = StridedTotal
@@ -95,31 +107,31 @@ def multiplier(width: int, are_pairs: bool = False, is_total: bool = False) -> K
 
 
 @inlined
-def multiply_by(
+def call_multiplier(
     routine: int, left: Strided, right: Strided, out: Strided, panel: int, adds: bool
 ) -> None:
-    """For a kernel that was given the multiplier."""
+    """Multiply from inside a kernel that received `multiplier` as its `routine`."""
     depth = PLAIN_DEPTH if panel == PANEL_BYTES else PANEL_DEPTH
     matrices = as_argument(left) + as_argument(right) + as_argument(out)
     call_routine(*((routine,) + matrices + (panel, depth, np.int64(adds))))  # noqa: RUF005
 
 
 @inlined
-def copy_by(routine: int, source: Strided, target: Strided) -> None:
-    """For a kernel that was given the copier."""
+def call_copier(routine: int, source: Strided, target: Strided) -> None:
+    """Copy from inside a kernel that received `copier` as its `routine`."""
     call_routine(*((routine,) + as_argument(source) + as_argument(target) + (PANEL_BYTES,)))  # noqa: RUF005
 
 
 @inlined
 def strided(values: Array, rows: int, columns: int, row_length: int) -> Strided:
-    """The matrix that starts where these values do."""
+    """Describe a matrix that starts at the address of `values`, with rows `row_length` apart."""
     width = values.itemsize
     address: Any = np.int64(values.ctypes.data)
     return address, rows, columns, row_length * width, width
 
 
 @inlined
-def flipped(matrix: Strided) -> Strided:
+def transposed(matrix: Strided) -> Strided:
     return matrix[0], matrix[2], matrix[1], matrix[4], matrix[3]
 
 
@@ -148,20 +160,21 @@ def copier(width: int) -> Kernel:
         if source_column == width:
             for i in range(rows):
                 for j in range(0, columns, lanes):
-                    at = place + i * target_row + _across(j * width, panel)
+                    at = place + i * target_row + _offset_in_panels(j * width, panel)
                     copy_vector(start + i * source_row + j * width, at, columns - j)
             return
         for j in range(0, columns, lanes):
             for i in range(0, rows, lanes):
                 block = start + j * source_column + i * width
-                at = place + i * target_row + _across(j * width, panel)
+                at = place + i * target_row + _offset_in_panels(j * width, panel)
                 transpose_block(block, source_column, columns - j, rows - i, at, target_row)
 
     return Kernel(copy, f"copy_{width}")
 
 
 @inlined
-def _across(offset: int, panel: int) -> int:
+def _offset_in_panels(offset: int, panel: int) -> int:
+    """Convert a byte offset within a plain row to its offset in the panel layout."""
     return offset // PANEL_BYTES * panel + offset % PANEL_BYTES
 
 

@@ -1,4 +1,4 @@
-"""Turning, stretching and shifting each image of a batch by amounts of its own."""
+"""Rotating, scaling and shifting each image of a batch by its own amounts."""
 
 import math
 
@@ -13,7 +13,8 @@ _CONSTANT, _REFLECT, _WRAP = range(3)
 
 
 @inlined
-def _folded(index: int, size: int, mode: int) -> int:
+def _index_inside(index: int, size: int, mode: int) -> int:
+    """Map an index that may lie past the edge to a pixel, or to PADDING for a constant fill."""
     if 0 <= index < size:
         return index
     if mode == _REFLECT:
@@ -23,14 +24,14 @@ def _folded(index: int, size: int, mode: int) -> int:
 
 @inlined
 def _neighbours(place: float, size: int, mode: int, is_nearest: bool) -> tuple:
-    """Along one axis: the two pixels around a place, and the share of each."""
+    """Along one axis, the two pixels around a coordinate, and their interpolation weights."""
     if mode == _WRAP and not 0 <= place <= size - 1:
-        # TensorFlow counts the turns with one pixel less than it takes them with.
-        turns = int(abs(place) / max(size - 1, 1))
-        place += size * (turns + 1) if place < 0 else -size * turns
+        # As in TensorFlow, the wraps are counted by `size - 1`, but each one shifts by `size`.
+        wraps = int(abs(place) / max(size - 1, 1))
+        place += size * (wraps + 1) if place < 0 else -size * wraps
     low = math.floor(place + 0.5 * is_nearest)
     share = 0.0 if is_nearest else place - low
-    return (_folded(low, size, mode), _folded(low + 1, size, mode)), (1 - share, share)
+    return (_index_inside(low, size, mode), _index_inside(low + 1, size, mode)), (1 - share, share)
 
 
 @kernel
@@ -43,7 +44,7 @@ def _warp(
     fill: Real,
     is_gradient: bool,
 ) -> None:
-    """For the gradient, the values go the other way along the same paths."""
+    """Resample each image. With `is_gradient`, scatter the values back with the same weights."""
     _, height, width, channels = source.shape
     middle_y, middle_x = (height - 1) / 2, (width - 1) / 2
     target.reshape(target.size)[:] = 0
@@ -70,7 +71,7 @@ def _warp(
 
 
 def warp(x: Tensor, poses: Tensor, fill_mode: str, is_nearest: bool, fill: float = 0) -> Tensor:
-    """A pose is an angle, two scales and two shifts in pixels, each pair with the height first."""
+    """Each row of `poses` is (angle, scale_y, scale_x, shift_y, shift_x), with shifts in pixels."""
     y, settings = x.empty(), (poses, FILL_MODES.index(fill_mode), is_nearest)
     x.recording.run(_warp, x, y, *settings, fill, False)
 

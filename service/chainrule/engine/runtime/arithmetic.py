@@ -47,6 +47,7 @@ def _split_exponential(x: Real) -> tuple[Real, Real]:
     r = x - n * np.float32(355 / 512) - n * np.float32(math.log(2) - 355 / 512)
     series = np.float32(1 / 120) + r * (np.float32(1 / 720) + r * np.float32(1 / 5040))
     series = HALF + r * (np.float32(1 / 6) + r * (np.float32(1 / 24) + r * series))
+    # Build 2ⁿ by writing n, plus the bias of 127, into a float32's exponent bits.
     power = np.int32((shifted.view(np.int32) + 127) << 23).view(np.float32)
     return power, r + r * r * series
 

@@ -1,4 +1,4 @@
-"""Arrays, and views of memory that may not have been given a place yet."""
+"""Arrays, and views of buffers whose memory may not have been allocated yet."""
 
 import math
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ def address_of(array: Array) -> int:
     return array.__array_interface__["data"][0]
 
 
-def whole_lines(size: int) -> int:
+def round_up_to_cache_line(size: int) -> int:
     return -(-size // CACHE_LINE) * CACHE_LINE
 
 
@@ -39,9 +39,9 @@ def matrix(values: Array) -> Array:
 class Buffer:
     dtype: np.dtype
     size: int
-    # Its memory, if that outlasts a step. Otherwise the memory plan finds it a place.
+    # The buffer's memory, if it outlasts a step. If this is None, the memory plan allocates it.
     array: Array | None = None
-    # Whether anyone but the program looks at it.
+    # Whether code outside the program may read it, so that writes to it must not be dropped.
     is_visible: bool = False
 
     @property
@@ -50,7 +50,7 @@ class Buffer:
 
 
 class View(NamedTuple):
-    """Strides and the offset count values."""
+    """A shaped view of a buffer. The strides and the offset are in values, not in bytes."""
 
     buffer: Buffer
     shape: tuple[int, ...]
@@ -64,6 +64,7 @@ class View(NamedTuple):
 
     @property
     def steps(self) -> tuple[int, ...]:
+        """The strides, which are computed here if the view is contiguous."""
         if self.strides is not None:
             return self.strides
         return tuple(math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
@@ -77,7 +78,7 @@ class View(NamedTuple):
         return View(self.buffer, self.shape[::-1], self.steps[::-1], self.offset)
 
     def columns(self, start: int, stop: int) -> "View":
-        """Of a matrix."""
+        """The slice `[:, start:stop]` of a matrix."""
         if not 0 <= start < stop <= self.shape[1]:
             raise ValueError(f"{self.shape} has no columns {start} to {stop}")
         steps = self.steps

@@ -22,7 +22,8 @@ from chainrule.engine.runtime.arrays import Array, Real
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
-# A plain `Array` is only read. These are written, read and written, and added to.
+# A plain `Array` is only read. `Out` is written, `InOut` is read and written, and `Total` is only
+# added to.
 Out = Annotated[Array, "out"]
 InOut = Annotated[Array, "inout"]
 Total = Annotated[Array, "total"]
@@ -32,24 +33,29 @@ StridedOut = Annotated[tuple[int, int, int, int, int], "strided out"]
 StridedTotal = Annotated[tuple[int, int, int, int, int], "strided total"]
 # Another kernel, which takes only strided matrices and whole numbers, for `call_routine`.
 Routine = Annotated[int, "routine"]
-# The runtime supplies these: the first row of this piece of the batch, and which of a replay's
-# steps this is.
+# The runtime supplies these two arguments. `First` is the index of the current piece's first row.
+# `Repeat` is the index of the current step within one `Replay.run`, from 0.
 First = Annotated[int, "first"]
 Repeat = Annotated[int, "repeat"]
 
 _PLAIN_ROLES = {Array: "in", Real: "real", float: "float", int: "int", bool: "int"}
-# An array's words begin with its address, how far that moves for each row of the loop and for each
-# part, and the length of its first axis, fixed and for each row. Its other sizes follow.
+# In a program's table, an array begins with five 64-bit words: its address, the bytes to add to
+# that for each row and for each part, and the length of its first axis as a fixed term and a term
+# for each row. The sizes of its other axes follow.
 ARRAY_WORDS = 5
 
 # Sums may be reordered, so they vectorise. NaN and infinity keep their meaning.
 _REORDERING: Any = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
+# These options keep the order of operations, and allow only fused multiply-adds.
 AS_WRITTEN: Any = {"error_model": "numpy", "fastmath": {"contract"}, "forceinline": True}
 
 
 @cache
 def source_digest() -> str:
-    """Numba's cache notices changes to a function's own file, but not to those that it calls."""
+    """A checksum of the kernels' source files, which goes into the names of cached functions.
+
+    Numba's cache notices changes to a function's own file, but not to the files that it calls into.
+    """
     sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].glob("*/*.py")))
     return f"{zlib.crc32(b''.join(text for text in sources if b'engine.runtime.' in text)):08x}"
 
@@ -60,32 +66,34 @@ def inlined(function: FunctionT) -> FunctionT:
 
 
 def compiled(function: FunctionT, nogil: bool = False) -> FunctionT:
-    """For a loop that Python calls directly."""
+    """Compile a function that Python calls directly, rather than through a program."""
     function.__qualname__ += f"_{source_digest()}"
     return numba.njit(cache=True, nogil=nogil, **_REORDERING)(function)
 
 
 class Kernel:
     def __init__(self, function: Callable[..., None], name: str | None = None) -> None:
-        """A loop that is made for several formulas needs a `name` for each."""
+        """If one function is specialised for several formulas, each needs its own `name`."""
         self.name = function.__qualname__ = name or function.__name__
         self._function = register_jitable(forceinline=True, **_REORDERING)(function)
         self._entries: dict[str, Any] = {}
 
     @cached_property
     def roles(self) -> list[str]:
-        """One for each parameter. The last one's goes for all further arguments."""
+        """The role of each parameter. The last role also applies to any further arguments."""
         annotations = inspect.get_annotations(self._function).items()
         kinds = (kind for name, kind in annotations if name != "return")
         return [_PLAIN_ROLES.get(kind) or kind.__metadata__[0] for kind in kinds]
 
     def address(self, signature: str) -> int:
+        """The address of the code for these argument types, which is compiled on first use."""
         if signature not in self._entries:
             scope = {**globals(), "_KERNEL": self._function, "_SIGNATURE": signature}
             entry = types.FunctionType(_entry.__code__, scope)
             entry.__qualname__ = f"{self.name}_{zlib.crc32(signature.encode()):x}_{source_digest()}"
             compile_entry = numba.cfunc(numba.void(*[numba.int64] * 5), cache=True, **_REORDERING)
-            # The table keeps the code alive, so a thread that loses a race must use the winner's.
+            # Only `_entries` keeps the code alive. If two threads compile at once, both must use
+            # the entry that was stored first.
             self._entries.setdefault(signature, compile_entry(entry))
         return self._entries[signature].address
 
@@ -100,11 +108,13 @@ def as_argument(matrix: Strided) -> tuple[int, ...]:
 
 
 kernel = Kernel
+# These are placeholders. `Kernel.address` copies `_entry` with globals that hold real values.
 _KERNEL: Any = None
 _SIGNATURE = ""
 
 
 def _entry(words: int, first: int, count: int, part: int, repeat: int) -> None:
+    """Run a kernel on `count` rows from row `first`. Its arguments are at the address `words`."""
     _KERNEL(*_unpacked(_SIGNATURE, words, first, count, part, repeat))
 
 
@@ -120,7 +130,7 @@ def _type_of(code: str) -> Any:
 def _unpack(
     _: Any, signature: Any, words: Any, first: Any, count: Any, part: Any, repeat: Any
 ) -> Any:
-    """A kernel's arguments for one piece of a loop, from its words in the program."""
+    """Emit the code that builds a kernel's arguments for one piece from the program's table."""
     codes = signature.literal_value.split()
     result = numba.types.Tuple([_type_of(code) for code in codes])
 

@@ -7,11 +7,15 @@ import numba
 from llvmlite import binding, ir
 from numba.extending import intrinsic
 
+# A word is a 64-bit integer. Addresses and sizes are passed as words.
 WORD, INDEX = ir.IntType(64), ir.IntType(32)
 
 
 def _features() -> set[str]:
-    """Those that Numba compiles for. Of a processor that is only named, none can be relied on."""
+    """The CPU features that Numba compiles for.
+
+    If Numba is configured with a CPU name but no list of features, none can be relied on.
+    """
     config: Any = numba.config
     if config.CPU_FEATURES is None and config.CPU_NAME is None:
         return {name for name, is_on in binding.get_host_cpu_features().items() if is_on}
@@ -30,8 +34,8 @@ def pointer(builder: Any, address: Any) -> Any:
     return builder.inttoptr(address, ir.PointerType())
 
 
-def on_words(result: Any) -> Callable[[Callable[..., Any]], Any]:
-    """Make an instruction of `emit(builder, *values)`, whose values are all whole numbers."""
+def integer_intrinsic(result: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Turn `emit(builder, *values)`, which emits LLVM IR, into an intrinsic on int64 arguments."""
 
     def define(emit: Callable[..., Any]) -> Any:
         def typed(_: Any, *words: Any) -> Any:
@@ -46,7 +50,7 @@ def on_words(result: Any) -> Callable[[Callable[..., Any]], Any]:
     return define
 
 
-@on_words(numba.void)
+@integer_intrinsic(numba.void)
 def prefetch(builder: Any, address: Any) -> None:
     """Start loading an address, and carry on without waiting."""
     # For reading, into the second-level cache, as data.
@@ -54,43 +58,47 @@ def prefetch(builder: Any, address: Any) -> None:
     call(builder, "llvm.prefetch", ir.VoidType(), [pointer(builder, address), *hints])
 
 
-@on_words(numba.void)
+@integer_intrinsic(numba.void)
 def call_kernel(builder: Any, address: Any, *arguments: Any) -> None:
     kind = ir.FunctionType(ir.VoidType(), [WORD] * len(arguments))
     builder.call(builder.inttoptr(address, kind.as_pointer()), arguments)
 
 
-@on_words(numba.void)
+@integer_intrinsic(numba.void)
 def call_routine(builder: Any, address: Any, *words: Any) -> None:
-    """Call a kernel from another. Inlining a large one would compile it again for each caller."""
+    """Call one kernel from another, by address.
+
+    Inlining a large kernel would compile it again for each caller.
+    """
     table = numba.core.cgutils.alloca_once(builder, WORD, len(words))
     for position, word in enumerate(words):
         builder.store(word, builder.gep(table, [WORD(position)]))
+    # This is the signature of `compiler._entry`. A routine uses only the first argument.
     kind = ir.FunctionType(ir.VoidType(), [WORD] * 5)
     arguments = [builder.ptrtoint(table, WORD), *[WORD(0)] * 4]
     builder.call(builder.inttoptr(address, kind.as_pointer()), arguments)
 
 
-@on_words(numba.void)
-def publish(builder: Any, address: Any, value: Any) -> None:
-    """Store a number. A thread that sees it also sees all that this one wrote before."""
+@integer_intrinsic(numba.void)
+def store_release(builder: Any, address: Any, value: Any) -> None:
+    """Store a word. A thread that loads it also sees everything that this thread wrote before."""
     builder.store_atomic(value, builder.inttoptr(address, WORD.as_pointer()), "release", 8)
 
 
-@on_words(numba.int64)
-def published(builder: Any, address: Any) -> Any:
+@integer_intrinsic(numba.int64)
+def load_acquire(builder: Any, address: Any) -> Any:
     return builder.load_atomic(builder.inttoptr(address, WORD.as_pointer()), "acquire", 8)
 
 
-@on_words(numba.boolean)
-def claim(builder: Any, address: Any, old: Any, new: Any) -> Any:
-    """Replace `old` by `new`. Of several threads that try, one succeeds."""
+@integer_intrinsic(numba.boolean)
+def compare_and_swap(builder: Any, address: Any, old: Any, new: Any) -> Any:
+    """Atomically replace `old` by `new`. Of several threads that try, only one gets True."""
     swap = builder.cmpxchg(builder.inttoptr(address, WORD.as_pointer()), old, new, "monotonic")
     return builder.extract_value(swap, 1)
 
 
 def _larger(typing_context: Any, first: Any, second: Any) -> Any:
-    """Unlike `max`, this lets a search vectorise. The price is that it may pass over a NaN."""
+    """The larger of two floats. Unlike `max`, it lets a loop vectorise, but it may ignore a NaN."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         name = f"llvm.maxnum.f{first.bitwidth}"

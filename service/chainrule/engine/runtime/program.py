@@ -1,4 +1,13 @@
-"""A program: plain data that lists kernels with their buffers and numbers."""
+"""A program: plain data that lists kernel calls with their buffers and scalar arguments.
+
+The runtime uses these terms:
+
+- A *step* is one run of the whole program, such as training on one batch.
+- A *loop* is a group of calls that go over the same rows. See `schedule`.
+- A *part* is one thread's share of a loop's rows. Any thread may compute any part.
+- A *piece* is the few rows of a part that go through all of a loop's calls together.
+- A *role* says how a kernel uses an argument, such as "in" or "out". See `compiler`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,25 +24,26 @@ _ARRAY_ROLES = _WRITING_ROLES | {"in", "strided"}
 
 
 class Rows(NamedTuple):
-    """What a call's work can be cut along: the rows of the batch, or of a weight."""
+    """The axis along which a call's work can be split: the rows of the batch, or of a weight."""
 
     count: int  # type: ignore[assignment]
     is_batch: bool = False
 
 
+# For a call that must not be split.
 WHOLE = Rows(1)
 
 
 class Cut(NamedTuple):
-    """An argument whose first axis goes with the call's rows. Each piece sees only its share."""
+    """An argument that is split along its first axis, so that each piece sees only its own rows."""
 
     view: View
-    # The second axis goes with them instead. Only the address moves, and no size changes.
+    # Split along the second axis instead. A piece then gets an offset address but the full shape.
     by_columns: bool = False
 
 
 class PerPart(NamedTuple):
-    """An argument of which each part has a copy, that many values after the one before."""
+    """An argument of which each part has its own copy. The copies are `stride` values apart."""
 
     view: View
     stride: int
@@ -44,10 +54,11 @@ class Access(NamedTuple):
 
     view: View
     role: str
-    # In bytes: from one of the call's rows to the next, which is 0 unless it is cut.
+    # The bytes from one of the call's rows to the next. It is 0 unless the argument is `Cut`.
     row_step: int
+    # The bytes from one part's copy to the next. It is 0 unless the argument is `PerPart`.
     part_step: int
-    # The length of the first axis for each row, or 0 if that is fixed.
+    # How many entries of the first axis belong to each row, or 0 if that axis is not split.
     length_per_row: int
 
     @property
@@ -63,31 +74,36 @@ class Access(NamedTuple):
 class Call:
     kernel: Kernel
     rows: Rows
-    # An Access for each array, and a role with its value for each number.
+    # An Access for each array, and a (role, value) pair for each scalar.
     arguments: list[Any]
     accesses: list[Access]
-    # The bytes that each piece reads again, which are worth spreading over many rows.
+    # The bytes that every piece reads in full, such as a weight matrix. The more there are, the
+    # more rows a piece is given.
     reread: int
 
 
 @dataclass
 class Program:
     dtype: np.dtype
-    # How many parts its loops are cut into. That decides the rounding; the threads do not.
+    # How many parts each loop is split into. Rounding depends on this number, but not on which
+    # threads compute the parts.
     parts: int = 1
     calls: list[Call] = field(default_factory=list)
-    _outside: dict[tuple[int, int, np.dtype], Buffer] = field(default_factory=dict)
+    _external_buffers: dict[tuple[int, int, np.dtype], Buffer] = field(default_factory=dict)
 
     def view_of(self, array: Array) -> View:
-        """For memory from outside. Where a kernel writes, two such arrays are the same or apart."""
+        """A view of an existing array, such as a weight.
+
+        If a kernel writes to one of two such arrays, they must be identical or not overlap at all.
+        """
         if not array.flags.c_contiguous:
             raise ValueError("Kernels take contiguous arrays")
         fresh = Buffer(array.dtype, array.size, array, is_visible=True)
         key = address_of(array), array.size, array.dtype
-        return View(self._outside.setdefault(key, fresh), array.shape)
+        return View(self._external_buffers.setdefault(key, fresh), array.shape)
 
     def keep(self, view: View) -> Array:
-        """The array in which these values will be after each step."""
+        """Return the array that will hold the view's values after each step."""
         buffer = view.buffer
         if buffer.array is None:
             buffer.array = aligned_zeros((buffer.size,), buffer.dtype)
@@ -95,7 +111,7 @@ class Program:
         return buffer.array.reshape(view.shape)
 
     def add(self, kernel: Kernel, rows: Rows, values: Sequence[Any], reread: int = 0) -> None:
-        """`values` are the kernel's arguments, but for those that the runtime supplies."""
+        """Append a call. `values` are its arguments, except those that the runtime supplies."""
         arguments: list[Any] = []
         accesses, given = [], list(reversed(values))
         roles = kernel.roles

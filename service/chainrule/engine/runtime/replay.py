@@ -10,19 +10,20 @@ from chainrule.engine.runtime.arrays import Buffer, address_of, aligned_zeros
 from chainrule.engine.runtime.memory import plan_memory
 from chainrule.engine.runtime.program import Access, Call, Program
 from chainrule.engine.runtime.schedule import schedule
-from chainrule.engine.runtime.walking import ALL_PARTS, walk_alone, walk_briefly
-from chainrule.engine.runtime.yielding import NEVER
+from chainrule.engine.runtime.walking import ALL_PARTS, walk_alone, walk_holding_gil
+from chainrule.engine.runtime.yielding import NEVER_YIELD
 
-# A loop over fewer values is not worth cutting, and goes to one part.
-_LEAST_SHARED_BYTES = 32 << 10
-# A prediction that touches less is over too soon to be worth giving up Python's lock for.
-_BRIEF_BYTES = 4 << 20
+# A loop that touches fewer bytes is not worth splitting, unless it goes over the batch. One part
+# does all of it.
+_LEAST_BYTES_TO_SPLIT = 32 << 10
+# A prediction that touches fewer bytes ends too soon to be worth releasing the GIL.
+_HOLD_GIL_BELOW_BYTES = 4 << 20
 _NUMBERS = {"float32": struct.Struct("f4x"), "float64": struct.Struct("d")}
 _NAMES = {np.dtype(name): name for name in ("float32", "float64", "int32", "int64", "uint8")}
 
 
 class Replay:
-    """One thread at a time may run it."""
+    """A program that is scheduled, allocated and compiled. One thread at a time may run it."""
 
     def __init__(self, program: Program) -> None:
         loops = schedule(program.calls)
@@ -35,7 +36,7 @@ class Replay:
         self._addresses: dict[Buffer, int] = {}
         words: list[int] = []
         headers, self._bytes_per_row, self._other_bytes = [], 0, 0
-        for number, (loop, piece) in enumerate(zip(loops, plan.pieces, strict=True)):
+        for number, (loop, piece_rows) in enumerate(zip(loops, plan.piece_rows, strict=True)):
             start = len(words)
             for call in loop.calls:
                 words += self._words(call)
@@ -44,23 +45,28 @@ class Replay:
             work = per_row * loop.rows.count + reread
             self._bytes_per_row += per_row * loop.rows.is_batch
             self._other_bytes += reread if loop.rows.is_batch else work
-            is_shared = loop.rows.count > 1 and (loop.rows.is_batch or work >= _LEAST_SHARED_BYTES)
-            owner = ALL_PARTS if is_shared else number % program.parts
-            headers.append((loop.stage, start, len(words), *loop.rows, piece, owner))
+            is_split = loop.rows.count > 1 and (loop.rows.is_batch or work >= _LEAST_BYTES_TO_SPLIT)
+            owner = ALL_PARTS if is_split else number % program.parts
+            headers.append((loop.stage, start, len(words), *loop.rows, piece_rows, owner))
         self._words_array = np.array(words, np.int64)
+        # The seven columns are named in `walking`.
         self._loops = np.array(headers, np.int64).reshape(-1, 7)
         self.bytes = size + self._words_array.nbytes
 
     def run(self, steps: int = 1, rows: int = 0) -> None:
-        """`rows` takes the batch's place. It must be no larger, and no call may add up its rows."""
+        """Run the program `steps` times.
+
+        If `rows` is not 0, only that many rows of the batch are computed. It must not exceed the
+        recorded batch size, and the program must not sum over the batch's rows.
+        """
         table = self._words_array, self._loops, self._parts, steps, rows
-        if rows and rows * self._bytes_per_row + self._other_bytes < _BRIEF_BYTES:
-            walk_briefly(*table, NEVER)
+        if rows and rows * self._bytes_per_row + self._other_bytes < _HOLD_GIL_BELOW_BYTES:
+            walk_holding_gil(*table, NEVER_YIELD)
         elif self._parts == 1 or not threads.walk_together(*table):
-            walk_alone(*table, threads.own_timer())
+            walk_alone(*table, threads.current_yield_timer())
 
     def _words(self, call: Call) -> list[int]:
-        """The kernel's address, the number of these words, and the arguments."""
+        """Encode a call as the kernel's address, the encoding's length, and the arguments."""
         codes, words = [], [0, 0]
         for argument in call.arguments:
             if type(argument) is Access:
@@ -76,6 +82,7 @@ class Replay:
         return words
 
     def _add_array(self, access: Access, words: list[int]) -> str:
+        """Append the array's description to `words`, and return its code for the signature."""
         view, role, row_step, part_step, length_per_row = access
         buffer, plan = view.buffer, self._plan
         if buffer in plan.local:
@@ -95,6 +102,7 @@ class Replay:
 
 
 def _word(value: Any, code: str) -> int:
+    """The bits of a scalar argument as one int64."""
     if code == "int64":
         return int(value)
     with np.errstate(over="ignore"):

@@ -19,18 +19,20 @@ class Loop(NamedTuple):
 
 
 def schedule(calls: list[Call]) -> list[Loop]:
-    """The loops, by stage. Those of one stage do not depend on each other."""
-    calls = _needed(calls)
-    waits = _dependencies(calls)
+    """Return the loops, sorted by stage. The loops of one stage do not depend on each other."""
+    calls = _without_dead_calls(calls)
+    dependencies = _dependencies(calls)
     earliest: dict[Call, int] = {}
     for call in calls:
-        earliest[call] = max((earliest[before] + gap for before, gap in waits[call]), default=0)
+        earliest[call] = max(
+            (earliest[before] + gap for before, gap in dependencies[call]), default=0
+        )
     # Each call goes as late as it can, which puts it beside the calls that use its result.
     last = max(earliest.values(), default=0)
     last_of_batch = max((earliest[call] for call in calls if call.rows.is_batch), default=0)
     stages = {call: last_of_batch if call.rows.is_batch else last for call in calls}
     for call in reversed(calls):
-        for before, gap in waits[call]:
+        for before, gap in dependencies[call]:
             stages[before] = min(stages[before], stages[call] - gap)
     loops: dict[tuple[int, Rows], list[Call]] = defaultdict(list)
     for call in calls:
@@ -38,8 +40,8 @@ def schedule(calls: list[Call]) -> list[Loop]:
     return [Loop(stage, rows, loops[stage, rows]) for stage, rows in sorted(loops)]
 
 
-def _needed(calls: list[Call]) -> list[Call]:
-    """Without those whose results nobody reads, such as the gradient of the network's input."""
+def _without_dead_calls(calls: list[Call]) -> list[Call]:
+    """Drop the calls whose results are never read, such as the gradient of the network's input."""
     read: set[Buffer] = set()
     kept = []
     for call in reversed(calls):
@@ -51,23 +53,25 @@ def _needed(calls: list[Call]) -> list[Call]:
 
 
 def _dependencies(calls: list[Call]) -> dict[Call, list[tuple[Call, int]]]:
-    """The earlier calls that each must follow, and by how many stages."""
+    """For each call, the earlier calls that it must follow, each with the least gap in stages."""
     history: dict[Buffer, list[tuple[Call, Access]]] = defaultdict(list)
-    waits = {}
+    dependencies = {}
     for call in calls:
-        waits[call] = [
-            (before, 0 if _share_rows(before, earlier, call, access) else 1)
+        dependencies[call] = [
+            (before, 0 if _touch_same_rows(before, earlier, call, access) else 1)
             for access in call.accesses
             for before, earlier in history[access.view.buffer]
             if (access.writes or earlier.writes) and not (access.adds and earlier.adds)
         ]
         for access in call.accesses:
             history[access.view.buffer].append((call, access))
-    return waits
+    return dependencies
 
 
-def _share_rows(first: Call, used: Access, second: Call, again: Access) -> bool:
+def _touch_same_rows(
+    first: Call, first_access: Access, second: Call, second_access: Access
+) -> bool:
     """Whether each piece of the second call touches only what the same piece of the first did."""
-    if first.rows != second.rows or used.part_step or again.part_step:
+    if first.rows != second.rows or first_access.part_step or second_access.part_step:
         return False
-    return first.rows.count == 1 or 0 < used.row_step == again.row_step
+    return first.rows.count == 1 or 0 < first_access.row_step == second_access.row_step

@@ -19,12 +19,13 @@ import numpy as np
 
 from chainrule.engine.runtime.arrays import Array, aligned_zeros
 from chainrule.engine.runtime.walking import PROGRESS_WORDS, walk_with_others
-from chainrule.engine.runtime.yielding import NEVER, new_timer
+from chainrule.engine.runtime.yielding import NEVER_YIELD, new_yield_timer
 
-# A turn is timed as a whole. Now and then one tries the slower way, in case things have changed.
-_TURN_SECONDS = 0.005
-_TURNS_PER_SHARED_TRY = 4
-_TURNS_PER_LONE_TRY = 100
+# Steps are timed in windows of at least this length. Once every so many windows, the slower mode
+# (shared or alone) is tried again, in case the machine's load has changed.
+_WINDOW_SECONDS = 0.005
+_WINDOWS_PER_SHARED_TRIAL = 4
+_WINDOWS_PER_ALONE_TRIAL = 100
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -32,39 +33,43 @@ R = TypeVar("R")
 class _Helper(Thread):
     def __init__(self, number: int) -> None:
         super().__init__(name=f"engine {number}", daemon=True)
-        self.timer = new_timer()
-        self.offers: SimpleQueue[Callable[[], Any] | None] = SimpleQueue()
+        self.timer = new_yield_timer()
+        self.tasks: SimpleQueue[Callable[[], Any] | None] = SimpleQueue()
 
     def run(self) -> None:
-        for walk in iter(self.offers.get, None):
+        for walk in iter(self.tasks.get, None):
             walk()
 
 
 class _Team:
-    """Helpers, and the choice between using them and working alone.
+    """A job's helper threads, and the choice between using them and working alone.
 
-    For short steps, they can cost more than they save: on a busy machine, or where the cores share
-    no cache. The parts stay the same either way, so the clock may choose.
+    For short steps, helpers can cost more than they save: on a busy machine, or where the cores
+    share no cache. The result is the same either way, so it is safe to choose by timing.
     """
 
     def __init__(self, size: int) -> None:
         self.helpers = [_Helper(number) for number in range(1, size)]
-        self.timer = new_timer()
+        self.timer = new_yield_timer()
         self.is_alone = False
-        self._seconds, self._steps, self._turns = 0.0, 0, 0
+        self._seconds, self._steps, self._windows = 0.0, 0, 0
+        # The latest measured seconds per step, keyed by `is_alone`.
         self._step_seconds = {False: 0.0, True: math.inf}
 
     def note_pace(self, seconds: float, steps: int) -> None:
+        """Record how long some steps took. At the end of a window, choose the next one's mode."""
         self._seconds, self._steps = self._seconds + seconds, self._steps + steps
-        if self._seconds < _TURN_SECONDS:
+        if self._seconds < _WINDOW_SECONDS:
             return
         self._step_seconds[self.is_alone] = self._seconds / self._steps
-        self._seconds, self._steps, self._turns = 0.0, 0, self._turns + 1
+        self._seconds, self._steps, self._windows = 0.0, 0, self._windows + 1
         shared, alone = self._step_seconds[False], self._step_seconds[True]
         if alone < shared:
-            self.is_alone = self._turns % _TURNS_PER_SHARED_TRY != 0
+            self.is_alone = self._windows % _WINDOWS_PER_SHARED_TRIAL != 0
         else:
-            self.is_alone = self._turns % _TURNS_PER_LONE_TRY == 2 and shared < _TURN_SECONDS
+            self.is_alone = (
+                self._windows % _WINDOWS_PER_ALONE_TRIAL == 2 and shared < _WINDOW_SECONDS
+            )
 
 
 _team: ContextVar[_Team | None] = ContextVar("team", default=None)
@@ -82,7 +87,7 @@ def using_threads(count: int) -> Iterator[None]:
     finally:
         _team.reset(token)
         for helper in team.helpers:
-            helper.offers.put(None)
+            helper.tasks.put(None)
             helper.join()
 
 
@@ -91,23 +96,26 @@ def thread_count() -> int:
     return len(team.helpers) + 1 if team else 1
 
 
-def own_timer() -> Array:
-    """Only a job's threads yield their cores."""
-    return team.timer if (team := _team.get()) else NEVER
+def current_yield_timer() -> Array:
+    """The calling thread's timer for `yield_if_due`. Outside `using_threads`, it is never due."""
+    return team.timer if (team := _team.get()) else NEVER_YIELD
 
 
 def side_by_side(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """`map` on the job's threads, each with an item to itself, and only a few items ahead."""
+    """A parallel `map` with the job's number of threads. It keeps the order of the items.
+
+    Each item is handled by one thread, and only a few items are read ahead.
+    """
     if (threads := thread_count()) == 1:
         yield from map(work, items)
         return
     with ThreadPoolExecutor(threads) as pool:
-        coming: deque[Future[R]] = deque()
+        pending: deque[Future[R]] = deque()
         for item in items:
-            coming.append(pool.submit(work, item))
-            if len(coming) > threads:
-                yield coming.popleft().result()
-        yield from map(Future.result, coming)
+            pending.append(pool.submit(work, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        yield from map(Future.result, pending)
 
 
 def note_pace(seconds: float, steps: int) -> None:
@@ -116,14 +124,15 @@ def note_pace(seconds: float, steps: int) -> None:
 
 
 def walk_together(words: Array, loops: Array, parts: int, steps: int, rows: int) -> bool:
-    """False, with nothing done, if the caller is to work alone."""
+    """Run the table with the helpers. Return False, with nothing done, to have it run alone."""
     team = _team.get()
     if not team or team.is_alone:
         return False
-    # A helper that comes after the end finds every part finished, and touches nothing else.
+    # A helper that starts after the run has ended finds every part finished in `progress`, and so
+    # touches no other memory.
     progress = aligned_zeros((parts, PROGRESS_WORDS), np.int64)
     walk = partial(walk_with_others, words, loops, parts, steps, rows, progress)
-    for own, helper in enumerate(team.helpers[: parts - 1], 1):
-        helper.offers.put(partial(walk, own, helper.timer))
+    for own_part, helper in enumerate(team.helpers[: parts - 1], 1):
+        helper.tasks.put(partial(walk, own_part, helper.timer))
     walk(0, team.timer)
     return True

@@ -1,7 +1,12 @@
-"""The inner loops that must fill the processor's vector registers, and that Numba's would not.
+"""Inner loops that must fill the processor's vector registers, which Numba's own code would not.
 
-They are written as LLVM's vectors, which it cuts to the registers that the processor has. Only the
-sizes depend on the machine. All addresses and strides are in bytes.
+They are written with LLVM's vector types, which LLVM maps to the registers that the processor has.
+Only the sizes depend on the machine. All addresses and strides are in bytes, and `width` is the
+size of one value in bytes.
+
+A *tile* is a block of a matrix product's result that is summed in registers. A *panel* is a strip
+of the right factor's columns, as wide as the widest tile. A *run* is a short contiguous array, such
+as a pixel's channels.
 """
 
 from collections.abc import Callable
@@ -13,13 +18,20 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from chainrule.engine.runtime.instructions import FEATURES, INDEX, WORD, call, on_words, pointer
+from chainrule.engine.runtime.instructions import (
+    FEATURES,
+    INDEX,
+    WORD,
+    call,
+    integer_intrinsic,
+    pointer,
+)
 
-_IS_WIDE = "avx512f" in FEATURES
-HAS_BFLOAT16 = _IS_WIDE and "avx512bf16" in FEATURES
+_HAS_AVX512 = "avx512f" in FEATURES
+HAS_BFLOAT16 = _HAS_AVX512 and "avx512bf16" in FEATURES
 # The bytes in one vector, and the vectors across the widest tile. Its six rows of sums, and one
 # row of the right factor, then take nearly all the registers.
-VECTOR_BYTES, TILE_VECTORS = (64, 4) if _IS_WIDE else (32, 2)
+VECTOR_BYTES, TILE_VECTORS = (64, 4) if _HAS_AVX512 else (32, 2)
 PANEL_BYTES = VECTOR_BYTES * TILE_VECTORS
 
 
@@ -45,6 +57,7 @@ class _Vectors:
         self._suffix, self._alignment = f"v{self.lanes}f{8 * width}", INDEX(width)
 
     def at(self, address: Any, stride: Any, count: Any) -> Any:
+        """The address `address + stride * count`."""
         stride, count = (WORD(n) if isinstance(n, int) else n for n in (stride, count))
         return self.builder.add(address, self.builder.mul(stride, count))
 
@@ -52,15 +65,17 @@ class _Vectors:
         indices = ir.Constant(ir.VectorType(INDEX, len(order)), order)
         return self.builder.shuffle_vector(first, second, indices)
 
-    def spread(self, value: Any) -> Any:
+    def broadcast(self, value: Any) -> Any:
         empty = ir.Constant(ir.VectorType(value.type, self.lanes), ir.Undefined)
         first = self.builder.insert_element(empty, value, INDEX(0))
         return self.shuffled(first, empty, [0] * self.lanes)
 
-    def first(self, count: Any) -> Any:
-        """A mask for that many lanes."""
+    def first_lanes(self, count: Any) -> Any:
+        """A mask that selects the first `count` lanes."""
         lanes = ir.Constant(ir.VectorType(INDEX, self.lanes), list(range(self.lanes)))
-        return self.builder.icmp_signed("<", lanes, self.spread(self.builder.trunc(count, INDEX)))
+        return self.builder.icmp_signed(
+            "<", lanes, self.broadcast(self.builder.trunc(count, INDEX))
+        )
 
     def load(self, address: Any, mask: Any = None) -> Any:
         place = pointer(self.builder, address)
@@ -89,16 +104,18 @@ class _Vectors:
 
 @cache
 def tile(width: int, height: int, vectors: int, is_ragged: bool, are_pairs: bool) -> Any:
-    """An instruction that multiplies up to `height` rows by `vectors` vectors of columns.
+    """An intrinsic that computes a tile of up to `height` rows by `vectors` vectors of columns.
 
-    The sums stay in registers. With `are_pairs`, each value of the factors is two bfloat16s.
+    The sums stay in registers. With `is_ragged`, the last vector may be only partly filled. With
+    `are_pairs`, each value of the factors holds two bfloat16s. If the argument `adds` is not 0, the
+    product is added to the output.
     """
 
     def multiply_tile(builder: Any, *words: Any) -> None:
         left, left_row, left_inner, right, right_row, out, out_row = words[:7]
         rows, columns, depth, adds = words[7:]
         emit, last_row = _Vectors(builder, width), builder.sub(rows, WORD(1))
-        edge = emit.first(builder.sub(columns, WORD((vectors - 1) * emit.lanes)))
+        edge = emit.first_lanes(builder.sub(columns, WORD((vectors - 1) * emit.lanes)))
         masks = [None] * (vectors - 1) + [edge if is_ragged else None]
         # Rows past the end repeat the last one, and so store the same values again.
         numbers = [
@@ -120,27 +137,28 @@ def tile(width: int, height: int, vectors: int, is_ragged: bool, are_pairs: bool
             factors = [emit.load(emit.at(row, VECTOR_BYTES, j), masks[j]) for j in range(vectors)]
             for i, start in enumerate(starts):
                 place = pointer(builder, emit.at(start, left_inner, loop.index))
-                value = emit.spread(builder.load(place, typ=emit.value))
+                value = emit.broadcast(builder.load(place, typ=emit.value))
                 for j, factor in enumerate(factors):
                     total = emit.multiply_add(value, factor, builder.load(sums[i, j]), are_pairs)
                     builder.store(total, sums[i, j])
         for i, j, place in cells:
             emit.store(builder.load(sums[i, j]), place, masks[j])
 
-    return on_words(numba.void)(multiply_tile)
+    return integer_intrinsic(numba.void)(multiply_tile)
 
 
 @cache
 def weighted_sum(width: int, vectors: int, are_scalars: bool) -> Any:
-    """An instruction that adds up the rows that an int32 table lists, each times its own factors.
+    """An intrinsic for a weighted sum of the rows whose indices an int32 table lists.
 
-    The factors are a row as well, or with `are_scalars` one number. A negative entry is skipped.
+    Each term's weight is a row of factors, or with `are_scalars` a single number. Negative indices
+    are skipped.
     """
 
     def add_listed_rows(builder: Any, *words: Any) -> None:
         rows, row_step, table, terms, factors, factor_step, out, columns, adds = words
         emit = _Vectors(builder, width)
-        edge = emit.first(builder.sub(columns, WORD((vectors - 1) * emit.lanes)))
+        edge = emit.first_lanes(builder.sub(columns, WORD((vectors - 1) * emit.lanes)))
         masks = [None] * (vectors - 1) + [edge]
 
         def row_at(address: Any) -> list[Any]:
@@ -157,7 +175,7 @@ def weighted_sum(width: int, vectors: int, are_scalars: bool) -> Any:
                 place = emit.at(factors, factor_step, loop.index)
                 if are_scalars:
                     scalar = builder.load(pointer(builder, place), typ=emit.value)
-                weights = [emit.spread(scalar)] * vectors if are_scalars else row_at(place)
+                weights = [emit.broadcast(scalar)] * vectors if are_scalars else row_at(place)
                 for total, value, weight in zip(sums, values, weights, strict=True):
                     builder.store(
                         emit.multiply_add(value, weight, builder.load(total), False), total
@@ -165,16 +183,16 @@ def weighted_sum(width: int, vectors: int, are_scalars: bool) -> Any:
         for j, (total, mask) in enumerate(zip(sums, masks, strict=True)):
             emit.store(builder.load(total), emit.at(out, VECTOR_BYTES, j), mask)
 
-    return on_words(numba.void)(add_listed_rows)
+    return integer_intrinsic(numba.void)(add_listed_rows)
 
 
 @cache
 def block_copiers(width: int) -> tuple[Any, Any]:
-    """Instructions that copy up to one vector, and that transpose up to a square of them."""
+    """Two intrinsics: one copies up to one vector, and one transposes a square block."""
 
     def copy_vector(builder: Any, source: Any, target: Any, count: Any) -> None:
         emit = _Vectors(builder, width)
-        mask = emit.first(count)
+        mask = emit.first_lanes(count)
         emit.store(emit.load(source, mask), target, mask)
 
     def transpose_block(builder: Any, *words: Any) -> None:
@@ -184,7 +202,7 @@ def block_copiers(width: int) -> tuple[Any, Any]:
 
         def mask(line: int, lines: Any, length: Any) -> Any:
             is_inside = builder.icmp_signed("<", WORD(line), lines)
-            return emit.first(builder.select(is_inside, length, WORD(0)))
+            return emit.first_lanes(builder.select(is_inside, length, WORD(0)))
 
         def transpose(is_whole: bool) -> None:
             masks = [None if is_whole else mask(i, rows, columns) for i in range(size)]
@@ -207,13 +225,16 @@ def block_copiers(width: int) -> tuple[Any, Any]:
                 with branch:
                     transpose(is_whole)
 
-    return on_words(numba.void)(copy_vector), on_words(numba.void)(transpose_block)
+    return integer_intrinsic(numba.void)(copy_vector), integer_intrinsic(numba.void)(
+        transpose_block
+    )
 
 
-def _along_runs(emit_vector: Callable[..., None]) -> Any:
-    """An instruction on arrays of one length, such as a pixel's channels, a vector at a time.
+def _run_intrinsic(emit_vector: Callable[..., None]) -> Any:
+    """Make an intrinsic that applies `emit_vector` along runs of equal length, vector by vector.
 
-    LLVM's own loops pay for their set-up only on longer runs, and do what is left over one by one.
+    The loops that LLVM vectorises itself repay their set-up only on longer arrays, and they handle
+    the remainder one value at a time.
     """
 
     def typed(_: Any, *kinds: Any) -> Any:
@@ -236,7 +257,7 @@ def _along_runs(emit_vector: Callable[..., None]) -> Any:
             with cgutils.for_range_slice(builder, WORD(0), whole, WORD(emit.lanes)) as (done, _):
                 emit_at(done, None)
             with builder.if_then(builder.icmp_signed("<", whole, size)):
-                emit_at(whole, emit.first(builder.sub(size, whole)))
+                emit_at(whole, emit.first_lanes(builder.sub(size, whole)))
 
         plain = [numba.types.unliteral(kind) for kind in kinds]
         return numba.void(numba.types.StarArgTuple(plain)), lower
@@ -245,40 +266,40 @@ def _along_runs(emit_vector: Callable[..., None]) -> Any:
     return intrinsic(typed)
 
 
-@_along_runs
+@_run_intrinsic
 def copy_run(emit: _Vectors, mask: Any, source: Any, target: Any, is_wanted: Any) -> None:
-    """target = source, or zeros where that is not wanted."""
+    """target = source if is_wanted else 0"""
     emit.store(emit.builder.select(is_wanted, emit.load(source, mask), emit.zero), target, mask)
 
 
-@_along_runs
+@_run_intrinsic
 def add_run(emit: _Vectors, mask: Any, source: Any, target: Any) -> None:
     """target += source"""
     emit.store(emit.builder.fadd(emit.load(target, mask), emit.load(source, mask)), target, mask)
 
 
-@_along_runs
+@_run_intrinsic
 def add_scaled_run(emit: _Vectors, mask: Any, source: Any, target: Any, factor: Any) -> None:
     """target += factor * source"""
     total = emit.multiply_add(
-        emit.load(source, mask), emit.spread(factor), emit.load(target, mask), False
+        emit.load(source, mask), emit.broadcast(factor), emit.load(target, mask), False
     )
     emit.store(total, target, mask)
 
 
-@_along_runs
-def raise_run(emit: _Vectors, mask: Any, source: Any, target: Any) -> None:
-    """target = the larger of the two, or source where that is NaN."""
+@_run_intrinsic
+def maximum_run(emit: _Vectors, mask: Any, source: Any, target: Any) -> None:
+    """target = max(source, target). A NaN in the source is copied to the target."""
     value, best = emit.load(source, mask), emit.load(target, mask)
     stays = emit.builder.fcmp_ordered("<=", value, best)
     emit.store(emit.builder.select(stays, best, value), target, mask)
 
 
-@_along_runs
-def credit_run(
+@_run_intrinsic
+def move_run_where_equal(
     emit: _Vectors, mask: Any, first: Any, second: Any, source: Any, target: Any
 ) -> None:
-    """Wherever the first two are equal, move the source's value onto the target."""
+    """Wherever first == second, add the source's value to the target and zero the source."""
     builder, amount = emit.builder, emit.load(source, mask)
     are_equal = builder.fcmp_ordered("==", emit.load(first, mask), emit.load(second, mask))
     moved = builder.select(are_equal, amount, emit.zero)

@@ -1,7 +1,8 @@
-"""A training thread offers its core to others many times a millisecond.
+"""Making a training thread yield its core several times a millisecond.
 
-Linux would let it run on for up to a clock tick while a prediction waits. A low priority cures that
-too, but then any busy program starves the job, and only root can raise a priority again.
+Otherwise Linux would let it run for up to a scheduler tick while a prediction waits. A low priority
+would also prevent that, but then any busy program would starve the job, and only root can raise a
+priority again.
 """
 
 import time
@@ -13,13 +14,15 @@ import numpy as np
 from chainrule.engine.runtime.arrays import Array
 from chainrule.engine.runtime.compiler import inlined
 
-# In nanoseconds.
+# The time between yields. All times here are in nanoseconds.
 _INTERVAL = 200_000
-# Whoever keeps the core this long twice within the window is a busy program, and not a request.
-_LONG_ABSENCE, _WINDOW = 2_000_000, 30_000_000
+# If two yields within the window each lose the core for this long, the competitor is a busy program
+# rather than a request. The thread then stops yielding for `_PAUSE`.
+_LONG_YIELD, _WINDOW = 2_000_000, 30_000_000
 _PAUSE = 1_000_000_000
-# The words of a timer. The first two are C's timespec.
-_SECONDS, _NANOSECONDS, _DUE, _LAST_LONG_ABSENCE = range(4)
+# A timer is an array with these entries. The first two are C's `struct timespec`. `_DUE` is the
+# time of the next yield, or 0 for never.
+_SECONDS, _NANOSECONDS, _DUE, _LAST_LONG_YIELD = range(4)
 
 _yield_core: Any = numba.types.ExternalFunction("sched_yield", numba.int32())
 _sleep: Any = numba.types.ExternalFunction("usleep", numba.int32(numba.uint32))
@@ -29,12 +32,12 @@ _read_clock: Any = numba.types.ExternalFunction(
 _MONOTONIC = time.CLOCK_MONOTONIC
 
 
-def new_timer() -> Array:
-    """Each thread needs its own."""
+def new_yield_timer() -> Array:
+    """A timer that is due at once. Each thread needs its own."""
     return np.array([0, 0, 1, 0], np.int64)
 
 
-NEVER = np.zeros(4, np.int64)
+NEVER_YIELD = np.zeros(4, np.int64)
 
 
 @inlined
@@ -50,13 +53,13 @@ def yield_if_due(timer: Array) -> None:
         _yield_core()
         after = _now(timer)
         timer[_DUE] = after + _INTERVAL
-        if after - before > _LONG_ABSENCE:
-            if before - timer[_LAST_LONG_ABSENCE] < _WINDOW:
+        if after - before > _LONG_YIELD:
+            if before - timer[_LAST_LONG_YIELD] < _WINDOW:
                 timer[_DUE] = after + _PAUSE
-            timer[_LAST_LONG_ABSENCE] = after
+            timer[_LAST_LONG_YIELD] = after
 
 
 @inlined
-def nap() -> None:
-    """For a thread that waits for another. A yield would forfeit its share of a busy core."""
+def sleep_briefly() -> None:
+    """Sleep while waiting for another thread. A yield would forfeit our share of a busy core."""
     _sleep(np.uint32(20))
