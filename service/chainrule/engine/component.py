@@ -1,4 +1,7 @@
-"""The parts that Keras writes as a name or as `{"class_name": …, "config": …}`."""
+"""The base of layers, losses, optimizers and the other objects that Keras serializes.
+
+Keras writes each of them as a name or as `{"class_name": …, "config": …}`.
+"""
 
 from typing import Any, ClassVar, Self
 
@@ -7,10 +10,10 @@ from pydantic_core import core_schema
 from chainrule.errors import InvalidInput, Schema, quoted, suggest, within
 
 # Keras adds these beside `class_name`. They only help it find and rebuild Python objects.
-_BOOKKEEPING = ("module", "registered_name", "shared_object_id", "build_config")
+_KERAS_METADATA_KEYS = ("module", "registered_name", "shared_object_id", "build_config")
 
 
-def _spelling(name: str) -> str:
+def _normalized_name(name: str) -> str:
     return name.lower().replace("_", "")
 
 
@@ -19,10 +22,11 @@ class Component(Schema):
 
     family: ClassVar[str]
     members: ClassVar[dict[str, type[Any]]]
+    # False for the engine's own classes, which cannot be looked up by name.
     has_keras_name: ClassVar[bool] = True
     # Names accepted besides the class name and its snake-case form.
     short_names: ClassVar[tuple[str, ...]] = ()
-    # Older names of fields.
+    # Maps the older name of a field to its current name.
     renamed: ClassVar[dict[str, str]] = {}
     # Keras settings that we lack, each with the values at which it has no effect.
     unsupported: ClassVar[dict[str, tuple[Any, ...]]] = {}
@@ -38,6 +42,7 @@ class Component(Schema):
 
     @classmethod
     def standardize(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Rename old settings, drop ignored ones and refuse unsupported ones, before validation."""
         for old, new in cls.renamed.items():
             if old in given and given.setdefault(new, given[old]) != given.pop(old):
                 raise InvalidInput(f"{old} and {new} are one setting. Give one.", field=old)
@@ -54,13 +59,13 @@ class Component(Schema):
 
     @classmethod
     def member(cls, name: object) -> type[Self]:
-        """The class of that name, from a fixed table: a name is never imported."""
-        wanted = _spelling(name) if isinstance(name, str) else ""
+        """Look up the class with this name in `members`. A name never causes an import."""
+        wanted = _normalized_name(name) if isinstance(name, str) else ""
         for class_name, member in cls.members.items():
-            if wanted in map(_spelling, (class_name, *member.short_names)):
+            if wanted in map(_normalized_name, (class_name, *member.short_names)):
                 return member
         known = [*cls.members, *(n for member in cls.members.values() for n in member.short_names)]
-        # The name may be a real one that we lack, so only a close match is worth offering.
+        # The name may be a real Keras class that we lack, so only a close match is suggested.
         raise InvalidInput(
             f"The {cls.family} {quoted(name)} is not supported. {suggest(name, known, 0.72)}",
             code=f"unknown_{cls.family}",
@@ -81,7 +86,7 @@ class Component(Schema):
                 f'Give the {cls.family} as a name or as {{"class_name": …, "config": {{…}}}}, '
                 f"not as {quoted(given)}."
             )
-        for key in given.keys() - {"class_name", "config", *_BOOKKEEPING}:
+        for key in given.keys() - {"class_name", "config", *_KERAS_METADATA_KEYS}:
             raise InvalidInput(
                 f"Unknown field {quoted(key)}. The {cls.family}'s settings go inside `config`.",
                 code="unknown_field",
@@ -101,7 +106,7 @@ class Component(Schema):
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> core_schema.CoreSchema:
-        """Let a family stand as a field's type, read and written in Keras's form."""
+        """Let a family be a Pydantic field's type, read and written in Keras's form."""
         if Component not in cls.__bases__:
             return handler(source)
 

@@ -1,4 +1,8 @@
-"""The training loop."""
+"""The training loop.
+
+One step is recorded once and then replayed for every batch. A replay is one call into native code,
+which runs several steps. See docs/reference/engine.md.
+"""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -9,10 +13,10 @@ import numpy as np
 import orjson
 
 from chainrule.engine.fitting.batch import Batch
-from chainrule.engine.fitting.callbacks import Patience
+from chainrule.engine.fitting.callbacks import CallbackState
 from chainrule.engine.fitting.evaluation import Evaluator
 from chainrule.engine.fitting.objective import Objective
-from chainrule.engine.fitting.optimizers import MOST_STEPS, Updater
+from chainrule.engine.fitting.optimizers import MAX_REPLAY_STEPS, Updater
 from chainrule.engine.fitting.recipe import Recipe
 from chainrule.engine.fitting.rows import Feed, Rows
 from chainrule.engine.graph.network import Network
@@ -27,7 +31,7 @@ from chainrule.errors import InvalidInput
 __all__ = ["Diverged", "Recipe", "Trainer"]
 
 _PAUSE_SECONDS = 0.02
-# Below this, few networks with scaled inputs diverge.
+# Few networks with scaled inputs diverge at a learning rate below this.
 _SAFE_RATE = 0.01
 
 
@@ -36,7 +40,7 @@ class Diverged(InvalidInput):
 
 
 class Trainer:
-    """Trains a network in place. The clock decides when it pauses, but never what it computes."""
+    """Trains a network in place. Timing affects when it pauses, but never what it computes."""
 
     def __init__(
         self, network: Network, recipe: Recipe, training: Rows, validation: Rows | None = None
@@ -46,15 +50,15 @@ class Trainer:
         self.history: dict[str, list[float]] = {}
         self.kept_epoch = 0
         self._rows = training
-        self._epoch = self._position = self._steps = 0
+        self._epoch = self._rows_done = self._steps_done = 0
         self._stopped = False
         self._pause_at = 0.0
-        self._stopping, self._plateau = Patience(), Patience()
+        self._stopping_state, self._plateau_state = CallbackState(), CallbackState()
         self._best_values = np.empty(0, network.dtype)
-        self._size = min(recipe.batch_size, len(training))
-        self._feed = Feed(training, training.index.copy(), self._size)
+        self._batch_size = min(recipe.batch_size, len(training))
+        self._feed = Feed(training, training.index.copy(), self._batch_size)
         self._shuffle_key = derive_key(recipe.seed, "shuffle")
-        self._step = np.zeros(1, np.int64)
+        self._step_number = np.zeros(1, np.int64)
         self._updater = Updater(recipe.optimizer, network, recipe.sparse_updates)
         self._objective = Objective(
             network,
@@ -64,19 +68,26 @@ class Trainer:
             recipe.class_weight,
             recipe.positive_class,
         )
-        self._recorded = {
-            size: self._record(size) for size in {self._size, len(training) % self._size} - {0}
+        # An epoch's last batch may be smaller, and then needs a recorded step of its own.
+        self._step_by_batch_size = {
+            size: self._record(size)
+            for size in {self._batch_size, len(training) % self._batch_size} - {0}
         }
-        # A replay cannot be interrupted, so its length follows from the pace of the one before.
-        self._steps_per_pause = 1
+        # A replay cannot be interrupted, so its number of steps is set from the speed of the
+        # previous replay.
+        self._steps_per_replay = 1
         self._evaluator = None if validation is None else Evaluator(network, recipe, validation)
         self._probe = Probe(network, training, validation, recipe)
 
     def _record(self, size: int) -> Step:
-        """One step, from gathering the batch to the update."""
+        """Record one training step on `size` rows, from gathering the batch to the update."""
         is_mixed = self.recipe.dtype_policy == "mixed_bfloat16"
         recording = Recording(
-            size, self.network.dtype, step=self._step, seed=self.recipe.seed, is_mixed=is_mixed
+            size,
+            self.network.dtype,
+            step=self._step_number,
+            seed=self.recipe.seed,
+            is_mixed=is_mixed,
         )
         recording.follows_statistics = True
         batch = Batch(self._objective, recording, self._feed.batch(recording, self.network))
@@ -85,7 +96,7 @@ class Trainer:
 
     @property
     def epochs_done(self) -> float:
-        return self._epoch + self._position / len(self._rows)
+        return self._epoch + self._rows_done / len(self._rows)
 
     @property
     def snapshots(self) -> list[dict]:
@@ -94,19 +105,19 @@ class Trainer:
     def run(self) -> Iterator[None]:
         """Train, pausing about every 20 ms. At a pause, the caller may save `state` or leave."""
         self._pause_at = perf_counter() + _PAUSE_SECONDS
-        for _ in self._work():
+        for _ in self._run_epochs():
             if perf_counter() >= self._pause_at:
                 yield
                 self._pause_at = perf_counter() + _PAUSE_SECONDS
 
-    def _work(self) -> Iterator[object]:
+    def _run_epochs(self) -> Iterator[object]:
         if not self.snapshots:
             self._probe.look(0, 0)
         while self._epoch < self.recipe.epochs and not self._stopped:
             if self.recipe.shuffle:
                 self._feed.order[:] = self._rows.index
                 shuffle(self._feed.order, self._shuffle_key, self._epoch)
-            while self._position < len(self._rows):
+            while self._rows_done < len(self._rows):
                 self._take_steps()
                 yield None
             scores = self._objective.scores(len(self._rows))
@@ -115,19 +126,23 @@ class Trainer:
 
     def _take_steps(self) -> None:
         """Replay until the epoch's full batches are done, or until it is about time to pause."""
-        left = len(self._rows) - self._position
-        size = min(self._size, left)
-        steps = min(min(left, self._feed.reach) // size, self._steps_per_pause, MOST_STEPS)
-        self._feed.seek(self._position, steps * size)
-        self._step[0] = self._steps + 1
-        self._updater.prepare(self._steps, steps)
+        left = len(self._rows) - self._rows_done
+        size = min(self._batch_size, left)
+        steps = min(
+            min(left, self._feed.max_rows_per_replay) // size,
+            self._steps_per_replay,
+            MAX_REPLAY_STEPS,
+        )
+        self._feed.seek(self._rows_done, steps * size)
+        self._step_number[0] = self._steps_done + 1
+        self._updater.prepare(self._steps_done, steps)
         started = perf_counter()
-        self._recorded[size].run(steps)
+        self._step_by_batch_size[size].run(steps)
         seconds = perf_counter() - started
-        self._steps, self._position = self._steps + steps, self._position + steps * size
-        if size == self._size:
+        self._steps_done, self._rows_done = self._steps_done + steps, self._rows_done + steps * size
+        if size == self._batch_size:
             note_pace(seconds, steps)
-            self._steps_per_pause = max(1, int(_PAUSE_SECONDS / 2 * steps / seconds))
+            self._steps_per_replay = max(1, int(_PAUSE_SECONDS / 2 * steps / seconds))
         if not math.isfinite(self._objective.loss_total):
             raise self._diverged(self._epoch + 1)
 
@@ -149,27 +164,27 @@ class Trainer:
         if plateau := self.recipe.reduce_lr_on_plateau:
             rate = scores["learning_rate"] = self._updater.rate
             score, sign = scores[plateau.monitor], plateau.sign(metrics)
-            self._updater.rate = plateau.next_rate(self._plateau, rate, score, sign)
+            self._updater.rate = plateau.next_rate(self._plateau_state, rate, score, sign)
         if stopping := self.recipe.early_stopping:
             score, sign = scores[stopping.monitor], stopping.sign(metrics)
-            self._stopped = stopping.should_stop(self._stopping, self._epoch, score, sign)
-            if stopping.restore_best_weights and self._stopping.best_epoch == self._epoch:
+            self._stopped = stopping.should_stop(self._stopping_state, self._epoch, score, sign)
+            if stopping.restore_best_weights and self._stopping_state.best_epoch == self._epoch:
                 self._best_values = self.network.values.copy()
         for key, score in scores.items():
             self.history.setdefault(key, []).append(score)
-        self._epoch, self._position = self._epoch + 1, 0
+        self._epoch, self._rows_done = self._epoch + 1, 0
         self._objective.totals.fill(0)
-        self._probe.look_if_due(self._epoch, self._steps)
+        self._probe.look_if_due(self._epoch, self._steps_done)
 
     def finish(self) -> dict[str, float]:
-        """Settle on the weights to keep, and return their epoch's scores."""
-        if self._position:
+        """Put the weights to keep into the network, and return the scores of their epoch."""
+        if self._rows_done:
             self._close_unfinished_epoch()
-        self._probe.look(self._epoch, self._steps)
+        self._probe.look(self._epoch, self._steps_done)
         self.kept_epoch = self._epoch
         if self._best_values.size:
             self.network.values[:] = self._best_values
-            self.kept_epoch = self._stopping.best_epoch + 1
+            self.kept_epoch = self._stopping_state.best_epoch + 1
         if not np.isfinite(self.network.values).all() or self._probe.saw_overflow(self.kept_epoch):
             raise self._diverged(self._epoch)
         self._probe.judge(self.history, self.kept_epoch)
@@ -177,7 +192,7 @@ class Trainer:
 
     def _close_unfinished_epoch(self) -> None:
         """Score the rows seen so far, so that the scores describe the weights that are kept."""
-        scores = self._objective.scores(self._position)
+        scores = self._objective.scores(self._rows_done)
         for _ in self._validate(scores):
             pass
         self._end_epoch(scores)
@@ -188,19 +203,19 @@ class Trainer:
             scores |= {f"val_{key}": value for key, value in self._evaluator.scores().items()}
 
     def state(self) -> dict[str, Array]:
-        """A copy of all that is needed to carry on exactly where this pause is."""
+        """Return a copy of everything that `restore` needs to resume exactly from this pause."""
         facts = {
-            "counters": [self._epoch, self._position, self._steps, self._stopped],
+            "counters": [self._epoch, self._rows_done, self._steps_done, self._stopped],
             "rate": self._updater.rate,
             "probe": self._probe.state(),
         }
-        memories = [astuple(self._stopping), astuple(self._plateau)]
+        callback_states = [astuple(self._stopping_state), astuple(self._plateau_state)]
         return {
             "values": self.network.values.copy(),
             "best_values": self._best_values,
             "slots": self._updater.slots.copy(),
             "totals": self._objective.totals.copy(),
-            "patience": np.array(memories, np.float64),
+            "patience": np.array(callback_states, np.float64),
             "history_keys": np.array(list(self.history), str),
             "history": np.array(list(self.history.values()), np.float64),
             "facts": np.frombuffer(orjson.dumps(facts), np.uint8),
@@ -208,15 +223,15 @@ class Trainer:
 
     def restore(self, state: Mapping[str, Array]) -> None:
         facts = orjson.loads(state["facts"].tobytes())
-        self._epoch, self._position, self._steps, self._stopped = facts["counters"]
+        self._epoch, self._rows_done, self._steps_done, self._stopped = facts["counters"]
         self._updater.rate = facts["rate"]
         self._probe.restore(facts["probe"])
         self.network.values[:] = state["values"]
         self._best_values = np.array(state["best_values"])
         self._updater.slots[:] = state["slots"]
         self._objective.totals[:] = state["totals"]
-        self._stopping, self._plateau = (
-            Patience(best, *map(int, counts)) for best, *counts in state["patience"].tolist()
+        self._stopping_state, self._plateau_state = (
+            CallbackState(best, *map(int, counts)) for best, *counts in state["patience"].tolist()
         )
         keys, columns = state["history_keys"].tolist(), state["history"].tolist()
         self.history = dict(zip(keys, columns, strict=True))

@@ -1,6 +1,6 @@
-"""Compiling the common kernels, or loading them from disk, before anyone waits for them.
+"""Compiles the common kernels, or loads them from disk, by running a few tiny training jobs.
 
-The others compile when a job first needs them, which takes a fraction of a second each, once.
+Any other kernel compiles once, when a job first needs it, in a fraction of a second.
 """
 
 from functools import cache
@@ -37,7 +37,7 @@ _SOFTMAX, _SIGMOID = L.Dense(units=2, activation="softmax"), L.Dense(units=1, ac
 _WIDE = [L.InputLayer(shape=(1024,)), L.Dense(units=64, activation="silu"), _SOFTMAX]
 _SPARSE = {"loss": "sparse_categorical_crossentropy", "class_weight": {0: 2}}
 _MOMENTUM = {"class_name": "SGD", "config": {"momentum": 0.9}}
-# The layers, the recipe, and the types of the stored inputs and targets.
+# Each job has its layers, its recipe, and the dtypes of its stored inputs and targets.
 _COMMON_JOBS: list[tuple[list[L.Layer], dict[str, Any], Any, Any]] = [
     ([*_CONVOLUTIONAL, _SOFTMAX], _SPARSE, np.uint8, np.int64),
     (
@@ -54,7 +54,7 @@ _COMMON_JOBS: list[tuple[list[L.Layer], dict[str, Any], Any, Any]] = [
         np.uint8,
     ),
 ]
-# One batch that is large enough for bfloat16 pairs, and one of a few rows.
+# These give one full batch, large enough for the bfloat16 matrix product, and one of two rows.
 _BATCH_SIZE, _ROWS = 64, 66
 
 

@@ -1,6 +1,6 @@
 """What training is made of: rows, losses, metrics, optimizers and callbacks."""
 
-# Importing a metric's module is what makes it known by name.
+# Importing this module registers its metrics under their Keras names.
 from chainrule.engine.fitting import confusion
 
 __all__ = ["confusion"]

@@ -11,9 +11,9 @@ from chainrule.engine.runtime.arrays import Array
 
 
 def adapt(network: Network, rows: Rows, trained: Collection[str] = ()) -> None:
-    """Give each Normalization layer that has no fixed statistics those of its input.
+    """Set each Normalization layer's mean and variance to those of its input.
 
-    The layers named in `trained` keep theirs.
+    Layers with fixed statistics, inverting layers and the layers named in `trained` keep theirs.
     """
     for layer, inputs, _ in network.graph.nodes:
         weights = network.weights[layer.name]
@@ -35,15 +35,15 @@ def _outputs(network: Network, rows: Rows, name: str) -> Iterator[Array]:
 
 
 def _moments(layer: Normalization, chunks: Iterable[Array]) -> tuple[Array, Array]:
-    """Joins the moments of the chunks by Chan's rule, which does not cancel."""
-    count, mean, spread = 0, np.zeros(()), np.zeros(())
+    """Return the mean and variance of all chunks, by Chan's numerically stable merging formula."""
+    count, mean, squared_deviations = 0, np.zeros(()), np.zeros(())
     for values in chunks:
         kept = (1, *layer.statistics_shape(values.shape[1:]))
         axes = tuple(axis for axis, length in enumerate(kept) if length == 1)
         shift = values.mean(axes, np.float64) - mean
         added = values.size // shift.size
         between = shift**2 * count * added / (count + added)
-        spread = spread + values.var(axes, np.float64) * added + between
+        squared_deviations = squared_deviations + values.var(axes, np.float64) * added + between
         count += added
         mean = mean + shift * added / count
-    return mean, spread / count
+    return mean, squared_deviations / count

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from chainrule.engine.fitting.metrics import Scored
+from chainrule.engine.fitting.metrics import ScoredBatch
 from chainrule.engine.fitting.objective import Head, Objective
-from chainrule.engine.fitting.rows import Given
+from chainrule.engine.fitting.rows import BatchData
 from chainrule.engine.graph import Node
 from chainrule.engine.operations import Recording, Tensor, formulas
 from chainrule.engine.operations.backpropagation import backpropagate
@@ -34,7 +34,7 @@ def _weigh_by_class(targets: Array, row_weights: Out, class_weights: Array) -> N
 
 
 @kernel
-def _add_up(outputs: Array, total: Total, rows: int) -> None:
+def _sum_outputs(outputs: Array, total: Total, rows: int) -> None:
     for i in range(outputs.size):
         total[0] += rows * outputs[i]
 
@@ -42,31 +42,34 @@ def _add_up(outputs: Array, total: Total, rows: int) -> None:
 class Batch:
     """Records the forward pass and the scores, and on request the backward pass."""
 
-    def __init__(self, objective: Objective, recording: Recording, given: Given) -> None:
-        self._objective, self.recording, self._given = objective, recording, given
+    def __init__(self, objective: Objective, recording: Recording, data: BatchData) -> None:
+        self._objective, self.recording, self._data = objective, recording, data
         graph, size = objective.graph, recording.batch.count
-        pairs = zip(given.inputs, graph.input_shapes, strict=True)
+        pairs = zip(data.inputs, graph.input_shapes, strict=True)
         inputs = [x.reshape(size, *shape) for x, shape in pairs]
         self.tensors, self.weights = objective.network.forward(recording, inputs)
-        # For each head, as matrices like its outputs.
+        # Each head's targets, as a matrix with the shape of its outputs.
         self.targets: list[Tensor] = []
         penalties = recording.tensor(objective.losses[""])
-        # Where the loss's gradient enters the graph.
-        self._entries = [*map(self._score, objective.heads), *self.penalize(penalties)]
+        # Backpropagation starts from these pairs of a tensor and the loss's gradient for it.
+        self._initial_gradients = [*map(self._score, objective.heads), *self.penalize(penalties)]
 
     def pre_activation(self, node: Node) -> Tensor:
         y = self.tensors[node.name]
         return y.inputs[0] if node.layer.activation_function() else y
 
     def _score(self, head: Head) -> tuple[Tensor, Tensor]:
+        """Record one head's loss and metrics. Return a tensor and the loss's gradient for it."""
         objective, recording = self._objective, self.recording
         output = self.tensors[head.graph.outputs[0]]
         total = recording.tensor(objective.losses[head.name])
         if head.loss is None:
-            recording.run(_add_up, output.flat, recording.adding_to(total), recording.batch.count)
+            recording.run(
+                _sum_outputs, output.flat, recording.adding_to(total), recording.batch.count
+            )
             return output, recording.tensor(np.ones(output.shape, recording.dtype), has_batch=True)
-        outputs, given = output.reshape(-1, head.columns), self._given.targets
-        y = given[head.name] if head.name else next(iter(given.values()))
+        outputs, targets_by_name = output.reshape(-1, head.columns), self._data.targets
+        y = targets_by_name[head.name] if head.name else next(iter(targets_by_name.values()))
         if head.from_labels:
             targets = outputs.empty()
             recording.run(_one_hot, y.flat, targets)
@@ -76,15 +79,15 @@ class Batch:
         weights = output.mask and output.mask.reshape(-1)
         # Of two classes given as labels, the second is positive unless the caller says otherwise.
         positive, has_two_labels = objective.positive_class, head.from_labels and head.columns == 2
-        scored = Scored(
+        scored = ScoredBatch(
             outputs, targets, 1 if positive is None and has_two_labels else positive, weights
         )
         for metric, totals in objective.metrics:
             if metric.output == head.name:
                 metric.update(scored, recording.tensor(totals))
         weights = _step_weights(output.mask)
-        if own := self._row_weights(targets):
-            weights = weights * own if weights else own
+        if row_weights := self._row_weights(targets):
+            weights = weights * row_weights if weights else row_weights
         if head.on_logits:
             outputs = self.pre_activation(head.graph.nodes[-1]).reshape(*outputs.shape)
         return head.loss.measure(
@@ -92,10 +95,12 @@ class Batch:
         )
 
     def _row_weights(self, targets: Tensor) -> Tensor | None:
-        """From the sample weights or the class weights, for each row of the matrix."""
-        if given := self._given.weights:
-            steps = targets.shape[0] // given.size
-            return (repeat_along(given, 1, steps) if steps > 1 else given).reshape(-1)
+        """Return a weight for each row of `targets`, from the sample weights or class weights."""
+        if sample_weights := self._data.weights:
+            steps = targets.shape[0] // sample_weights.size
+            return (
+                repeat_along(sample_weights, 1, steps) if steps > 1 else sample_weights
+            ).reshape(-1)
         if (by_class := self._objective.class_weights) is None:
             return None
         weights = targets.empty(targets.shape[0])
@@ -103,7 +108,7 @@ class Batch:
         return weights
 
     def penalize(self, total: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """Add the regularizers' part of the loss to `total`. Gives tensors with their gradients."""
+        """Add the regularizers' penalties to `total`, and return (tensor, gradient) pairs."""
         graph, found = self._objective.graph, []
         for node in graph.steps:
             if regularizer := node.layer.output_regularizer:
@@ -116,13 +121,13 @@ class Batch:
         return found
 
     def gradients(self) -> dict[Tensor, Tensor]:
-        """Of the loss, for every tensor that needs one and that it depends on."""
-        return backpropagate(self.recording, self._entries)
+        """Record the backward pass. Return the loss's gradient for each tensor that needs one."""
+        return backpropagate(self.recording, self._initial_gradients)
 
 
 def _step_weights(mask: Tensor | None) -> Tensor | None:
-    """Weights that turn a mean over all of a batch's steps into one over its real steps."""
+    """Return weights that turn a mean over all of a batch's steps into one over unmasked steps."""
     if mask is None:
         return None
-    real = apply(formulas.clipped, sum_rows(mask, (1,)), 1, math.inf)
-    return (mask.reshape(mask.shape[0], -1) * mask.size / real).reshape(-1)
+    unmasked_count = apply(formulas.clipped, sum_rows(mask, (1,)), 1, math.inf)
+    return (mask.reshape(mask.shape[0], -1) * mask.size / unmasked_count).reshape(-1)

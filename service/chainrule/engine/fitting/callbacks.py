@@ -11,8 +11,8 @@ from chainrule.errors import Schema
 
 
 @dataclass
-class Patience:
-    """What a callback remembers. `best` is signed so that lower is better."""
+class CallbackState:
+    """What a callback keeps between epochs. `best` is negated if a higher score is better."""
 
     best: float = math.inf
     best_epoch: int = -1
@@ -30,7 +30,7 @@ class _Monitor(Schema):
         return given
 
     def sign(self, metrics: list[Metric]) -> int:
-        """-1 where a higher score is better."""
+        """Return -1 if a higher score is better, and 1 otherwise."""
         if self.mode != "auto":
             return -1 if self.mode == "max" else 1
         return -1 if higher_is_better(self.monitor, metrics) else 1
@@ -43,17 +43,17 @@ class EarlyStopping(_Monitor):
     restore_best_weights: bool = False
     start_from_epoch: NonNegativeInt = 0
 
-    def should_stop(self, memory: Patience, epoch: int, score: float, sign: int) -> bool:
+    def should_stop(self, state: CallbackState, epoch: int, score: float, sign: int) -> bool:
         """`epoch` counts from 0."""
         if epoch < self.start_from_epoch:
             return False
-        memory.waited += 1
-        if sign * score + self.min_delta < memory.best:
-            memory.best, memory.best_epoch = sign * score, epoch
-            if self.baseline is None or memory.best + self.min_delta < sign * self.baseline:
-                memory.waited = 0
+        state.waited += 1
+        if sign * score + self.min_delta < state.best:
+            state.best, state.best_epoch = sign * score, epoch
+            if self.baseline is None or state.best + self.min_delta < sign * self.baseline:
+                state.waited = 0
             return False
-        return memory.waited >= self.patience and epoch > 0
+        return state.waited >= self.patience and epoch > 0
 
 
 class ReduceLROnPlateau(_Monitor):
@@ -63,14 +63,14 @@ class ReduceLROnPlateau(_Monitor):
     cooldown: NonNegativeInt = 0
     min_lr: NonNegativeFloat = 0.0
 
-    def next_rate(self, memory: Patience, rate: float, score: float, sign: int) -> float:
-        if memory.cooldown:
-            memory.cooldown, memory.waited = memory.cooldown - 1, 0
-        if sign * score + self.min_delta < memory.best:
-            memory.best, memory.waited = sign * score, 0
-        elif not memory.cooldown:
-            memory.waited += 1
-            if memory.waited >= self.patience and rate > self.min_lr:
-                memory.cooldown, memory.waited = self.cooldown, 0
+    def next_rate(self, state: CallbackState, rate: float, score: float, sign: int) -> float:
+        if state.cooldown:
+            state.cooldown, state.waited = state.cooldown - 1, 0
+        if sign * score + self.min_delta < state.best:
+            state.best, state.waited = sign * score, 0
+        elif not state.cooldown:
+            state.waited += 1
+            if state.waited >= self.patience and rate > self.min_lr:
+                state.cooldown, state.waited = self.cooldown, 0
                 return max(rate * self.factor, self.min_lr)
         return rate

@@ -1,4 +1,4 @@
-"""Metrics that count hits, misses and false alarms."""
+"""Metrics that are computed from the counts of true and false positives and negatives."""
 
 import math
 from typing import Annotated, ClassVar, Literal
@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Literal
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat
 
-from chainrule.engine.fitting.metrics import Metric, Scored, ratio
+from chainrule.engine.fitting.metrics import Metric, ScoredBatch, ratio
 from chainrule.engine.operations import Tensor, formulas
 from chainrule.engine.operations.elementwise import apply
 from chainrule.engine.operations.softmax import row_maximum
@@ -26,38 +26,42 @@ def _count_by_score(
     thresholds: Array,
     scratch: Out,
 ) -> None:
-    """Negatives and then positives, by how many of the even thresholds lie below the score."""
+    """Add the scores to two histograms in `cells`: the negatives' first, then the positives'.
+
+    A score's bin is the number of the evenly spaced thresholds that lie below it.
+    """
     last = thresholds.size
     for i in range(outputs.shape[0]):
-        scores, wanted = outputs[i][first:stop], targets[i][first:stop]
-        places = scratch[i]
-        # Finding the places vectorises, so it is kept apart from counting them.
+        scores, labels = outputs[i][first:stop], targets[i][first:stop]
+        bins = scratch[i]
+        # Computing the bins vectorises and counting does not, so they are separate loops.
         for j in range(scores.size):
             near = np.uint32((min(scores[j], ONE) if scores[j] > ZERO else ZERO) * (last - 1))
-            places[j] = near + (scores[j] > thresholds[near]) + (wanted[j] != 0) * (last + 1)
-        for place in places:
-            cells[np.uint32(place)] += 1
+            bins[j] = near + (scores[j] > thresholds[near]) + (labels[j] != 0) * (last + 1)
+        for bin_index in bins:
+            cells[np.uint32(bin_index)] += 1
 
 
 @kernel
-def _count_around(
+def _count_at_threshold(
     outputs: Array, targets: Array, cells: Total, first: int, stop: int, threshold: Real
 ) -> None:
-    alarms = positives = hits = 0
+    """Add to the confusion matrix in `cells`, whose order is TN, FP, FN, TP."""
+    predicted_positives = positives = true_positives = 0
     for i in range(outputs.shape[0]):
-        scores, wanted = outputs[i][first:stop], targets[i][first:stop]
+        scores, labels = outputs[i][first:stop], targets[i][first:stop]
         for j in range(scores.size):
-            alarms += scores[j] > threshold
-            positives += wanted[j] != 0
-            hits += (scores[j] > threshold) & (wanted[j] != 0)
-    cells[0] += outputs.shape[0] * (stop - first) - alarms - positives + hits
-    cells[1] += alarms - hits
-    cells[2] += positives - hits
-    cells[3] += hits
+            predicted_positives += scores[j] > threshold
+            positives += labels[j] != 0
+            true_positives += (scores[j] > threshold) & (labels[j] != 0)
+    cells[0] += outputs.shape[0] * (stop - first) - predicted_positives - positives + true_positives
+    cells[1] += predicted_positives - true_positives
+    cells[2] += positives - true_positives
+    cells[3] += true_positives
 
 
-def _facing_positive(batch: Scored) -> Scored:
-    """One output is the chance of the second class, even where the first is the positive one."""
+def _for_positive_class(batch: ScoredBatch) -> ScoredBatch:
+    """If class 0 is the positive one, flip a single output, which is class 1's probability."""
     if batch.positive_class != 0 or batch.outputs.shape[1] > 1:
         return batch
     outputs, targets = (
@@ -67,9 +71,9 @@ def _facing_positive(batch: Scored) -> Scored:
 
 
 class _Thresholded(Metric):
-    """Counts hits and false alarms above thresholds."""
+    """A metric that counts a score above a threshold as a positive prediction."""
 
-    def _columns(self, batch: Scored) -> tuple[int, int]:
+    def _columns(self, batch: ScoredBatch) -> tuple[int, int]:
         width, positive = batch.outputs.shape[1], batch.positive_class
         return (0, width) if positive is None or width == 1 else (positive, positive + 1)
 
@@ -79,25 +83,26 @@ class _AtOneThreshold(_Thresholded):
     thresholds: Annotated[float, Field(ge=0, le=1)] | None = None
     class_id: NonNegativeInt | None = None
 
-    def total_count(self, columns: int) -> int:
+    def totals_size(self, columns: int) -> int:
         if (self.class_id or 0) >= columns:
             raise InvalidInput(
                 f"class_id must be below the number of outputs, {columns}.", field="metrics"
             )
         return 4
 
-    def update(self, batch: Scored, totals: Tensor) -> None:
-        batch = _facing_positive(batch) if self.class_id is None else batch
+    def update(self, batch: ScoredBatch, totals: Tensor) -> None:
+        batch = _for_positive_class(batch) if self.class_id is None else batch
         threshold = 0.5 if self.thresholds is None else self.thresholds
-        batch.tally(_count_around, totals, *self._columns(batch), threshold)
+        batch.accumulate(_count_at_threshold, totals, *self._columns(batch), threshold)
 
-    def _columns(self, batch: Scored) -> tuple[int, int]:
+    def _columns(self, batch: ScoredBatch) -> tuple[int, int]:
         if self.class_id is None:
             return super()._columns(batch)
         return self.class_id, self.class_id + 1
 
 
 class _Count(_AtOneThreshold):
+    # The index of this count in the totals of `_count_at_threshold`.
     cell: ClassVar[int]
 
     def result(self, totals: Array) -> float:
@@ -122,14 +127,14 @@ class TruePositives(_Count):
 
 class Precision(_AtOneThreshold):
     def result(self, totals: Array) -> float:
-        _, false_alarms, _, hits = totals
-        return ratio(hits, hits + false_alarms)
+        _, false_positives, _, true_positives = totals
+        return ratio(true_positives, true_positives + false_positives)
 
 
 class Recall(_AtOneThreshold):
     def result(self, totals: Array) -> float:
-        _, _, misses, hits = totals
-        return ratio(hits, hits + misses)
+        _, _, false_negatives, true_positives = totals
+        return ratio(true_positives, true_positives + false_negatives)
 
 
 class AUC(_Thresholded):
@@ -146,72 +151,87 @@ class AUC(_Thresholded):
     num_thresholds: Annotated[int, Field(ge=2, le=100_000)] = 200
     from_logits: bool = False
 
-    def total_count(self, columns: int) -> int:
+    def totals_size(self, columns: int) -> int:
         return 2 * (self.num_thresholds + 1)
 
-    def update(self, batch: Scored, totals: Tensor) -> None:
+    def update(self, batch: ScoredBatch, totals: Tensor) -> None:
         if self.from_logits:
             batch = batch._replace(outputs=apply(formulas.sigmoid, batch.outputs))
-        batch = _facing_positive(batch) if self.curve.upper() == "PR" else batch
+        batch = _for_positive_class(batch) if self.curve.upper() == "PR" else batch
         thresholds = np.linspace(0, 1, self.num_thresholds).astype(totals.recording.dtype)
         thresholds[[0, -1]] = -np.inf, np.inf
         first, stop = self._columns(batch)
         scratch = batch.outputs.empty(batch.outputs.shape[0], stop - first, dtype=np.int32)
-        batch.tally(_count_by_score, totals, first, stop, thresholds, scratch)
+        batch.accumulate(_count_by_score, totals, first, stop, thresholds, scratch)
 
     def result(self, totals: Array) -> float:
         negatives, positives = totals.reshape(2, -1)
         if self.curve.upper() == "PR":
             return _area_under_precision(negatives[::-1], positives[::-1])
-        ranked_right = positives @ (negatives.cumsum() - negatives / 2)
-        return ratio(ranked_right, positives.sum() * negatives.sum())
+        correctly_ranked_pairs = positives @ (negatives.cumsum() - negatives / 2)
+        return ratio(correctly_ranked_pairs, positives.sum() * negatives.sum())
 
 
 def _area_under_precision(negatives: Array, positives: Array) -> float:
-    """From counts by falling score. Between thresholds, hits and alarms grow in proportion."""
+    """Return the area under the precision-recall curve, from counts in order of falling score.
+
+    Between two thresholds, true positives are taken to grow linearly with predicted positives.
+    """
     added = negatives + positives
-    hits, alarms = positives.cumsum() - positives, added.cumsum() - added
+    true_positives, predicted_positives = positives.cumsum() - positives, added.cumsum() - added
     slope = positives / np.maximum(added, 1)
-    growth = np.log((alarms + added).clip(1) / alarms.clip(1)) * (alarms > 0)
-    return ratio(slope @ (positives + (hits - slope * alarms) * growth), positives.sum())
+    growth = np.log((predicted_positives + added).clip(1) / predicted_positives.clip(1)) * (
+        predicted_positives > 0
+    )
+    return ratio(
+        slope @ (positives + (true_positives - slope * predicted_positives) * growth),
+        positives.sum(),
+    )
 
 
 @kernel
 def _count_by_column(outputs: Array, targets: Array, cells: Total, threshold: float) -> None:
-    """Each column's hits, alarms and positives. For NaN, the alarm is a row's largest output."""
+    """Count each column's true positives, predicted positives and actual positives.
+
+    If `threshold` is NaN, the largest output of each row is the positive prediction.
+    """
     columns = outputs.shape[1]
     for i in range(outputs.shape[0]):
         highest = row_maximum(outputs, i)
         for j in range(columns):
-            is_alarm = (
+            is_predicted = (
                 outputs[i, j] == highest if math.isnan(threshold) else outputs[i, j] > threshold
             )
-            cells[j] += is_alarm * targets[i, j]
-            cells[columns + j] += is_alarm
+            cells[j] += is_predicted * targets[i, j]
+            cells[columns + j] += is_predicted
             cells[2 * columns + j] += targets[i, j]
 
 
 class F1Score(Metric):
-    """A history has one number for each epoch, so without an `average` this is the macro one."""
+    """Without an `average` this is the macro average, as a history has one number per epoch."""
 
     short_names: ClassVar[tuple[str, ...]] = ("f1",)
     average: Literal["micro", "macro", "weighted"] | None = None
     threshold: Annotated[float, Field(gt=0, le=1)] | None = None
 
-    def total_count(self, columns: int) -> int:
+    def totals_size(self, columns: int) -> int:
         return 3 * columns
 
-    def update(self, batch: Scored, totals: Tensor) -> None:
-        # A single output is always its row's largest.
+    def update(self, batch: ScoredBatch, totals: Tensor) -> None:
+        # A single output would always be its row's largest, so it needs a threshold.
         threshold = self.threshold or (0.5 if batch.outputs.shape[1] == 1 else math.nan)
-        _facing_positive(batch).tally(_count_by_column, totals, threshold)
+        _for_positive_class(batch).accumulate(_count_by_column, totals, threshold)
 
     def result(self, totals: Array) -> float:
         counts, weight = totals.reshape(3, -1), getattr(self, "beta", 1) ** 2
-        hits, alarms, positives = (
+        true_positives, predicted_positives, positives = (
             counts.sum(1, keepdims=True) if self.average == "micro" else counts
         )
-        scores = (1 + weight) * hits / np.maximum(weight * positives + alarms, 1e-30)
+        scores = (
+            (1 + weight)
+            * true_positives
+            / np.maximum(weight * positives + predicted_positives, 1e-30)
+        )
         if self.average == "weighted":
             return ratio(scores @ positives, positives.sum())
         return float(scores.mean())

@@ -16,7 +16,7 @@ from chainrule.records import as_records
 
 
 class Evaluator:
-    """Scores the same rows as often as it is asked, with the weights of the moment."""
+    """Scores a fixed set of rows. Each run uses the network's current weights."""
 
     def __init__(self, network: Network, recipe: Recipe, rows: Rows) -> None:
         weights = recipe.class_weight if recipe.weigh_validation else None
@@ -28,10 +28,10 @@ class Evaluator:
 
     def run(self) -> Iterator[Array]:
         """Go through the rows chunk by chunk, yielding outputs that the next chunk overwrites."""
-        count, most = len(self._feed.order), chunk_rows(self._objective.graph)
+        count, chunk_size = len(self._feed.order), chunk_rows(self._objective.graph)
         self._objective.totals.fill(0)
-        for start in range(0, count, most):
-            if (size := min(most, count - start)) not in self._steps:
+        for start in range(0, count, chunk_size):
+            if (size := min(chunk_size, count - start)) not in self._steps:
                 self._steps[size] = self._record(size)
             step, outputs = self._steps[size]
             self._feed.seek(start, size)
@@ -47,7 +47,7 @@ class Evaluator:
         return recording.compile(), outputs
 
     def scores(self) -> dict[str, float]:
-        """Once `run` has ended."""
+        """Return the loss and the metrics. Call this only after `run` has ended."""
         return self._objective.scores(len(self._feed.order))
 
 

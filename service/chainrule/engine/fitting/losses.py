@@ -13,7 +13,7 @@ from chainrule.engine.operations.elementwise import apply
 from chainrule.engine.operations.softmax import softmax
 from chainrule.errors import InvalidInput
 
-Share = Annotated[float, Field(ge=0, le=1)]
+Proportion = Annotated[float, Field(ge=0, le=1)]
 
 
 class Loss(Component):
@@ -24,11 +24,12 @@ class Loss(Component):
         "axis": (-1,),
         "ignore_class": (None,),
     }
-    # For a loss that is the mean of one formula over the columns.
+    # The elementwise formula, for a loss that is the mean of one over the columns.
     formula: ClassVar[Any]
-    # The output activations that it applies itself, to the logits.
+    # After one of these output activations, the loss is computed from the logits.
     fused_activations: ClassVar[tuple[str, ...]] = ()
-    # Whether the outputs that minimise it are in order, but are not the classes' probabilities.
+    # Whether the outputs that minimise this loss rank the classes correctly, but are not calibrated
+    # probabilities.
     bends_probabilities: ClassVar[bool] = False
 
     def loop(self, on_logits: bool, columns: int) -> Loop:
@@ -49,7 +50,7 @@ class Loss(Component):
         on_logits: bool = False,
         factor: float = 1,
     ) -> tuple[Tensor, Tensor]:
-        """Add each example's loss to `total`. Gives a tensor, and the mean loss's gradient at it.
+        """Add each example's loss to `total`. Return a tensor and the mean loss's gradient for it.
 
         The outputs and targets are matrices, in which an example may take several rows. `factor`
         scales the gradient.
@@ -75,7 +76,7 @@ class Loss(Component):
 
 
 class PerOutput(Loss):
-    """A weighted sum, by the outputs' names. An output that is left out is not trained."""
+    """A weighted sum of losses, keyed by output name. An output that is left out is not trained."""
 
     has_keras_name = False
     losses: dict[str, Loss]
@@ -99,7 +100,7 @@ class MeanAbsolutePercentageError(Loss):
 
 class MeanSquaredLogarithmicError(Loss):
     short_names = ("msle",)
-    formula = loops.log_error
+    formula = loops.squared_log_error
 
 
 class LogCosh(Loss):
@@ -111,7 +112,10 @@ class Poisson(Loss):
 
 
 class Tweedie(Loss):
-    """Half the deviance, with the power 1.5. It is least at the mean, and heeds small targets."""
+    """Half the Tweedie deviance with power 1.5.
+
+    The mean minimises it, and errors on small targets count for more than in a squared error.
+    """
 
     has_keras_name = False
     formula = loops.tweedie
@@ -129,7 +133,7 @@ class KLDivergence(Loss):
     short_names = ("kld", "kullback_leibler_divergence")
 
     def loop(self, on_logits: bool, columns: int) -> Loop:
-        return mean_over_columns(loops.divergence), (columns,)
+        return mean_over_columns(loops.kl_divergence), (columns,)
 
 
 class CosineSimilarity(Loss):
@@ -140,7 +144,7 @@ class CosineSimilarity(Loss):
 
 
 class _Margin(Loss):
-    """For classes, with outputs that are unbounded scores, as logits are."""
+    """A hinge loss for classification. Its outputs are unbounded scores, like logits."""
 
     from_logits: ClassVar[bool] = True
     bends_probabilities = True
@@ -166,7 +170,7 @@ class _Crossentropy(Loss):
 
 class BinaryCrossentropy(_Crossentropy):
     short_names: ClassVar[tuple[str, ...]] = ("bce",)
-    label_smoothing: Share = 0.0
+    label_smoothing: Proportion = 0.0
 
     def loop(self, on_logits: bool, columns: int) -> Loop:
         formula = loops.binary_on_logits if on_logits else loops.binary_on_probabilities
@@ -178,7 +182,7 @@ class BinaryFocalCrossentropy(BinaryCrossentropy):
     fused_activations = ("sigmoid",)
     bends_probabilities = True
     apply_class_balancing: bool = False
-    alpha: Share = 0.25
+    alpha: Proportion = 0.25
     gamma: NonNegativeFloat = 2.0
 
     def operands(self, outputs: Tensor, targets: Tensor, on_logits: bool) -> tuple[Tensor, Tensor]:
@@ -190,7 +194,7 @@ class BinaryFocalCrossentropy(BinaryCrossentropy):
 
 
 class CategoricalCrossentropy(_Crossentropy):
-    label_smoothing: Share = 0.0
+    label_smoothing: Proportion = 0.0
 
     def operands(self, outputs: Tensor, targets: Tensor, on_logits: bool) -> tuple[Tensor, Tensor]:
         return outputs, _smoothed(targets, self.label_smoothing, targets.shape[1])
@@ -226,7 +230,7 @@ class CategoricalFocalCrossentropy(CategoricalCrossentropy):
 
 
 class SparseCategoricalCrossentropy(_Crossentropy):
-    """Its labels arrive here already one-hot."""
+    """`Batch` one-hot encodes the labels before they reach this loss."""
 
     unsupported: ClassVar = Loss.unsupported | {"label_smoothing": (0,)}
 

@@ -19,22 +19,22 @@ from chainrule.engine.runtime.program import WHOLE
 from chainrule.errors import InvalidInput
 
 
-class Scored(NamedTuple):
-    """A batch as matrices of one shape."""
+class ScoredBatch(NamedTuple):
+    """A batch's outputs and targets, as two matrices of the same shape."""
 
     outputs: Tensor
     targets: Tensor
-    # The class that counts as positive. With none, every output counts.
+    # The class that counts as positive. With None, every output column is scored.
     positive_class: int | None
-    # For each row of the matrices, where some are padding: 0 for those, and 1 for the others.
+    # If the batch has padding, this is 0 for each padded row of the matrices and 1 for the others.
     weights: Tensor | None = None
 
-    def tally_hits(self, loop: Kernel, totals: Tensor, *settings: Any) -> None:
+    def accumulate_weighted(self, loop: Kernel, totals: Tensor, *settings: Any) -> None:
         recording, rows = self.outputs.recording, self.outputs.shape[0]
         weights = self.weights or recording.tensor(np.ones(rows, recording.dtype), has_batch=True)
-        self.tally(loop, totals, weights, *settings)
+        self.accumulate(loop, totals, weights, *settings)
 
-    def tally(self, loop: Kernel, totals: Tensor, *settings: Any) -> None:
+    def accumulate(self, loop: Kernel, totals: Tensor, *settings: Any) -> None:
         recording = self.outputs.recording
         recording.run(loop, self.outputs, self.targets, recording.adding_to(totals), *settings)
 
@@ -42,10 +42,10 @@ class Scored(NamedTuple):
 class Metric(Component):
     family = "metric"
     ignored = ("dtype",)
-    # Whether it rises as a network improves.
+    # Whether a higher value is better.
     rises: ClassVar[bool] = True
     needs_classes: ClassVar[bool] = True
-    # Its key in the history.
+    # The metric's key in the history.
     name: Annotated[str, Field(max_length=100)] = ""
     _output: str = PrivateAttr("")
 
@@ -68,10 +68,11 @@ class Metric(Component):
         given["name"] = given.get("name") or snake_case(cls.__name__)
         return super().standardize(given)
 
-    def total_count(self, columns: int) -> int:
+    def totals_size(self, columns: int) -> int:
+        """Return how many running totals the metric needs for an output with this many columns."""
         return 2
 
-    def update(self, batch: Scored, totals: Tensor) -> None:
+    def update(self, batch: ScoredBatch, totals: Tensor) -> None:
         raise NotImplementedError
 
     def result(self, totals: Array) -> float:
@@ -79,7 +80,10 @@ class Metric(Component):
 
 
 def higher_is_better(key: str, metrics: Sequence[Metric] = ()) -> bool:
-    """For a score's key, such as `val_accuracy`. `metrics` explains names that users chose."""
+    """Whether a higher value is better for a score such as `val_accuracy`.
+
+    `metrics` is needed to recognize the names that users gave to their metrics.
+    """
     name = key.removeprefix("val_").removeprefix("test_")
     for metric in metrics:
         if metric.name == name:
@@ -95,20 +99,20 @@ def ratio(part: float, whole: float) -> float:
 
 
 @kernel
-def _count_same_side(
+def _count_binary_matches(
     outputs: Array, targets: Array, totals: Total, weights: Array, threshold: float
 ) -> None:
-    right = 0.0
+    correct = 0.0
     for i in range(outputs.shape[0]):
         for j in range(outputs.shape[1]):
-            right += weights[i] * ((outputs[i, j] > threshold) == targets[i, j])
-    totals[0] += right
+            correct += weights[i] * ((outputs[i, j] > threshold) == targets[i, j])
+    totals[0] += correct
     totals[1] += total_of(weights) * outputs.shape[1]
 
 
 @inlined
-def _first_maximum(values: Array, row: int) -> int:
-    """Written without a branch, so that it vectorises."""
+def _argmax(values: Array, row: int) -> int:
+    """Return the index of the row's first maximum. The loop has no branch, so it vectorises."""
     highest, columns, from_the_end = row_maximum(values, row), values.shape[1], 0
     for j in range(columns):
         from_the_end = max(from_the_end, (columns - j) * (values[row, j] == highest))
@@ -116,46 +120,46 @@ def _first_maximum(values: Array, row: int) -> int:
 
 
 @kernel
-def _count_same_class(outputs: Array, targets: Array, totals: Total, weights: Array) -> None:
-    right = 0.0
+def _count_argmax_matches(outputs: Array, targets: Array, totals: Total, weights: Array) -> None:
+    correct = 0.0
     for i in range(outputs.shape[0]):
-        right += weights[i] * (_first_maximum(outputs, i) == _first_maximum(targets, i))
-    totals[0] += right
+        correct += weights[i] * (_argmax(outputs, i) == _argmax(targets, i))
+    totals[0] += correct
     totals[1] += total_of(weights)
 
 
 @kernel
-def _count_in_top(outputs: Array, targets: Array, totals: Total, weights: Array, k: int) -> None:
+def _count_in_top_k(outputs: Array, targets: Array, totals: Total, weights: Array, k: int) -> None:
     for i in range(outputs.shape[0]):
-        own, higher = outputs[i, min(_first_maximum(targets, i), outputs.shape[1] - 1)], 0
+        true_score, higher = outputs[i, min(_argmax(targets, i), outputs.shape[1] - 1)], 0
         for j in range(outputs.shape[1]):
-            higher += outputs[i, j] > own
+            higher += outputs[i, j] > true_score
         totals[0] += weights[i] * (higher < k)
     totals[1] += total_of(weights)
 
 
 class Accuracy(Metric):
-    """Binary for one output, and otherwise by the largest output."""
+    """Binary accuracy for one output unit, and categorical accuracy for several."""
 
     short_names = ("acc",)
 
-    def update(self, batch: Scored, totals: Tensor) -> None:
+    def update(self, batch: ScoredBatch, totals: Tensor) -> None:
         if batch.outputs.shape[1] == 1:
-            batch.tally_hits(_count_same_side, totals, 0.5)
+            batch.accumulate_weighted(_count_binary_matches, totals, 0.5)
         else:
-            batch.tally_hits(_count_same_class, totals)
+            batch.accumulate_weighted(_count_argmax_matches, totals)
 
 
 class BinaryAccuracy(Metric):
     threshold: float = 0.5
 
-    def update(self, batch: Scored, totals: Tensor) -> None:
-        batch.tally_hits(_count_same_side, totals, self.threshold)
+    def update(self, batch: ScoredBatch, totals: Tensor) -> None:
+        batch.accumulate_weighted(_count_binary_matches, totals, self.threshold)
 
 
 class CategoricalAccuracy(Metric):
-    def update(self, batch: Scored, totals: Tensor) -> None:
-        batch.tally_hits(_count_same_class, totals)
+    def update(self, batch: ScoredBatch, totals: Tensor) -> None:
+        batch.accumulate_weighted(_count_argmax_matches, totals)
 
 
 class SparseCategoricalAccuracy(CategoricalAccuracy):
@@ -165,8 +169,8 @@ class SparseCategoricalAccuracy(CategoricalAccuracy):
 class TopKCategoricalAccuracy(Metric):
     k: PositiveInt = 5
 
-    def update(self, batch: Scored, totals: Tensor) -> None:
-        batch.tally_hits(_count_in_top, totals, min(self.k, batch.outputs.shape[1]))
+    def update(self, batch: ScoredBatch, totals: Tensor) -> None:
+        batch.accumulate_weighted(_count_in_top_k, totals, min(self.k, batch.outputs.shape[1]))
 
 
 class SparseTopKCategoricalAccuracy(TopKCategoricalAccuracy):
@@ -180,7 +184,7 @@ class _MeanLoss(Metric):
     needs_classes = False
     loss: ClassVar[type[losses.Loss]]
 
-    def update(self, batch: Scored, totals: Tensor) -> None:
+    def update(self, batch: ScoredBatch, totals: Tensor) -> None:
         settings = self.model_dump(exclude={"name"})
         self.loss(**settings).measure(batch.outputs, batch.targets, totals, batch.weights)
 
@@ -243,7 +247,7 @@ class CosineSimilarity(_MeanLoss):
 class _Crossentropy(_MeanLoss):
     unsupported: ClassVar = {"axis": (-1,), "ignore_class": (None,)}
     from_logits: bool = False
-    label_smoothing: losses.Share = 0.0
+    label_smoothing: losses.Proportion = 0.0
 
 
 class BinaryCrossentropy(_Crossentropy):
@@ -268,7 +272,11 @@ class RootMeanSquaredError(_MeanLoss):
 
 @kernel
 def _add_residuals(outputs: Array, targets: Array, totals: InOut) -> None:
-    """Per column: the rows, the targets' mean and spread (by Welford's rule), and the error."""
+    """Update four totals for each column, by Welford's algorithm.
+
+    They are the row count, the targets' mean, the targets' sum of squared deviations from that
+    mean, and the sum of squared errors.
+    """
     for i in range(outputs.shape[0]):
         for j in range(outputs.shape[1]):
             target = np.float64(targets[i, j])
@@ -285,18 +293,18 @@ class R2Score(Metric):
     unsupported: ClassVar = {"num_regressors": (0,)}
     class_aggregation: Literal["uniform_average", "variance_weighted_average"] = "uniform_average"
 
-    def total_count(self, columns: int) -> int:
+    def totals_size(self, columns: int) -> int:
         return 4 * columns
 
-    def update(self, batch: Scored, totals: Tensor) -> None:
-        # Welford's sums cannot be added up by parts.
+    def update(self, batch: ScoredBatch, totals: Tensor) -> None:
+        # Welford's totals cannot be computed in parts and added, so one call takes the whole batch.
         matrices = batch.outputs.view, batch.targets.view, totals.reshape(4, -1).view
         totals.recording.run(_add_residuals, *matrices, rows=WHOLE)
 
     def result(self, totals: Array) -> float:
-        _, _, spread, error = totals.reshape(4, -1)
+        _, _, total_squares, error = totals.reshape(4, -1)
         # A constant target scores 1 if it is matched exactly, and otherwise 0.
-        scores = 1 - np.divide(error, spread, out=np.sign(error), where=spread > 0)
+        scores = 1 - np.divide(error, total_squares, out=np.sign(error), where=total_squares > 0)
         if self.class_aggregation == "uniform_average":
             return float(scores.mean())
-        return ratio(scores @ spread, spread.sum())
+        return ratio(scores @ total_squares, total_squares.sum())

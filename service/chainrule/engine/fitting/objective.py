@@ -18,10 +18,10 @@ from chainrule.records import fields_of
 
 
 class Head:
-    """One output with its loss. With no loss, the sum of its values takes the loss's place."""
+    """One output with its loss. With no loss, the sum of the output's values is the loss."""
 
     def __init__(self, name: str, graph: Graph, loss: Loss | None, weight: float = 1) -> None:
-        """`graph` leads to this output alone. The only output of a network has an empty name."""
+        """`graph` is the subgraph that computes this output. `name` is "" for a sole output."""
         self.name, self.graph, self.loss, self.weight = name, graph, loss, weight
         self.columns = math.prod(graph.output_shape[-1:])
         self.from_labels = isinstance(loss, SparseCategoricalCrossentropy)
@@ -56,7 +56,7 @@ class Objective:
         class_weight: dict[int, float] | None = None,
         positive_class: int | None = None,
     ) -> None:
-        """`rows` gives the shapes."""
+        """`rows` is only used for its shapes."""
         self.network, self.positive_class = network, positive_class
         self.graph = graph = network.graph.fitted_to(rows.x)
         if isinstance(loss, PerOutput):
@@ -77,7 +77,7 @@ class Objective:
             self.class_weights = np.array([class_weight.get(i, 1.0) for i in labels], network.dtype)
         # The first total has the penalties, and the loss of a network with one output.
         named = [head.name for head in self.heads if head.name]
-        counts = [metric.total_count(by_name[metric.output].columns) for metric in metrics]
+        counts = [metric.totals_size(by_name[metric.output].columns) for metric in metrics]
         edges = [*accumulate(counts, initial=1 + len(named))]
         self.totals = np.zeros(edges[-1])
         self.losses = {name: self.totals[i : i + 1] for i, name in enumerate(["", *named])}

@@ -26,13 +26,15 @@ from chainrule.engine.runtime.compiler import Kernel
 from chainrule.errors import Schema, quoted, within
 
 # The most steps in one replay.
-MOST_STEPS = 4096
+MAX_REPLAY_STEPS = 4096
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Momentum = Annotated[float, Field(ge=0, le=1)]
 
 
 class Rule(NamedTuple):
+    """An optimizer's kernel from `updates`, its number of state arrays, and its settings."""
+
     loop: Kernel
     slots: int
     settings: tuple[Any, ...] = ()
@@ -156,7 +158,7 @@ class SparseUpdates(Schema):
     """For an Embedding whose rows are only summed: Adagrad on the rows that a batch used."""
 
     learning_rate: PositiveFloat
-    # The rate grows with the square of the steps, for this many.
+    # The learning rate grows quadratically over this many steps.
     warmup_steps: int = 0
 
 
@@ -173,11 +175,11 @@ class Updater:
         self.slots[:1] = self._rule.first_slot_value
         self._schedule = rate if isinstance(rate, Schedule) else None
         self.rate = rate.rate(0) if isinstance(rate, Schedule) else rate
-        self._rates = np.zeros(MOST_STEPS)
+        self._rates = np.zeros(MAX_REPLAY_STEPS)
 
     def prepare(self, steps_done: int, steps: int) -> None:
         """Set the rates for a replay of that many steps."""
-        if not 0 < steps <= MOST_STEPS:
+        if not 0 < steps <= MAX_REPLAY_STEPS:
             raise ValueError(f"A replay cannot take {steps} steps")
         if self._schedule is None:
             self._rates[:steps] = self.rate
@@ -200,9 +202,16 @@ class Updater:
                 squares = slots[-1][name][spec.name].reshape(-1)[: spec.shape[0]]
                 update_used_rows(weight, gradient, squares, **dict(self._sparse))
                 continue
-            clock = recording.step, self._rates, self._optimizer.weight_decay or 0.0
-            memory = [recording.tensor(slot[name][spec.name]).flat for slot in slots]
-            recording.run(rule.loop, weight.flat, gradient.flat, *clock, *rule.settings, *memory)
+            shared_arguments = recording.step, self._rates, self._optimizer.weight_decay or 0.0
+            slot_tensors = [recording.tensor(slot[name][spec.name]).flat for slot in slots]
+            recording.run(
+                rule.loop,
+                weight.flat,
+                gradient.flat,
+                *shared_arguments,
+                *rule.settings,
+                *slot_tensors,
+            )
             if spec.constraint:
                 assign(weight, spec.constraint.constrained(weight))
 
@@ -211,15 +220,18 @@ class Updater:
         if limit := optimizer.clipvalue:
             return [apply(formulas.clipped, gradient, -limit, limit) for gradient in gradients]
         if limit := optimizer.clipnorm:
-            return [_shrunk(gradient, sum_of_squares([gradient]), limit) for gradient in gradients]
+            return [
+                _clipped_by_norm(gradient, sum_of_squares([gradient]), limit)
+                for gradient in gradients
+            ]
         if gradients and (limit := optimizer.global_clipnorm):
             squares = sum_of_squares(gradients)
-            return [_shrunk(gradient, squares, limit) for gradient in gradients]
+            return [_clipped_by_norm(gradient, squares, limit) for gradient in gradients]
         return gradients
 
 
 def sum_of_squares(tensors: list[Tensor]) -> Tensor:
-    """In float64, since squares overflow float32 long before the values do."""
+    """Sum in float64, since the squares overflow float32 long before the values do."""
     recording = tensors[0].recording
     total = recording.empty(1, dtype=np.float64)
     for tensor in tensors:
@@ -227,7 +239,7 @@ def sum_of_squares(tensors: list[Tensor]) -> Tensor:
     return recording.collect(total)
 
 
-def _shrunk(gradient: Tensor, squares: Tensor, limit: float) -> Tensor:
+def _clipped_by_norm(gradient: Tensor, squares: Tensor, limit: float) -> Tensor:
     shrunk = gradient.empty()
-    gradient.recording.run(updates.shrink_to, gradient.flat, shrunk.flat, squares.view, limit)
+    gradient.recording.run(updates.clip_by_norm, gradient.flat, shrunk.flat, squares.view, limit)
     return shrunk

@@ -26,11 +26,11 @@ class Recipe(Schema):
     class_weight: dict[NonNegativeInt, NonNegativeFloat] | None = None
     # Keras leaves validation rows unweighted.
     weigh_validation: bool = False
-    # The class that precision, recall and AUC refer to. Left out, they follow Keras.
+    # The class that precision, recall and AUC treat as positive. With None, they follow Keras.
     positive_class: NonNegativeInt | None = None
     early_stopping: EarlyStopping | None = None
     reduce_lr_on_plateau: ReduceLROnPlateau | None = None
-    # Keras has none of these, so they are for designed networks alone.
+    # Keras has no sparse updates, so only networks that the service designs use them.
     sparse_updates: SparseUpdates | None = None
     seed: int = 0
     dtype_policy: DtypePolicy = "float32"
@@ -58,7 +58,7 @@ class Recipe(Schema):
         if len({*keys, "learning_rate"}) <= len(keys):
             raise InvalidInput("Two scores share a name. Rename or drop one.", field="metrics")
         for metric in self.metrics:
-            metric.total_count(_columns(graph.heads.get(metric.output, graph)))
+            metric.totals_size(_columns(graph.heads.get(metric.output, graph)))
         for field in ("early_stopping", "reduce_lr_on_plateau"):
             if callback := getattr(self, field):
                 _check_monitor(callback.monitor, keys, has_validation, f"{field}.monitor")
@@ -83,7 +83,7 @@ class Recipe(Schema):
 
 
 def read_loss(given: Any, weights: Any = None) -> Loss:
-    """One of Keras's losses, or one for each output."""
+    """Parse one Keras loss, or a dict with a loss for each output."""
     if not is_keyed(given):
         with within("loss", "loss"):
             return Loss.from_keras(given)
@@ -95,7 +95,7 @@ def read_loss(given: Any, weights: Any = None) -> Loss:
 
 
 def is_keyed(setting: object) -> bool:
-    """Whether it has an entry for each output, rather than being one of Keras's objects."""
+    """Whether a setting is a dict keyed by output name, rather than a serialized Keras object."""
     return isinstance(setting, dict) and setting.keys().isdisjoint(("class_name", "config"))
 
 

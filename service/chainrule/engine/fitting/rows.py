@@ -13,11 +13,11 @@ from chainrule.engine.runtime.compiler import First, Out, Repeat, kernel
 from chainrule.engine.runtime.instructions import prefetch
 from chainrule.records import fields_of
 
-# The processor fetches the rest of a longer row by itself.
+# At most this much of a row is prefetched. The processor fetches the rest by itself.
 _PREFETCHED_BYTES = 1024
-# Shuffled rows are never in the cache, so each is fetched while this many before it are copied.
+# Shuffled rows are not in the cache, so each is prefetched this many rows before it is copied.
 _ROWS_AHEAD = 8
-# Computed rows are made about this many values at a time.
+# The rows of a `Computed` array are generated in chunks of about this many values.
 _COMPUTED_VALUES = 1 << 19
 
 
@@ -30,7 +30,11 @@ class _Source(NamedTuple):
 
 
 def _sources(values: Array, keeps_integers: bool = False) -> dict[str, _Source]:
-    """Only uint8, int32 and float32 are read in place, so `_gather` is compiled for no others."""
+    """Return a source for each field of `values`.
+
+    Only uint8, int32 and float32 are read in place. Other dtypes are converted, so that `_gather`
+    is compiled for these three alone.
+    """
     sources = {}
     for name, field in fields_of(values).items():
         width = math.prod(field.shape[1:])
@@ -47,7 +51,7 @@ def _sources(values: Array, keeps_integers: bool = False) -> dict[str, _Source]:
 
 
 class Rows:
-    """The rows of `x` and `y` that `index` picks. Several inputs or targets come as records."""
+    """The rows of `x` and `y` that `index` picks. Several inputs or targets are record arrays."""
 
     def __init__(
         self, x: Array, y: Array, index: Array | None = None, weights: Array | None = None
@@ -81,19 +85,21 @@ def _gather(
     first: First,
     repeat: Repeat,
 ) -> None:
+    """Copy the next rows that `order` lists from `source` into `batch`."""
     at, length = start[0] + repeat * size + first, source.strides[0]
     for i in range(min(len(batch), len(order) - at)):
         ahead = order[min(at + i + _ROWS_AHEAD, len(order) - 1)]
-        later = np.int64(source.ctypes.data) + ahead * length + column * source.itemsize
+        address_ahead = np.int64(source.ctypes.data) + ahead * length + column * source.itemsize
+        # A cache line has 64 bytes, and a row may start anywhere within one.
         for offset in range(0, min(batch.shape[1] * source.itemsize + 63, _PREFETCHED_BYTES), 64):
-            prefetch(later + offset)
+            prefetch(address_ahead + offset)
         row, target = source[order[at + i]][column : column + batch.shape[1]], batch[i]
         for j in range(row.size):
             target[j] = row[j]
 
 
-class Given(NamedTuple):
-    """One batch. A plain array of targets has an empty name."""
+class BatchData(NamedTuple):
+    """The tensors of one batch. If the targets are one plain array, their key is ""."""
 
     inputs: list[Tensor]
     targets: dict[str, Tensor]
@@ -101,38 +107,42 @@ class Given(NamedTuple):
 
 
 class Feed:
-    """Rows in some order. Each step of a replay takes the next batch."""
+    """Supplies batches of rows in a given order. Each step of a replay takes the next batch."""
 
     def __init__(self, rows: Rows, order: Array, batch_size: int) -> None:
-        """`order` holds some of the rows' index, and may be shuffled in place."""
+        """`order` holds row numbers from `rows.index`. The caller may shuffle it in place."""
         self.rows, self.order, self._start = rows, order, np.zeros(1, np.int64)
         values = sum(math.prod(each.shape[1:]) for each in rows.computed.values())
-        # The most rows that one replay may take.
-        self.reach = max(batch_size, _COMPUTED_VALUES // values) if values else len(order)
-        self._made = {
-            key: np.zeros((self.reach, *each.shape[1:]), np.float32)
+        # With computed rows, a replay is limited to the rows that fit in the buffers.
+        self.max_rows_per_replay = (
+            max(batch_size, _COMPUTED_VALUES // values) if values else len(order)
+        )
+        self._computed_buffers = {
+            key: np.zeros((self.max_rows_per_replay, *each.shape[1:]), np.float32)
             for key, each in rows.computed.items()
         }
 
     def seek(self, start: int, count: int) -> None:
-        """Before a replay that takes that many rows from there on."""
+        """Prepare for a replay that takes `count` rows, from position `start` of `order`."""
         self._start[0] = start
         for key, each in self.rows.computed.items():
-            self._made[key][:count] = each[self.order[start : start + count]]
+            self._computed_buffers[key][:count] = each[self.order[start : start + count]]
 
-    def batch(self, recording: Recording, network: Network) -> Given:
+    def batch(self, recording: Recording, network: Network) -> BatchData:
         size = recording.batch.count
-        sources = self.rows.sources | {key: _sources(made) for key, made in self._made.items()}
+        sources = self.rows.sources | {
+            key: _sources(made) for key, made in self._computed_buffers.items()
+        }
 
         def gathered(key: str, name: str = "", dtype: Any = None) -> Tensor:
             source, place = sources[key].get(name) or sources[key][""], (self.order, self._start)
-            if key in self._made:
-                place = np.arange(self.reach), np.zeros(1, np.int64)
+            if key in self._computed_buffers:
+                place = np.arange(self.max_rows_per_replay), np.zeros(1, np.int64)
             batch = recording.empty(size, source.width, has_batch=True, dtype=dtype)
             recording.run(_gather, batch, source.matrix, source.start, *place, size)
             return batch
 
-        return Given(
+        return BatchData(
             [
                 gathered("x", *each)
                 for each in zip(network.graph.inputs, network.input_dtypes, strict=True)

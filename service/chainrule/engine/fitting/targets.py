@@ -22,7 +22,7 @@ from chainrule.records import fields_of
 
 
 def _same_shape(output: Shape, target: Shape) -> bool:
-    """Equal, but for a last axis of size 1 that either may leave out."""
+    """Whether the shapes are equal, apart from a last axis of size 1 that either may leave out."""
     candidates = [target, (*target, 1), *([target[:-1]] if target[-1:] == (1,) else [])]
     return any(
         len(each) == len(output) and all(a in (None, b) for a, b in zip(output, each, strict=True))
@@ -31,6 +31,7 @@ def _same_shape(output: Shape, target: Shape) -> bool:
 
 
 def _are_labels(graph: Graph, y: Array) -> bool:
+    """Whether `y` is shaped like class numbers: it has the output's shape without the last axis."""
     output = graph.output_shape
     return bool(output) and output[-1] != 1 and _same_shape(output[:-1], y.shape[1:])
 
@@ -40,7 +41,7 @@ def _are_whole(y: Array) -> bool:
 
 
 def targets_by_output(graph: Graph, y: Array) -> dict[str, Array]:
-    """Those of the outputs that have any."""
+    """Return the targets keyed by output name. An output without targets is left out."""
     given, names = fields_of(y), graph.output_names
     if "" in given and len(names) == 1:
         return {names[0]: y}
@@ -86,7 +87,7 @@ def check_targets(graph: Graph, loss: Loss, y: Array) -> None:
         for name, own in loss.losses.items():
             with within("", f"Output {quoted(name)}"):
                 if name not in given:
-                    raise _unsuited(f"It has a loss and no targets. Add y.{name}.", "no_targets")
+                    raise _loss_error(f"It has a loss and no targets. Add y.{name}.", "no_targets")
                 check_targets(graph.heads[name], own, given[name])
         return
     _check_output(graph, loss)
@@ -97,9 +98,9 @@ def check_targets(graph: Graph, loss: Loss, y: Array) -> None:
         fix = "Change the last layer's units, or the targets."
         if _are_labels(graph, y) and _are_whole(y):
             fix = "For class numbers use sparse_categorical_crossentropy, or change the last layer."
-        raise _misfit(graph, y, fix)
+        raise _shape_error(graph, y, fix)
     if is_crossentropy(loss) and y.size and (y.min() < 0 or y.max() > 1):
-        raise _unsuited(
+        raise _loss_error(
             f"{type(loss).__name__} needs targets from 0 to 1, but they run from {y.min():g} to "
             f"{y.max():g}. For more classes, use a softmax with a unit for each and "
             "sparse_categorical_crossentropy. For quantities, use mse.",
@@ -117,16 +118,16 @@ def check_weight_shape(output: Shape, weights: Shape) -> None:
         )
 
 
-def _misfit(graph: Graph, y: Array, fix: str) -> InvalidInput:
+def _shape_error(graph: Graph, y: Array, fix: str) -> InvalidInput:
     output = list(graph.output_shape)
     targets = f"shaped {list(y.shape[1:])}" if y.ndim > 1 else "single numbers"
     if len(output) > y.ndim:
         fix = "Put a Flatten or global pooling layer before the last Dense layer."
     message = f"The network gives rows shaped {output}, but the targets are {targets}. {fix}"
-    return _unsuited(message, "shape_mismatch")
+    return _loss_error(message, "shape_mismatch")
 
 
-def _unsuited(message: str, code: str = "unsuitable_loss") -> InvalidInput:
+def _loss_error(message: str, code: str = "unsuitable_loss") -> InvalidInput:
     return InvalidInput(message, code=code, field="loss")
 
 
@@ -140,7 +141,7 @@ def _check_output(graph: Graph, loss: Loss) -> None:
             field="architecture",
         )
     if one_unit and isinstance(loss, CategoricalCrossentropy | SparseCategoricalCrossentropy):
-        raise _unsuited(
+        raise _loss_error(
             f"{type(loss).__name__} needs a unit for each class, and the network has one. "
             "Use binary_crossentropy, or more units."
         )
@@ -152,7 +153,7 @@ def _check_output(graph: Graph, loss: Loss) -> None:
     )
     if is_unbounded and not getattr(loss, "from_logits", True):
         activation = "sigmoid" if isinstance(loss, BinaryCrossentropy) else "softmax"
-        raise _unsuited(
+        raise _loss_error(
             f"{type(loss).__name__} needs probabilities, but the last layer has no activation. "
             f"Give it a {activation}, or set the loss's from_logits to true."
         )
@@ -162,9 +163,9 @@ def _check_labels(graph: Graph, y: Array) -> None:
     classes = graph.output_shape[-1]
     if not _are_labels(graph, y):
         fix = "This loss needs class numbers. For one-hot rows use categorical_crossentropy."
-        raise _misfit(graph, y, fix)
+        raise _shape_error(graph, y, fix)
     if not _are_whole(y):
-        raise _unsuited(
+        raise _loss_error(
             "sparse_categorical_crossentropy needs whole class numbers, but the targets have "
             "fractions. For quantities, use mse and a last layer with no activation."
         )

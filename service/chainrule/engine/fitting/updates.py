@@ -1,7 +1,8 @@
-"""Each optimizer's update rule, as one loop over a stretch of the trainable weights.
+"""Each optimizer's update rule, as one loop over a slice of the trainable weights.
 
-`slots` has an array for each thing that the rule remembers about a weight. `step` holds the number
-of a replay's first step, counted from 1, and `rates` the learning rate of each of its steps.
+`w` holds the weights and `g` their gradients. `slots` holds the optimizer's state, such as moments,
+in arrays like `w`. `step` holds the number of a replay's first step, counted from 1, and `rates`
+the learning rate of each of its steps. `repeat` is the index of the current step within the replay.
 """
 
 import math
@@ -14,19 +15,19 @@ from chainrule.engine.runtime.compiler import InOut, Out, Repeat, Total, inlined
 
 
 @inlined
-def _flushed(x: Real) -> Real:
+def _flush_to_zero(x: Real) -> Real:
     # The state of a dead unit decays into denormal numbers, which processors handle slowly.
     return ZERO if abs(x) < np.float32(1e-30) else x
 
 
 @inlined
-def _towards(average: Real, value: Real, share: Real) -> Real:
-    return _flushed(average + (value - average) * share)
+def _moving_average(average: Real, value: Real, share: Real) -> Real:
+    return _flush_to_zero(average + (value - average) * share)
 
 
 @inlined
-def _moved(weight: Real, decay: Real, change: Real) -> Real:
-    return _flushed(weight - weight * decay - change)
+def _updated_weight(weight: Real, decay: Real, change: Real) -> Real:
+    return _flush_to_zero(weight - weight * decay - change)
 
 
 @kernel
@@ -42,7 +43,7 @@ def sgd(
     rate, decay = rates[repeat], rates[repeat] * weight_decay
     real = w.dtype.type
     for i in range(w.size):
-        w[i] = _moved(w[i], real(decay), real(rate) * g[i])
+        w[i] = _updated_weight(w[i], real(decay), real(rate) * g[i])
 
 
 @kernel
@@ -60,9 +61,9 @@ def sgd_with_momentum(
     rate, decay = rates[repeat], rates[repeat] * weight_decay
     real, velocity = w.dtype.type, slots[0]
     for i in range(w.size):
-        push = real(rate) * g[i]
-        v = velocity[i] = _flushed(real(mu) * velocity[i] - push)
-        w[i] = _moved(w[i], real(decay), push - real(mu) * v if nesterov else -v)
+        increment = real(rate) * g[i]
+        v = velocity[i] = _flush_to_zero(real(mu) * velocity[i] - increment)
+        w[i] = _updated_weight(w[i], real(decay), increment - real(mu) * v if nesterov else -v)
 
 
 @kernel
@@ -80,7 +81,9 @@ def adagrad(
     real, squares = w.dtype.type, slots[0]
     for i in range(w.size):
         squares[i] += g[i] * g[i]
-        w[i] = _moved(w[i], real(decay), real(rate) * g[i] / np.sqrt(squares[i] + real(epsilon)))
+        w[i] = _updated_weight(
+            w[i], real(decay), real(rate) * g[i] / np.sqrt(squares[i] + real(epsilon))
+        )
 
 
 @kernel
@@ -101,15 +104,17 @@ def rmsprop(
     real, squares, means, velocity = w.dtype.type, slots[0], slots[1], slots[2]
     if not (centered or mu):
         for i in range(w.size):
-            spread = squares[i] = _towards(squares[i], g[i] * g[i], real(1 - rho))
-            w[i] = _moved(w[i], real(decay), real(rate) * g[i] / np.sqrt(spread + real(epsilon)))
+            mean_square = squares[i] = _moving_average(squares[i], g[i] * g[i], real(1 - rho))
+            w[i] = _updated_weight(
+                w[i], real(decay), real(rate) * g[i] / np.sqrt(mean_square + real(epsilon))
+            )
         return
     for i in range(w.size):
-        square = squares[i] = _towards(squares[i], g[i] * g[i], real(1 - rho))
-        mean = means[i] = _towards(means[i], g[i], real((1 - rho) * centered))
-        push = real(rate) * g[i] / np.sqrt(abs(square - mean * mean) + real(epsilon))
-        v = velocity[i] = _flushed(real(mu) * velocity[i] + push)
-        w[i] = _moved(w[i], real(decay), v)
+        square = squares[i] = _moving_average(squares[i], g[i] * g[i], real(1 - rho))
+        mean = means[i] = _moving_average(means[i], g[i], real((1 - rho) * centered))
+        increment = real(rate) * g[i] / np.sqrt(abs(square - mean * mean) + real(epsilon))
+        v = velocity[i] = _flush_to_zero(real(mu) * velocity[i] + increment)
+        w[i] = _updated_weight(w[i], real(decay), v)
 
 
 @kernel
@@ -127,10 +132,10 @@ def adadelta(
     rate, decay = rates[repeat], rates[repeat] * weight_decay
     real, squares, changes = w.dtype.type, slots[0], slots[1]
     for i in range(w.size):
-        square = squares[i] = _towards(squares[i], g[i] * g[i], real(1 - rho))
+        square = squares[i] = _moving_average(squares[i], g[i] * g[i], real(1 - rho))
         change = g[i] * np.sqrt((changes[i] + real(epsilon)) / (square + real(epsilon)))
-        changes[i] = _towards(changes[i], change * change, real(1 - rho))
-        w[i] = _moved(w[i], real(decay), real(rate) * change)
+        changes[i] = _moving_average(changes[i], change * change, real(1 - rho))
+        w[i] = _updated_weight(w[i], real(decay), real(rate) * change)
 
 
 @kernel
@@ -148,15 +153,15 @@ def adam(
 ) -> None:
     """With a third slot, this is AMSGrad: it divides by the largest second moment so far."""
     t, rate, decay = float(step[0] + repeat), rates[repeat], rates[repeat] * weight_decay
-    real, first, second, peak = w.dtype.type, slots[0], slots[1], slots[-1]
-    corrected = real(rate * math.sqrt(1 - beta_2**t) / (1 - beta_1**t))
+    real, first_moment, second_moment, peak = w.dtype.type, slots[0], slots[1], slots[-1]
+    corrected_rate = real(rate * math.sqrt(1 - beta_2**t) / (1 - beta_1**t))
     amsgrad = len(slots) == 3
     for i in range(w.size):
-        m = first[i] = _towards(first[i], g[i], real(1 - beta_1))
-        v = second[i] = _towards(second[i], g[i] * g[i], real(1 - beta_2))
+        m = first_moment[i] = _moving_average(first_moment[i], g[i], real(1 - beta_1))
+        v = second_moment[i] = _moving_average(second_moment[i], g[i] * g[i], real(1 - beta_2))
         if amsgrad:
             v = peak[i] = max(peak[i], v)
-        w[i] = _moved(w[i], real(decay), corrected * m / (np.sqrt(v) + real(epsilon)))
+        w[i] = _updated_weight(w[i], real(decay), corrected_rate * m / (np.sqrt(v) + real(epsilon)))
 
 
 @kernel
@@ -173,24 +178,27 @@ def nadam(
     *slots: InOut,
 ) -> None:
     t, rate, decay = float(step[0] + repeat), rates[repeat], rates[repeat] * weight_decay
-    real, first, second = w.dtype.type, slots[0], slots[1]
-    present = beta_1 * (1 - 0.5 * 0.96**t)
-    following = beta_1 * (1 - 0.5 * 0.96 ** (t + 1))
+    real, first_moment, second_moment = w.dtype.type, slots[0], slots[1]
+    # Nadam's momentum rises towards beta_1 on this schedule, with Keras's constants.
+    momentum = beta_1 * (1 - 0.5 * 0.96**t)
+    next_momentum = beta_1 * (1 - 0.5 * 0.96 ** (t + 1))
     # The product of all momentums so far, until it is too small to matter.
-    product, cooling = 1.0, 1.0
+    product, decay_power = 1.0, 1.0
     for _ in range(int(t)):
-        cooling *= 0.96
-        product *= beta_1 * (1 - 0.5 * cooling)
+        decay_power *= 0.96
+        product *= beta_1 * (1 - 0.5 * decay_power)
         if product < 1e-12:
             break
-    of_moment = real(rate * following / (1 - product * following))
-    of_gradient = real(rate * (1 - present) / (1 - product))
+    moment_factor = real(rate * next_momentum / (1 - product * next_momentum))
+    gradient_factor = real(rate * (1 - momentum) / (1 - product))
     correction = real(1 / (1 - beta_2**t))
     for i in range(w.size):
-        m = first[i] = _towards(first[i], g[i], real(1 - beta_1))
-        v = second[i] = _towards(second[i], g[i] * g[i], real(1 - beta_2))
-        change = (of_moment * m + of_gradient * g[i]) / (np.sqrt(v * correction) + real(epsilon))
-        w[i] = _moved(w[i], real(decay), change)
+        m = first_moment[i] = _moving_average(first_moment[i], g[i], real(1 - beta_1))
+        v = second_moment[i] = _moving_average(second_moment[i], g[i] * g[i], real(1 - beta_2))
+        change = (moment_factor * m + gradient_factor * g[i]) / (
+            np.sqrt(v * correction) + real(epsilon)
+        )
+        w[i] = _updated_weight(w[i], real(decay), change)
 
 
 @kernel
@@ -207,12 +215,12 @@ def adamax(
     *slots: InOut,
 ) -> None:
     t, rate, decay = float(step[0] + repeat), rates[repeat], rates[repeat] * weight_decay
-    real, first, peak = w.dtype.type, slots[0], slots[1]
-    corrected = real(rate / (1 - beta_1**t))
+    real, first_moment, peak = w.dtype.type, slots[0], slots[1]
+    corrected_rate = real(rate / (1 - beta_1**t))
     for i in range(w.size):
-        m = first[i] = _towards(first[i], g[i], real(1 - beta_1))
-        u = peak[i] = _flushed(max(real(beta_2) * peak[i], abs(g[i])))
-        w[i] = _moved(w[i], real(decay), corrected * m / (u + real(epsilon)))
+        m = first_moment[i] = _moving_average(first_moment[i], g[i], real(1 - beta_1))
+        u = peak[i] = _flush_to_zero(max(real(beta_2) * peak[i], abs(g[i])))
+        w[i] = _updated_weight(w[i], real(decay), corrected_rate * m / (u + real(epsilon)))
 
 
 @kernel
@@ -230,9 +238,9 @@ def lion(
     rate, decay = rates[repeat], rates[repeat] * weight_decay
     real, momentum = w.dtype.type, slots[0]
     for i in range(w.size):
-        direction = np.sign(_towards(momentum[i], g[i], real(1 - beta_1)))
-        momentum[i] = _towards(momentum[i], g[i], real(1 - beta_2))
-        w[i] = _moved(w[i], real(decay), real(rate) * direction)
+        direction = np.sign(_moving_average(momentum[i], g[i], real(1 - beta_1)))
+        momentum[i] = _moving_average(momentum[i], g[i], real(1 - beta_2))
+        w[i] = _updated_weight(w[i], real(decay), real(rate) * direction)
 
 
 @kernel
@@ -244,8 +252,8 @@ def add_squares(g: Array, total: Total) -> None:
 
 
 @kernel
-def shrink_to(g: Array, shrunk: Out, squares: Array, limit: float) -> None:
-    """Scale a gradient down, if the norm that these `squares` give is past the limit."""
+def clip_by_norm(g: Array, shrunk: Out, squares: Array, limit: float) -> None:
+    """Scale a gradient by limit / norm if the norm, the root of `squares[0]`, exceeds `limit`."""
     factor = g.dtype.type(limit / math.sqrt(squares[0]) if squares[0] > limit * limit else 1.0)
     for i in range(g.size):
         shrunk[i] = g[i] * factor

@@ -15,24 +15,27 @@ from chainrule.engine.graph.network import chunk_rows
 from chainrule.engine.operations import Recording
 from chainrule.engine.runtime.arrays import Array
 
-_MOST_ROWS, _MOST_VALUES = 4096, 100_000
+_MAX_ROWS, _MAX_VALUES = 4096, 100_000
 
 
-def spread_over(rows: Rows, most: int) -> Array:
-    """The numbers of up to `most` evenly spaced rows."""
-    size = min(len(rows), most)
+def evenly_spaced_rows(rows: Rows, max_rows: int) -> Array:
+    """Return the indices of up to `max_rows` evenly spaced rows."""
+    size = min(len(rows), max_rows)
     return rows.index[np.arange(size) * len(rows) // size]
 
 
 class Baseline:
-    """For one output. Its losses include label smoothing and weights, but no penalties."""
+    """The best constant prediction for one output.
+
+    Its losses include label smoothing and weights, but no penalties.
+    """
 
     @np.errstate(all="ignore")
     def __init__(self, objective: Objective, head: Head, rows: Rows) -> None:
         assert head.loss
         self._objective, self._head, self._loss = objective, head, head.loss
-        self._most = min(_MOST_ROWS, _MOST_VALUES // math.prod(head.graph.output_shape) + 16)
-        self._rows, self._picked = rows, spread_over(rows, self._most)
+        self._max_rows = min(_MAX_ROWS, _MAX_VALUES // math.prod(head.graph.output_shape) + 16)
+        self._rows, self._picked = rows, evenly_spaced_rows(rows, self._max_rows)
         self.targets, weights = self._sample(rows, self._picked)
         self._constant = self._best_constant(self.targets, weights)
 
@@ -51,8 +54,8 @@ class Baseline:
             weights = rows.weights[picked].ravel()
             weights = weights.repeat(len(targets) // len(weights)).astype(dtype)
         network = self._objective.network
-        if (real := network.real_steps(rows.x[picked], head.graph.outputs[0])) is not None:
-            weights = weights * real.ravel() * real.size / max(1, real.sum())
+        if (unmasked := network.real_steps(rows.x[picked], head.graph.outputs[0])) is not None:
+            weights = weights * unmasked.ravel() * unmasked.size / max(1, unmasked.sum())
         return targets, weights.astype(dtype)
 
     def _weights(self, targets: Array, weighted: bool = True) -> Array:
@@ -63,17 +66,17 @@ class Baseline:
         return by_class[labels.astype(np.int64)]
 
     def _best_constant(self, targets: Array, weights: Array) -> Array:
-        """For a cross-entropy, as logits."""
+        """Return the constant output to compare with. For a cross-entropy, it holds logits."""
         mean = (weights @ targets).astype(np.float64) / max(weights.sum(), 1e-30)
         if is_crossentropy(self._loss):
             is_binary = isinstance(self._loss, BinaryCrossentropy)
-            even = 0.5 if is_binary else 1 / len(mean)
-            mean += getattr(self._loss, "label_smoothing", 0) * (even - mean)
+            uniform = 0.5 if is_binary else 1 / len(mean)
+            mean += getattr(self._loss, "label_smoothing", 0) * (uniform - mean)
             mean = mean.clip(1e-6, 1 - 1e-6)
             return np.log(mean / (1 - mean) if is_binary else mean)
         if isinstance(self._loss, MeanSquaredError):
             return mean
-        # Absolute errors are least at the median, and percentage errors below it.
+        # The median minimises absolute errors, and a lower value minimises percentage errors.
         candidates = [mean, *np.quantile(targets, [0.5, 0.25], axis=0)]
         return min(candidates, key=lambda each: self._loss_of_constant(each, targets, weights))
 
@@ -94,20 +97,23 @@ class Baseline:
         return self._measure(outputs, targets, weights, is_crossentropy(self._loss))
 
     def loss(self, picked: Array | None = None) -> float:
-        """On those training rows, or else on its own sample of them."""
+        """Return the constant's loss on the `picked` training rows, or on the default sample."""
         sample = self._sample(self._rows, self._picked if picked is None else picked)
         return self._loss_of_constant(self._constant, *sample)
 
     def validation_loss(self, rows: Rows, weighted: bool) -> float:
-        """With class weights only if `val_loss` has them."""
+        """Return the constant's loss on validation rows. `weighted` applies the class weights."""
         constant = self._best_constant(*self._sample(self._rows, self._picked, weighted))
         return self._loss_of_constant(
-            constant, *self._sample(rows, spread_over(rows, self._most), weighted)
+            constant, *self._sample(rows, evenly_spaced_rows(rows, self._max_rows), weighted)
         )
 
-    def losses(self, rows: Rows, most: int) -> tuple[float, float]:
-        """Of the network's predictions, and of the constant."""
-        network, picked = self._objective.network, spread_over(rows, min(most, self._most))
+    def losses(self, rows: Rows, max_rows: int) -> tuple[float, float]:
+        """Return the network's loss and the constant's loss, on a sample of `rows`."""
+        network, picked = (
+            self._objective.network,
+            evenly_spaced_rows(rows, min(max_rows, self._max_rows)),
+        )
         (targets, weights), size = self._sample(rows, picked), chunk_rows(self._objective.graph)
         chunks = (rows.x[picked[start : start + size]] for start in range(0, len(picked), size))
         tensor = self._head.graph.outputs

@@ -13,6 +13,7 @@ from chainrule.engine.graph.network import Network
 from chainrule.engine.layers.initializers import Zeros
 from chainrule.engine.runtime.arrays import Array, matrix
 
+# The approximate range of each activation that cannot give every number.
 _OUTPUT_RANGES = {
     **dict.fromkeys(("sigmoid", "hard_sigmoid", "softmax"), (0, 1)),
     **dict.fromkeys(("tanh", "hard_tanh", "softsign"), (-1, 1)),
@@ -22,12 +23,13 @@ _OUTPUT_RANGES = {
     "elu": (-1, math.inf),
     "selu": (-1.76, math.inf),
 }
-# Logits, probabilities, or positive numbers that the loss turns into shares.
+# The output activations that suit a cross-entropy. They give logits, probabilities, or positive
+# numbers that the loss normalizes.
 _CROSSENTROPY_OUTPUTS = {"linear", "log_softmax", "softmax", "sparsemax", "softplus", "exponential"}
 
 
 def rates_until(recipe: Recipe, steps: int) -> list[float]:
-    """The learning rate at evenly spaced steps."""
+    """Return the learning rates at evenly spaced points of the first `steps` steps."""
     rate = recipe.optimizer.learning_rate
     if not isinstance(rate, Schedule):
         return [rate]
@@ -60,7 +62,7 @@ def describe_network(network: Network) -> dict[str, Any]:
         if deviation := getattr(layer, "stddev", 0):
             noise[layer.name] = deviation
     specs = [(network.weights[name][s.name], s) for name, s in network.specs() if s.trainable]
-    from_zero = [weight for weight, spec in specs if isinstance(spec.initializer, Zeros)]
+    zero_initialized = [weight for weight, spec in specs if isinstance(spec.initializer, Zeros)]
     factors = [getattr(spec.regularizer, kind, 0.0) for _, spec in specs for kind in ("l1", "l2")]
     return {
         "kernels": kernels,
@@ -68,18 +70,18 @@ def describe_network(network: Network) -> dict[str, Any]:
         "noise": noise,
         "penalty_factor": max(factors),
         # Any training moves the biases off zero.
-        "is_new": bool(from_zero) and not any(weight.any() for weight in from_zero),
+        "is_new": bool(zero_initialized) and not any(weight.any() for weight in zero_initialized),
     }
 
 
 def _describe_kernel(kernel: Array) -> dict[str, Any]:
-    """`gain` is about how much the layer enlarges its inputs."""
+    """Describe a weight matrix from a sample. `gain` is about how much it scales its inputs."""
     inputs, units = kernel.shape
-    some = kernel[:: inputs // 64 + 1, :64].astype(np.float64)
+    sample = kernel[:: inputs // 64 + 1, :64].astype(np.float64)
     return {
         "inputs": inputs,
-        "gain": math.sqrt(inputs * np.square(some).mean()),
-        "identical": bool((some == (some[:, :1] if units > 1 else some[0])).all()),
+        "gain": math.sqrt(inputs * np.square(sample).mean()),
+        "identical": bool((sample == (sample[:, :1] if units > 1 else sample[0])).all()),
         "units": units,
     }
 
@@ -96,6 +98,7 @@ def describe_targets(head: Head, recipe: Recipe, targets: Array) -> dict[str, An
     elif bounds := _OUTPUT_RANGES.get(activation):
         out_of_reach = np.square(values - values.clip(*bounds)).mean()
         needed = "linear" if out_of_reach > 0.1 * variance else None
+    # This tests whether the targets' lag-1 autocorrelation is above 0.5.
     are_neighbours_alike = (centred[1:] * centred[:-1]).sum() > 0.5 * variance * values.size
     return {
         "output_activation": activation,

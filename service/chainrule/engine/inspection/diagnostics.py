@@ -14,7 +14,7 @@ from chainrule.engine.fitting.rows import Feed, Rows
 from chainrule.engine.graph import Node
 from chainrule.engine.graph.network import Network, chunk_rows
 from chainrule.engine.inspection import conditions
-from chainrule.engine.inspection.baseline import Baseline, spread_over
+from chainrule.engine.inspection.baseline import Baseline, evenly_spaced_rows
 from chainrule.engine.layers import BatchNormalization, Embedding, LayerNormalization
 from chainrule.engine.operations import Recording
 from chainrule.engine.runtime.arrays import Array, matrix
@@ -24,14 +24,15 @@ BINS = 30
 _SAMPLE_ROWS = 128
 _SAMPLE_VALUES = 16_384
 _SAMPLE_WEIGHTS = 256
-_MOST_SNAPSHOTS = 24
+_MAX_SNAPSHOTS = 24
 # Between snapshots, training sees at least this many times the rows of the sample.
 _SPACING = 150
-# A job of so few multiply-adds is over in moments, and gets this many snapshots whatever they cost.
-_BRIEF_WORK, _BRIEF_SNAPSHOTS = 1e8, 6
+# A job with fewer multiply-adds than this ends quickly, so it gets about this many snapshots
+# whatever they cost.
+_SHORT_JOB_MULTIPLY_ADDS, _SHORT_JOB_SNAPSHOTS = 1e8, 6
 _BOUNDS = {"sigmoid": (0.0, 1.0), "tanh": (-1.0, 1.0), "softmax": (0.0, 1.0)}
 _SATURATION_MARGIN = 0.05
-# A loss under this share of a constant's needs no second look.
+# An epoch's loss below this fraction of the constant prediction's is trusted without rescoring.
 _CLEAR_GAIN = 0.95
 
 
@@ -69,7 +70,7 @@ def _describe_output(output: Array, activation: str | None) -> dict[str, Any]:
 
 
 class Probe:
-    """Runs forward and backward on the sample, and leaves the network as it was."""
+    """Takes snapshots by running forward and backward on a sample, without changing the network."""
 
     @np.errstate(all="ignore")
     def __init__(
@@ -84,14 +85,14 @@ class Probe:
         self._rows, self._validation = rows, validation
         self._objective = Objective(network, rows, recipe.loss, (), recipe.class_weight)
         size = min(len(rows), _SAMPLE_ROWS, max(chunk_rows(self._objective.graph), 2))
-        self._sample = spread_over(rows, size)
+        self._sample = evenly_spaced_rows(rows, size)
         self._record()
         batch_size = min(recipe.batch_size, len(rows))
-        self._gap = max(_SPACING * size // batch_size, 1)
+        self._interval_steps = max(_SPACING * size // batch_size, 1)
         steps_per_epoch = math.ceil(len(rows) / batch_size)
         steps = recipe.epochs * steps_per_epoch
-        if steps * batch_size * network.graph.parameter_count < _BRIEF_WORK:
-            self._gap = min(self._gap, max(steps // _BRIEF_SNAPSHOTS, 1))
+        if steps * batch_size * network.graph.parameter_count < _SHORT_JOB_MULTIPLY_ADDS:
+            self._interval_steps = min(self._interval_steps, max(steps // _SHORT_JOB_SNAPSHOTS, 1))
         self._first_weights = self._weight_sample()
         heads = self._objective.heads
         self._baselines = [Baseline(self._objective, head, rows) for head in heads]
@@ -103,13 +104,17 @@ class Probe:
             **conditions.describe_recipe(recipe, steps_per_epoch),
             **conditions.describe_network(network),
             **max(by_head, key=lambda facts: bool(facts["needed_activation"])),
-            "constant_loss": _finite(self._total(Baseline.loss)),
+            "constant_loss": _finite(self._sum_over_outputs(Baseline.loss)),
             "val_constant_loss": validation
-            and _finite(self._total(Baseline.validation_loss, validation, recipe.weigh_validation)),
+            and _finite(
+                self._sum_over_outputs(
+                    Baseline.validation_loss, validation, recipe.weigh_validation
+                )
+            ),
         }
 
-    def _total(self, losses: Callable[..., Any], *arguments: Any) -> Any:
-        """The weighted sum of what each output's baseline gives."""
+    def _sum_over_outputs(self, losses: Callable[..., Any], *arguments: Any) -> Any:
+        """Call `losses` on each output's baseline, and sum the results with the loss weights."""
         pairs = zip(self._objective.heads, self._baselines, strict=True)
         return sum(head.weight * np.array(losses(each, *arguments)) for head, each in pairs)
 
@@ -126,11 +131,11 @@ class Probe:
         self._outputs = {name: recording.keep(tensor) for name, tensor in batch.tensors.items()}
         self._targets = list(map(recording.keep, batch.targets))
         # The sum of the gradients' squares, for each layer that learns.
-        self._squares: dict[str, Array] = {}
+        self._gradient_squares: dict[str, Array] = {}
         for name, weights in batch.weights.items():
             if learning := [weight for weight in vars(weights).values() if weight.needs_gradient]:
                 found = [gradients[weight] for weight in learning if weight in gradients]
-                self._squares[name] = (
+                self._gradient_squares[name] = (
                     recording.keep(sum_of_squares(found)) if found else np.zeros(1)
                 )
         self._step = recording.compile()
@@ -140,13 +145,15 @@ class Probe:
         return weights[:: weights.size // _SAMPLE_WEIGHTS | 1].astype(np.float64)
 
     def look_if_due(self, epoch: int, step: int) -> None:
-        if step - self.snapshots[-1]["step"] >= self._gap:
-            if len(self.snapshots) >= _MOST_SNAPSHOTS:
-                self.snapshots, self._gap = self.snapshots[::2], self._gap * 2
+        """Take a snapshot if one is due. At the limit, drop every other one and space them out."""
+        if step - self.snapshots[-1]["step"] >= self._interval_steps:
+            if len(self.snapshots) >= _MAX_SNAPSHOTS:
+                self.snapshots, self._interval_steps = self.snapshots[::2], self._interval_steps * 2
             self.look(epoch, step)
 
     @np.errstate(all="ignore")
     def look(self, epoch: int, step: int) -> None:
+        """Take a snapshot, unless this step already has one."""
         if self.snapshots and self.snapshots[-1]["step"] == step:
             return
         self._objective.totals[:] = self._penalty[:] = 0
@@ -168,15 +175,15 @@ class Probe:
         activation = node.layer.activation_function()
         name = activation.name if activation else None
         norm = None
-        if (squares := self._squares.get(node.layer.name)) is not None:
+        if (squares := self._gradient_squares.get(node.layer.name)) is not None:
             norm = math.sqrt(squares[0]) if squares[0] < 1e76 else 1e38
         described = _describe_output(self._outputs[node.name], name)
         return {"name": node.name, "activation": name, "gradient_norm": norm, **described}
 
     def _describe_data(self) -> dict[str, Any]:
-        """The typical size of the largest input that reaches the first weights, and of a target."""
+        """Measure the size of the targets, and of the inputs to the first trainable layer."""
         nodes = self._network.graph.nodes
-        layer, inputs, _ = next(node for node in nodes if node.layer.name in self._squares)
+        layer, inputs, _ = next(node for node in nodes if node.layer.name in self._gradient_squares)
         scale = spread = 1.0
         if not isinstance(layer, Embedding | BatchNormalization | LayerNormalization):
             values = self._outputs[inputs[0]]
@@ -186,25 +193,25 @@ class Probe:
             "input_scale": _finite(scale),
             "target_scale": max(float(np.abs(each).max()) for each in self._targets),
             "input_range": _finite(spread),
-            "constant_loss": _finite(self._total(Baseline.loss, self._sample)),
+            "constant_loss": _finite(self._sum_over_outputs(Baseline.loss, self._sample)),
             "conditions": self._conditions,
         }
 
     @np.errstate(all="ignore")
     def judge(self, history: dict[str, list[float]], kept_epoch: int) -> None:
-        """Note how the kept weights compare with a constant.
+        """Store the kept weights' losses in the last snapshot, relative to a constant prediction's.
 
-        An epoch's loss is an average over changing weights, and includes dropout and penalties.
-        So unless it leaves no doubt, the kept weights are scored afresh.
+        An epoch's loss is an average over changing weights, and includes dropout and penalties. So
+        unless that loss is clearly better than the constant's, the kept weights are scored again.
         """
         first, last = self.snapshots[0], self.snapshots[-1]
-        most = max(1024, last["epoch"] * len(self._rows) // 40)
+        max_rows = max(1024, last["epoch"] * len(self._rows) // 40)
 
         def relative(key: str, constant: float | None, rows: Rows, trusted: bool) -> float | None:
             known = history.get(key, [])[kept_epoch - 1 : kept_epoch]
             if trusted and known and constant and known[0] < _CLEAR_GAIN * constant:
                 return known[0] / constant
-            loss, constant = self._total(Baseline.losses, rows, most)
+            loss, constant = self._sum_over_outputs(Baseline.losses, rows, max_rows)
             return _finite(loss / constant if constant > 0 else math.nan)
 
         known, result = self._conditions, {}
@@ -222,15 +229,15 @@ class Probe:
         last["relative_to_constant"] = result
 
     def saw_overflow(self, epoch: int) -> bool:
-        """Whether the weights of that epoch are known to give no finite loss."""
+        """Whether the last snapshot is of this epoch, and its loss was not finite."""
         return self.snapshots[-1]["epoch"] == epoch and self.snapshots[-1]["loss"] is None
 
     def state(self) -> list[Any]:
-        return [self.snapshots, self._gap, self._first_weights.tolist()]
+        return [self.snapshots, self._interval_steps, self._first_weights.tolist()]
 
     def restore(self, state: list[Any]) -> None:
-        self.snapshots, self._gap, first_weights = state
+        self.snapshots, self._interval_steps, first_weights = state
         self._first_weights = np.array(first_weights)
         if self.snapshots:
-            # Checkpoints of earlier releases lack them.
+            # Checkpoints from earlier releases have no conditions.
             self.snapshots[0].setdefault("conditions", self._conditions)

@@ -5,17 +5,17 @@ from chainrule.engine.inspection.evidence import (
     SMALL_GAIN,
     Evidence,
     Snapshot,
-    learning_layers,
     or_infinity,
+    trainable_layers,
     worst_layer,
 )
 
-# What happened, and what to do.
+# A message that says what happened and a fix, or None if the check finds nothing.
 Finding = tuple[str, str] | None
 
 
 def unsuitable_output(run: Evidence) -> Finding:
-    activation, needed = run.given.output_activation, run.given.needed_activation
+    activation, needed = run.conditions.output_activation, run.conditions.needed_activation
     if needed == "linear":
         what = f"Many targets lie outside the range of the last layer's {activation}."
     elif needed:
@@ -27,10 +27,12 @@ def unsuitable_output(run: Evidence) -> Finding:
 
 def _has_large_inputs(run: Evidence) -> bool:
     scale = or_infinity(run.first["input_scale"])
-    if max(run.given.noise.values(), default=0) > scale / 2:
+    if max(run.conditions.noise.values(), default=0) > scale / 2:
         return False
     # Somewhat large inputs are to blame only for a loss that starts far off and stays there.
-    is_held_back = run.on_sample(run.first) > 3 and run.is_above(1) and run.given.is_new
+    is_held_back = (
+        run.relative_sample_loss(run.first) > 3 and run.is_stuck_above(1) and run.conditions.is_new
+    )
     return scale >= (5 if is_held_back else 20)
 
 
@@ -38,7 +40,7 @@ def unscaled_inputs(run: Evidence) -> Finding:
     span = or_infinity(run.first.get("input_range"))
     if _has_large_inputs(run):
         what = f"Some inputs are typically {or_infinity(run.first['input_scale']):.3g} in size"
-    elif 0 < span < 0.1 and run.is_above(SMALL_GAIN):
+    elif 0 < span < 0.1 and run.is_stuck_above(SMALL_GAIN):
         what = f"All inputs lie within {span:.2g} of each other"
     else:
         return None
@@ -49,62 +51,72 @@ def unscaled_inputs(run: Evidence) -> Finding:
 
 
 def unscaled_targets(run: Evidence) -> Finding:
-    given, size = run.given, run.given.target_size
-    is_off = (size >= 20 and run.is_above(0.5)) or (0 < size < 0.02 and run.is_above(SMALL_GAIN))
-    if given.is_crossentropy or not is_off or run.started_trained or given.needed_activation:
+    conditions, size = run.conditions, run.conditions.target_size
+    is_badly_scaled = (size >= 20 and run.is_stuck_above(0.5)) or (
+        0 < size < 0.02 and run.is_stuck_above(SMALL_GAIN)
+    )
+    if (
+        conditions.is_crossentropy
+        or not is_badly_scaled
+        or run.started_trained
+        or conditions.needed_activation
+    ):
         return None
     fix = "Standardize the targets: subtract their mean and divide by their deviation."
-    if given.output_activation != "linear":
+    if conditions.output_activation != "linear":
         fix = "Set the last layer's activation to linear, so that the job standardizes the targets."
     return f"The targets are typically {size:.3g} in size, and a new network gives about 1.", fix
 
 
 def identical_weights(run: Evidence) -> Finding:
-    kernels = run.given.kernels
+    kernels = run.conditions.kernels
     alike = [k["name"] for k in kernels[:-1] if k["identical"] and k["units"] > 1]
-    # Random weights further on send each unit its own gradient, which can part them.
+    # Random weights in later layers give each unit a different gradient, which can break the
+    # symmetry.
     if not alike or not (all(kernel["identical"] for kernel in kernels) or run.stalled):
         return None
     return (
         f"All units of {alike[0]} start with the same weights, so they learn the same or nothing.",
-        fixes.initialize(run),
+        fixes.reinitialize(run),
     )
 
 
 def exploding_gradients(run: Evidence) -> Finding:
-    start, layers = run.first, learning_layers(run.first)
+    start, layers = run.first, trainable_layers(run.first)
     # Large inputs or targets rightly make large outputs and gradients.
     inputs = max(1, or_infinity(start["input_scale"]))
     expected = max(inputs, start["target_scale"])
     steepest = max(layers, key=lambda layer: layer["gradient_norm"])
     norm = steepest["gradient_norm"]
-    reach = max(
+    largest_output = max(
         max(-each["histogram"]["low"], each["histogram"]["high"]) for each in start["layers"]
     )
-    grows_forwards = norm > 1e3 * expected and reach > 1e2 * expected
+    grows_forwards = norm > 1e3 * expected and largest_output > 1e2 * expected
     grows_backwards = norm > 1e2 * expected and norm > 1e3 * layers[-1]["gradient_norm"]
-    starts_far_off = run.on_sample(start) > 5 and norm > 10 and run.is_above(SMALL_GAIN)
-    if run.given.kernels and not run.has_large_weights:
+    has_high_first_loss = (
+        run.relative_sample_loss(start) > 5 and norm > 10 and run.is_stuck_above(SMALL_GAIN)
+    )
+    if run.conditions.kernels and not run.has_large_weights:
         return None
-    if not (grows_forwards or grows_backwards or starts_far_off):
+    if not (grows_forwards or grows_backwards or has_high_first_loss):
         return None
     return (
         f"The initial weights are too large: the gradient of {steepest['name']} has the norm "
         f"{norm:.2g} before the first step.",
-        fixes.initialize(run),
+        fixes.reinitialize(run),
     )
 
 
 def saturated_units(run: Evidence) -> Finding:
     share, layer = worst_layer(run.first, "saturated")
-    if share <= 0.5 or not run.is_above(SMALL_GAIN) or run.started_trained:
+    if share <= 0.5 or not run.is_stuck_above(SMALL_GAIN) or run.started_trained:
         return None
-    if (run.given.kernels and not run.has_large_weights) or exploding_gradients(run):
+    if (run.conditions.kernels and not run.has_large_weights) or exploding_gradients(run):
         return None
     return (
         f"The initial weights are too large: {share:.0%} of the outputs of {layer['name']} start "
         f"at the flat ends of its {layer['activation']}, where almost no gradient gets through.",
-        fixes.initialize(run),
+        fixes.reinitialize(run),
     )
 
 
@@ -119,7 +131,7 @@ def dead_relus(run: Evidence) -> Finding:
     share, layer = worst_layer(run.first, "dead")
     if share < 0.9 or worst_layer(run.last, "dead")[0] < 0.9 or identical_weights(run):
         return None
-    if _has_large_inputs(run) or run.started_trained or not run.is_above(0.5):
+    if _has_large_inputs(run) or run.started_trained or not run.is_stuck_above(0.5):
         return None
     fix = (
         "Set every bias_initializer to zeros, and replace the hidden layers' relu with leaky_relu."

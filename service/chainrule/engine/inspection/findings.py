@@ -20,11 +20,11 @@ def findings(
     *,
     diverged: bool = False,
 ) -> list[dict[str, str]]:
-    """The root cause comes first. A `kept_epoch` of 0 means that the run is not over."""
+    """List a run's findings, root cause first. A `kept_epoch` of 0 means that it is not over."""
     if not snapshots:
         return []
     run = Evidence(snapshots, history, kept_epoch, diverged)
-    if run.given.has_one_target and not diverged:
+    if run.conditions.has_one_target and not diverged:
         # A constant is then perfect, so no comparison with it says anything about the network.
         return [dict(_ONE_TARGET)] if run.finished and run.failed else []
     found = {code: finding for code, check in _FAULTS.items() if (finding := check(run))}
@@ -33,7 +33,7 @@ def findings(
         found["vanishing_gradients"] = fading
     listed = [{"code": code, "message": what, "fix": fix} for code, (what, fix) in found.items()]
     if listed:
-        listed[0]["fix"] = _whole_fix(run, found)
+        listed[0]["fix"] = _combined_fix(run, found)
     return listed
 
 
@@ -41,18 +41,20 @@ def _first_cause(run: Evidence) -> dict[str, tuple[str, str]]:
     return next(({code: finding} for code, check in _CAUSES.items() if (finding := check(run))), {})
 
 
-def _whole_fix(run: Evidence, found: Mapping[str, tuple[str, str]]) -> str:
-    """Every change that the run needs, since people try the first finding's fix by itself."""
+def _combined_fix(run: Evidence, found: Mapping[str, tuple[str, str]]) -> str:
+    """Join every change that the run needs, since people try the first finding's fix by itself."""
     first, *others = (fix for _, fix in found.values())
     if not found.keys() & {"overfitting", "uninformative_inputs", "no_better_than_constant"}:
         has_rate = any(code.startswith("learning_rate") for code in found)
-        others += [fix for fix in fixes.besides(run) if not (has_rate and "learning rate" in fix)]
+        others += [
+            fix for fix in fixes.further_fixes(run) if not (has_rate and "learning rate" in fix)
+        ]
     more = [fix for fix in dict.fromkeys(others) if fix != first]
     return " ".join([first, *(f"Also {fix[0].lower()}{fix[1:]}" for fix in more)])
 
 
 _Check = Callable[[Evidence], Finding]
-# These are there before the first step, so a run can have several.
+# These faults exist before the first step, so a run can have several.
 _FAULTS: dict[str, _Check] = {
     "unsuitable_output": faults.unsuitable_output,
     "unscaled_inputs": faults.unscaled_inputs,
@@ -62,7 +64,7 @@ _FAULTS: dict[str, _Check] = {
     "vanishing_gradients": faults.saturated_units,
     "dead_relus": faults.dead_relus,
 }
-# Each can bring about the signs of those after it, so only the first that fits is reported.
+# Each cause can produce the symptoms of those after it, so only the first that fits is reported.
 _CAUSES: dict[str, _Check] = {
     "learning_rate_too_high": causes.learning_rate_too_high,
     "too_much_regularization": causes.too_much_regularization,

@@ -10,7 +10,7 @@ from chainrule.engine.fitting.batch import Batch
 from chainrule.engine.fitting.losses import Loss
 from chainrule.engine.fitting.objective import Objective
 from chainrule.engine.fitting.optimizers import SGD, Optimizer, Updater
-from chainrule.engine.fitting.rows import Given, Rows
+from chainrule.engine.fitting.rows import BatchData, Rows
 from chainrule.engine.fitting.targets import check_targets, infer_loss
 from chainrule.engine.graph.network import Network
 from chainrule.engine.inspection.gradient_check import check_gradients
@@ -20,10 +20,10 @@ from chainrule.errors import InvalidInput
 from chainrule.records import fields_of
 
 # A larger array is summarised.
-_MOST_SHOWN = 5_000
-_MOST_CHECKED = 500
-# The check stops at about this many multiply-adds.
-_CHECK_WORK = 300_000_000
+_MAX_VALUES_SHOWN = 5_000
+_MAX_VALUES_CHECKED = 500
+# The gradient check is limited to about this many multiply-adds.
+_CHECK_MULTIPLY_ADDS = 300_000_000
 
 
 @np.errstate(all="ignore")
@@ -33,7 +33,7 @@ def trace(
     """With no `y`, the sum of the outputs takes the place of the loss."""
     loss = _checked_loss(network, x, y, loss)
     network = Network(network.graph, network.get_weights(), np.float64)
-    traced = _Traced(network, x, np.zeros(len(x)) if y is None else y, loss)
+    traced = _TracedStep(network, x, np.zeros(len(x)) if y is None else y, loss)
     shown = traced.inspect()
     result = {"loss": traced.loss(), **_describe(shown)}
 
@@ -42,16 +42,19 @@ def trace(
         for name, gradients in shown.weight_gradients.items()
         for key, gradient in gradients.items()
     ]
-    work = len(x) * (network.graph.parameter_count + 20 * traced.objective.graph.values_per_row)
-    most = min(_CHECK_WORK // (2 * work), _MOST_CHECKED)
+    forward_cost = len(x) * (
+        network.graph.parameter_count + 20 * traced.objective.graph.values_per_row
+    )
+    # A central difference takes two forward passes.
+    max_checked = min(_CHECK_MULTIPLY_ADDS // (2 * forward_cost), _MAX_VALUES_CHECKED)
     check = check_gradients(
         traced.loss,
         pairs or [*zip(traced.inputs, shown.input_gradients.values(), strict=True)],
-        most,
+        max_checked,
     )
 
     traced.update(optimizer or SGD())
-    result["updated_weights"] = [_shown(weight) for weight in network.get_weights()]
+    result["updated_weights"] = [_values_or_summary(weight) for weight in network.get_weights()]
     return result | {"loss_after": traced.loss(), "gradient_check": check._asdict()}
 
 
@@ -81,8 +84,8 @@ class _Values(NamedTuple):
     input_gradients: dict[str, Array]
 
 
-class _Traced:
-    """The first training step on these rows, recorded in several ways."""
+class _TracedStep:
+    """The first training step on these rows. Loss, gradients and update are recorded separately."""
 
     def __init__(self, network: Network, x: Array, y: Array, loss: Loss | None) -> None:
         self.objective = Objective(network, Rows(x, y), loss)
@@ -102,7 +105,7 @@ class _Traced:
         targets = {name: recording.tensor(y, has_batch=True) for name, y in self._targets.items()}
         for x in inputs:
             x.needs_gradient = True
-        return Batch(objective or self.objective, recording, Given(inputs, targets)), inputs
+        return Batch(objective or self.objective, recording, BatchData(inputs, targets)), inputs
 
     def loss(self) -> float:
         self.objective.totals.fill(0)
@@ -136,7 +139,8 @@ class _Traced:
         )
         batch.recording.compile().run()
         if objective is None and (fused := [h for h in self.objective.heads if h.on_logits]):
-            # Training skips those outputs' gradients, so find them the long way round.
+            # A loss that is computed from logits skips the gradient of the output itself. Get that
+            # gradient from a second pass that computes the loss from the probabilities.
             direct = copy(self.objective)
             direct.heads = list(map(copy, direct.heads))
             for head in direct.heads:
@@ -156,22 +160,26 @@ def _describe(values: _Values) -> dict[str, Any]:
     layers = [
         {
             "name": name,
-            "pre_activation": _shown(pre_activation),
-            "output": _shown(output),
-            "output_gradient": _shown(gradient),
-            "weight_gradients": list(map(_shown, values.weight_gradients[layer].values())),
+            "pre_activation": _values_or_summary(pre_activation),
+            "output": _values_or_summary(output),
+            "output_gradient": _values_or_summary(gradient),
+            "weight_gradients": list(
+                map(_values_or_summary, values.weight_gradients[layer].values())
+            ),
         }
         for name, (layer, pre_activation, output, gradient) in values.nodes.items()
     ]
-    by_input = {name: _shown(gradient) for name, gradient in values.input_gradients.items()}
+    by_input = {
+        name: _values_or_summary(gradient) for name, gradient in values.input_gradients.items()
+    }
     return {
         "layers": layers,
         "input_gradient": by_input if len(by_input) > 1 else by_input.popitem()[1],
     }
 
 
-def _shown(values: Array) -> Any:
-    if values.size <= _MOST_SHOWN:
+def _values_or_summary(values: Array) -> Any:
+    if values.size <= _MAX_VALUES_SHOWN:
         return values.tolist()
     return {
         "shape": list(values.shape),

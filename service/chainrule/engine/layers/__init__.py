@@ -1,4 +1,4 @@
-"""Every layer type. Importing its module is what makes it known by name."""
+"""Every layer type. Importing a layer's module registers the layer under its Keras name."""
 
 from chainrule.engine.layers.activation import ELU, Activation, LeakyReLU, PReLU, ReLU, Softmax
 from chainrule.engine.layers.attention import Attention, MultiHeadAttention

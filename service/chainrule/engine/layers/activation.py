@@ -27,18 +27,18 @@ from chainrule.engine.operations.arithmetic import leaky_relu
 from chainrule.errors import InvalidInput
 
 
-class _Activating(Layer):
+class _ActivationLayer(Layer):
     mask_rules = KEEPS_MASK
 
 
-class Activation(_Activating):
+class Activation(_ActivationLayer):
     activation: ActivationName
 
     def activation_function(self) -> ActivationFunction | None:
         return ACTIVATIONS[self.activation]
 
 
-class ReLU(_Activating):
+class ReLU(_ActivationLayer):
     max_value: NonNegativeFloat | None = None
     negative_slope: NonNegativeFloat = 0.0
     threshold: NonNegativeFloat = 0.0
@@ -47,7 +47,7 @@ class ReLU(_Activating):
         return relu_function(self.max_value, self.negative_slope, self.threshold)
 
 
-class LeakyReLU(_Activating):
+class LeakyReLU(_ActivationLayer):
     renamed: ClassVar = {"alpha": "negative_slope"}
     negative_slope: NonNegativeFloat = 0.3
 
@@ -55,14 +55,14 @@ class LeakyReLU(_Activating):
         return relu_function(None, self.negative_slope, 0)
 
 
-class ELU(_Activating):
+class ELU(_ActivationLayer):
     alpha: float = 1.0
 
     def activation_function(self) -> ActivationFunction:
         return elementwise("elu", formulas.elu, self.alpha, 1)
 
 
-class Softmax(_Activating):
+class Softmax(_ActivationLayer):
     input_ranks = (1, 8)
     axis: int | tuple[int, ...] = -1
 
@@ -74,7 +74,7 @@ class Softmax(_Activating):
         return ACTIVATIONS["softmax"]
 
 
-class PReLU(_Activating):
+class PReLU(_ActivationLayer):
     """A leaky ReLU that learns its slopes."""
 
     input_ranks = (1, 8)
@@ -92,7 +92,7 @@ class PReLU(_Activating):
                     f"Count them from 1 to {len(shape)}.",
                     field="shared_axes",
                 )
-            # Keras subtracts 1 from any axis, so to it 0 is the last, and -1 the one before.
+            # Keras subtracts 1 from every axis, so 0 means the last axis and -1 the one before it.
             sizes[axis - 1] = 1
         return [self._weight("alpha", *sizes)]
 

@@ -33,7 +33,7 @@ _BINARY: dict[str, tuple[Callable[[Tensor, Tensor], Tensor], type[Layer] | None]
     "divide": (divide, None),
     "maximum": (maximum, Maximum),
     "minimum": (minimum, Minimum),
-    # Of masks, which hold ones and zeros.
+    # These two work on masks, which hold only ones and zeros.
     "logical_and": (times, None),
     "logical_or": (maximum, None),
 }
@@ -58,15 +58,15 @@ class Operation(Layer):
         return self.function
 
     def as_layer(self) -> Layer | None:
-        """The layer that does the same, masks aside, if every Keras has one."""
+        """Return a layer that does the same apart from masks, if every Keras release has one."""
         return None
 
-    def _same_as(self, kind: type[Layer], **settings: Any) -> Layer:
+    def _equivalent_layer(self, kind: type[Layer], **settings: Any) -> Layer:
         return kind.parse({"name": self.name, **settings})
 
 
 class Binary(Operation):
-    """Of two tensors, or of one and a constant."""
+    """An operation on two tensors, or on one tensor and a constant."""
 
     constant: Numbers | None = None
     is_constant_first: bool = False
@@ -86,19 +86,19 @@ class Binary(Operation):
     def as_layer(self) -> Layer | None:
         if self.constant is None:
             kind = _BINARY[self.function][1]
-            return self._same_as(kind) if kind else None
+            return self._equivalent_layer(kind) if kind else None
         value, is_first = np.array(self.constant), self.is_constant_first
-        lines = {
+        scale_and_offset = {
             "add": (1, value),
             "multiply": (value, 0),
             "subtract": (-1, value) if is_first else (1, -value),
         }
         if self.function == "divide" and not is_first and value.all():
-            lines["divide"] = 1 / value, 0
-        if self.function not in lines:
+            scale_and_offset["divide"] = 1 / value, 0
+        if self.function not in scale_and_offset:
             return None
-        scale, offset = (np.asarray(each).tolist() for each in lines[self.function])
-        return self._same_as(Rescaling, scale=scale, offset=offset)
+        scale, offset = (np.asarray(each).tolist() for each in scale_and_offset[self.function])
+        return self._equivalent_layer(Rescaling, scale=scale, offset=offset)
 
     def forward(self, x: list[Tensor], weights: Weights) -> Tensor:
         if self.constant is not None:
@@ -116,9 +116,9 @@ class Elementwise(Operation):
 
     def as_layer(self) -> Layer | None:
         if self.function in ("negative", "cast"):
-            return self._same_as(Rescaling, scale=1 if self.function == "cast" else -1)
+            return self._equivalent_layer(Rescaling, scale=1 if self.function == "cast" else -1)
         return (
-            self._same_as(Activation, activation=self.function)
+            self._equivalent_layer(Activation, activation=self.function)
             if self.activation_function()
             else None
         )
@@ -150,8 +150,8 @@ class Reduction(Operation):
             before, length, after = y.shape[: axis + 1], y.shape[axis + 1], y.shape[axis + 2 :]
             if self.function in ("max", "any"):
                 window = Window((length,), (length,), (1,), "valid")
-                lines = y.reshape(math.prod(before), length, -1)
-                y = maximum_pool(lines, window, shares_ties=True).reshape(*before, 1, *after)
+                sequences = y.reshape(math.prod(before), length, -1)
+                y = maximum_pool(sequences, window, shares_ties=True).reshape(*before, 1, *after)
             else:
                 y = sum_along(y, axis + 1)
         y = y / (x.size // y.size) if self.function == "mean" else y
@@ -159,31 +159,37 @@ class Reduction(Operation):
 
 
 class Joining(Operation):
-    """Along an axis that they have, or for "stack" along a new one."""
+    """Concatenates tensors along an existing axis or, for "stack", along a new one."""
 
     axis: int = 0
 
-    def _widened(self, shape: Shape) -> Shape:
+    def _with_new_axis(self, shape: Shape) -> Shape:
         (axis,) = row_axes(self.axis, (*shape, 1))
         return (*shape[:axis], 1, *shape[axis:])
 
     def as_layer(self) -> Layer | None:
         return (
-            self._same_as(Concatenate, axis=self.axis) if self.function == "concatenate" else None
+            self._equivalent_layer(Concatenate, axis=self.axis)
+            if self.function == "concatenate"
+            else None
         )
 
     def output_shape(self, *shapes: Shape) -> Shape:
-        parts = map(self._widened, shapes) if self.function == "stack" else shapes
+        parts = map(self._with_new_axis, shapes) if self.function == "stack" else shapes
         return Concatenate(axis=self.axis).output_shape(*parts)
 
     def forward(self, x: list[Tensor], weights: Weights) -> Tensor:
         if self.function == "stack":
-            x = [each.reshape(each.shape[0], *self._widened(each.shape[1:])) for each in x]
+            x = [each.reshape(each.shape[0], *self._with_new_axis(each.shape[1:])) for each in x]
         return concatenate(x, self.axis % len(x[0].shape))
 
 
 class Rearranging(Operation):
-    """`setting` is a shape or an order of axes, both with the batch first, or else some axes."""
+    """A reshape, transpose, expand_dims or squeeze.
+
+    `setting` is the new shape for a reshape and the order of axes for a transpose, both with the
+    batch first. Otherwise it holds the axes to add or remove.
+    """
 
     takes_several_inputs = False
     setting: int | Annotated[tuple[int, ...], Field(max_length=9)]
@@ -198,9 +204,9 @@ class Rearranging(Operation):
             )
         is_reshape = self.function == "reshape"
         return (
-            self._same_as(Reshape, target_shape=rest)
+            self._equivalent_layer(Reshape, target_shape=rest)
             if is_reshape
-            else self._same_as(Permute, dims=rest)
+            else self._equivalent_layer(Permute, dims=rest)
         )
 
     def output_shape(self, *shapes: Shape) -> Shape:
@@ -223,7 +229,7 @@ class Rearranging(Operation):
 
 
 class Indexing(Operation):
-    """Each part of the index is a number, a slice's three, "..." or None, as in NumPy."""
+    """NumPy indexing. Each part of the index is an int, (start, stop, step), "..." or None."""
 
     takes_several_inputs = False
     index: Annotated[
@@ -232,6 +238,7 @@ class Indexing(Operation):
     ]
 
     def _row_index(self, rank: int) -> tuple[Any, ...]:
+        """Return the index into one row with `rank` axes, with any "..." expanded into slices."""
         parts: list[Any] = [
             slice(*part) if isinstance(part, tuple) else part for part in self.index
         ]
@@ -247,7 +254,7 @@ class Indexing(Operation):
         return tuple(parts[1:])
 
     def without_ellipsis(self, rank: int) -> Self:
-        """For rows with that many axes. tf-keras cannot read one back."""
+        """Expand "..." for rows with `rank` axes, because tf-keras cannot load an ellipsis."""
         parts = (slice(None), *self._row_index(rank))
         index = ((p.start, p.stop, p.step) if isinstance(p, slice) else p for p in parts)
         return self.model_copy(update={"index": tuple(index)})

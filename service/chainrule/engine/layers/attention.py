@@ -17,12 +17,12 @@ from chainrule.engine.layers.base import (
     kernel_size,
     known,
     mismatch,
-    positions,
+    position_count,
     sizes_agree,
 )
 from chainrule.engine.layers.constraints import Constraint
 from chainrule.engine.layers.initializers import GlorotUniform, Initializer, Ones, Reshaped, Zeros
-from chainrule.engine.layers.noise import Rate, _Random
+from chainrule.engine.layers.noise import Rate, _RandomLayer
 from chainrule.engine.layers.regularizers import Regularizer
 from chainrule.engine.operations import Tensor, formulas
 from chainrule.engine.operations.arithmetic import where
@@ -36,8 +36,8 @@ from chainrule.errors import InvalidInput
 _MASKED_SCORE = -1e9
 
 
-class _Attending(_Random):
-    """Its inputs are the query, the value, and the key unless that is the value."""
+class _AttentionLayer(_RandomLayer):
+    """Its inputs are the query, the value and, optionally, the key, which defaults to the value."""
 
     takes_several_inputs = True
     mask_rules = KEEPS_MASK
@@ -52,7 +52,7 @@ class _Attending(_Random):
         query, value, *key = inputs[: len(inputs) - self.call.has_attention_mask]
         return query, value, key[0] if key else value
 
-    def _checked(self, shapes: tuple[Shape, ...]) -> tuple[Shape, Shape, Shape]:
+    def _checked_shapes(self, shapes: tuple[Shape, ...]) -> tuple[Shape, Shape, Shape]:
         sequences = shapes[: len(shapes) - self.call.has_attention_mask]
         if len(sequences) not in (2, 3) or any(len(shape) != 2 for shape in sequences):
             rule = "It takes a query, a value and perhaps a key, each shaped [steps, features]."
@@ -63,7 +63,7 @@ class _Attending(_Random):
         return query, value, key
 
     def _attention(self, scores: Tensor, masks: list[Tensor], zeroes_masked: bool) -> Tensor:
-        """Scores have the axes (rows, queries, heads, keys), and masks as many."""
+        """Turn scores into weights. Scores and masks have the axes (rows, queries, heads, keys)."""
         if self.call.use_causal_mask:
             earlier = np.tri(scores.shape[1], scores.shape[3])[:, None]
             masks = [*masks, scores.recording.constant(earlier)]
@@ -71,13 +71,14 @@ class _Attending(_Random):
             return softmax(scores)
         mask = reduce(operator.mul, masks)
         attention = softmax(where(mask, scores, _MASKED_SCORE))
-        # This matters where a query may see no key, and would otherwise see all alike.
+        # If all keys are masked for a query, softmax weighs them equally. Multiplying by the mask
+        # gives zeros instead.
         return attention * mask if zeroes_masked else attention
 
-    def _mean_of(self, value: Tensor, attention: Tensor) -> tuple[Tensor, Tensor]:
-        """The weighted means, and the weights after dropout."""
+    def _weighted_mean(self, value: Tensor, attention: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the attention-weighted means of `value`, and the weights after dropout."""
         if self.is_training(value) and self.dropout:
-            attention = attention * self._dropout(attention, self.dropout)
+            attention = attention * self._dropout_mask(attention, self.dropout)
         rows, queries, heads, _ = attention.shape
         return head_products(attention.reshape(rows, queries, -1), value, heads), attention
 
@@ -87,12 +88,12 @@ def _key_masks(*inputs: Tensor) -> list[Tensor]:
     return [mask.reshape(mask.shape[0], 1, 1, -1) for mask in masks]
 
 
-class Attention(_Attending):
+class Attention(_AttentionLayer):
     unsupported: ClassVar = {"score_mode": ("dot",), "causal": (False,)}
     use_scale: bool = False
 
     def output_shapes(self, *shapes: Shape) -> list[Shape]:
-        query, value, key = self._checked(shapes)
+        query, value, key = self._checked_shapes(shapes)
         if not sizes_agree(query[1], key[1]):
             raise mismatch(shapes, "The query and the key need as many features.")
         return [(query[0], value[1]), (query[0], value[0])][: self.output_count]
@@ -104,20 +105,20 @@ class Attention(_Attending):
         return 2 * shape[0] * others[0][0]
 
     def multiply_adds(self, *shapes: Shape) -> int:
-        return 2 * positions(shapes[0]) * math.prod(size or 1 for size in shapes[1])
+        return 2 * position_count(shapes[0]) * math.prod(size or 1 for size in shapes[1])
 
     def forward(self, x: list[Tensor], weights: Weights) -> list[Tensor]:
         query, value, key = self._query_value_key(x)
         scores = head_products(query, key, flips_b=True).reshape(*query.shape[:2], 1, -1)
         scores = scores * weights.scale.reshape(1) if self.use_scale else scores
         attention = self._attention(scores, _key_masks(value), self.call.masks_like != "2")
-        y, attention = self._mean_of(value, attention)
+        y, attention = self._weighted_mean(value, attention)
         y = y * query.mask.reshape(*query.shape[:2], 1) if query.mask else y
         return [y, attention.reshape(*query.shape[:2], -1)][: self.output_count]
 
 
-class MultiHeadAttention(_Attending):
-    """After the key may come an attention mask, with a 1 where a query may see a key."""
+class MultiHeadAttention(_AttentionLayer):
+    """The last input may be an attention mask, with a 1 where a query may attend to a key."""
 
     unsupported: ClassVar = {
         "attention_axes": (None, [1], 1),
@@ -140,14 +141,14 @@ class MultiHeadAttention(_Attending):
 
     @property
     def zeroes_masked(self) -> bool:
-        """Whether, in Keras 3, a query that may see no key gets zeros rather than the mean."""
+        """Whether Keras 3 gives a query whose keys are all masked zeros, rather than the mean."""
         return bool(self.dropout) or self.call.return_attention_scores
 
     def _width(self, query: Shape) -> int:
         return int(np.prod(self.output_features or known(query[1:])))
 
     def output_shapes(self, *shapes: Shape) -> list[Shape]:
-        query, value, _ = self._checked(shapes)
+        query, value, _ = self._checked_shapes(shapes)
         scores = self.num_heads, query[0], value[0]
         if self.call.has_attention_mask:
             pairs = zip(shapes[-1][::-1], scores[::-1], strict=False)
@@ -182,7 +183,7 @@ class MultiHeadAttention(_Attending):
         return 2 * self.num_heads * (queries * keys + (queries + keys) * self.key_dim)
 
     def multiply_adds(self, *shapes: Shape) -> int:
-        queries, keys = map(positions, shapes[:2])
+        queries, keys = map(position_count, shapes[:2])
         products = 2 * queries * keys * self.num_heads * self.key_dim
         return products + kernel_size(self.weight_specs(*shapes)) * max(queries, keys)
 
@@ -209,7 +210,9 @@ class MultiHeadAttention(_Attending):
         zeroes = is_keras_3 and bool(masks) and self.zeroes_masked
         attention = self._attention(scores.reshape(*query.shape[:2], heads, -1), masks, zeroes)
         y = self._project(
-            self._mean_of(self._project(value, weights, "value"), attention)[0], weights, "output"
+            self._weighted_mean(self._project(value, weights, "value"), attention)[0],
+            weights,
+            "output",
         )
         if is_keras_3:
             # Keras 3 takes the masks off the inputs, so the layers that read them later find none.

@@ -19,18 +19,20 @@ from chainrule.engine.operations.arithmetic import maximum
 from chainrule.engine.operations.elementwise import apply
 from chainrule.errors import InvalidInput
 
-# The shape of one row. A size of None is known only when the data arrives.
+# The shape of one row (one example), without the batch axis. A size of None is known only when the
+# data arrives.
 Shape = tuple[Any, ...]
 Size = Annotated[int, Field(gt=0, lt=2**31)]
 # A layer's weights as tensors, each under its name, such as `weights.kernel`.
 Weights = SimpleNamespace
 
-# What becomes of the inputs' masks. The output has none, or has the first input's. Or a step is
-# real where "all" the inputs that have masks say so, or where "any" input does.
+# How a layer's output mask follows from the masks of its inputs. With "drop" the output has no
+# mask, and with "keep" it has the first input's. With "all", a step is unmasked if it is unmasked
+# in every input that has a mask. With "any", it is unmasked if it is unmasked in any input.
 MaskRule = Literal["drop", "keep", "all", "any"]
 
-# Whose rules for masks a model follows. Keras 2 and 3 join them differently, and from 3.16 on,
-# recurrent layers and wrappers do not pass them on.
+# The Keras release whose masking rules a model follows. Keras 2 and 3 combine masks differently,
+# and from 3.16 on, recurrent layers and wrappers do not pass masks on.
 MaskRelease = Literal["2", "3.15", "3.16"]
 
 KEEPS_MASK: tuple[MaskRule, MaskRule] = ("keep", "keep")
@@ -46,16 +48,17 @@ class WeightSpec(NamedTuple):
     regularizer: Regularizer | None = None
     constraint: Constraint | None = None
     trainable: bool = True
-    # The inner layer that holds it in Keras, such as "forward_layer/cell".
+    # The path of the inner layer that holds this weight in Keras, such as "forward_layer/cell".
     folder: str = ""
 
 
 class Call(NamedTuple):
-    """How a layer is used in one place. Keras keeps this apart from the layer's config."""
+    """The arguments of one call of a layer. Keras stores them apart from the layer's config."""
 
-    # As with Keras's `training=False`.
+    # The layer runs in inference mode even during training, as with Keras's `training=False`.
     always_predicts: bool = False
-    # The positions of the inputs whose masks are given, as further inputs after all the others.
+    # The positions of the inputs whose masks are passed explicitly. Those masks are extra inputs,
+    # which come after all the others.
     given_masks: tuple[int, ...] = ()
     has_attention_mask: bool = False
     use_causal_mask: bool = False
@@ -66,11 +69,11 @@ class Call(NamedTuple):
 class Layer(Component):
     family = "layer"
     takes_several_inputs: ClassVar[bool] = False
-    # In Keras 3, and in Keras 2.
+    # The layer's rule in Keras 3, and its rule in Keras 2.
     mask_rules: ClassVar[tuple[MaskRule, MaskRule]] = ("drop", "drop")
     # Whether a mask changes its output.
     reads_masks: ClassVar[bool] = False
-    # Counting the axes of one row: (fewest, most).
+    # The fewest and the most axes that an input may have, not counting the batch axis.
     input_ranks: ClassVar[tuple[int, int]] = (0, 8)
 
     name: Annotated[str, Field(max_length=200, pattern=r"^[^/\x00-\x1f]*$")] = ""
@@ -81,7 +84,7 @@ class Layer(Component):
 
     @property
     def kind(self) -> str:
-        """For people to read."""
+        """The layer's type, as it is shown to users."""
         return type(self).__name__
 
     @property
@@ -89,6 +92,7 @@ class Layer(Component):
         return self._call
 
     def called(self, **settings: Any) -> Self:
+        """Return a copy of the layer with these fields of its `Call` changed."""
         copy = self.model_copy()
         copy._call = self._call._replace(**settings)
         return copy
@@ -98,7 +102,7 @@ class Layer(Component):
 
     @property
     def has_two_modes(self) -> bool:
-        """Whether it does something else while training."""
+        """Whether the layer behaves differently in training and in inference."""
         return False
 
     @property
@@ -107,10 +111,11 @@ class Layer(Component):
 
     @property
     def brings_mask(self) -> bool:
+        """Whether the layer creates a mask, or is passed one explicitly."""
         return bool(self.makes_mask or self._call.given_masks or self._call.has_attention_mask)
 
     def overlooks_masks(self, release: MaskRelease, inputs: int) -> bool:
-        """Whether it computes as if its inputs had none. It may still pass one on."""
+        """Whether the layer computes as if its inputs had no masks. It may still pass one on."""
         return False
 
     def mask_rule(self, release: MaskRelease) -> MaskRule:
@@ -128,11 +133,11 @@ class Layer(Component):
         return shapes[0]
 
     def output_shapes(self, *shapes: Shape) -> list[Shape]:
-        """For a layer that can have several outputs."""
+        """Return the shape of each output. A layer with several outputs overrides this."""
         return [self.output_shape(*shapes)]
 
     def checked_output_shapes(self, shapes: list[Shape]) -> list[Shape]:
-        """For all of a node's inputs, including any masks."""
+        """Check the shapes of a node's inputs, masks included, and return the output shapes."""
         for position, mask in zip(self._call.given_masks[::-1], shapes[::-1], strict=False):
             wanted = shapes[position][:-1]
             if len(mask) != len(wanted) or not all(map(sizes_agree, mask, wanted)):
@@ -154,22 +159,22 @@ class Layer(Component):
         return self.output_shapes(*shapes)
 
     def operands(self, inputs: Sequence[Any]) -> list[Any]:
-        """A node's inputs, less the masks that are given."""
+        """Return a node's inputs without the explicitly passed masks."""
         return list(inputs[: len(inputs) - len(self._call.given_masks)])
 
     def multiply_adds(self, *shapes: Shape) -> int:
-        """The size of one row's matrix products."""
-        return kernel_size(self.weight_specs(*shapes)) * positions(self.output_shape(*shapes))
+        """Count the multiply-adds in the layer's matrix products for one row."""
+        return kernel_size(self.weight_specs(*shapes)) * position_count(self.output_shape(*shapes))
 
     def weight_specs(self, shape: Shape, *_: Shape) -> list[WeightSpec]:
         return []
 
     def scratch_size(self, shape: Shape, *_: Shape) -> int:
-        """How many working values one row needs, besides the output."""
+        """Estimate how many temporary values one row needs, besides the output."""
         return 0
 
     def activation_function(self) -> ActivationFunction | None:
-        """The last thing that `forward` applies."""
+        """Return the activation that `forward` applies as its last operation, if there is one."""
         return None
 
     def forward(self, x: Any, weights: Weights) -> Any:
@@ -177,17 +182,18 @@ class Layer(Component):
         return self.activate(x)
 
     def outputs(self, inputs: list[Tensor], weights: Weights) -> list[Tensor]:
-        """`forward`, with the masks seen to."""
+        """Call `forward`, applying explicit masks before it and setting the output's mask after."""
         x = self.operands(inputs)
         for position, given in zip(self._call.given_masks, inputs[len(x) :], strict=True):
             x[position] = x[position].with_mask(apply(formulas.differs, given.detached(), 0))
-        mask = _joined([each.mask for each in x], self.mask_rule(self._call.masks_like))
+        mask = _combine_masks([each.mask for each in x], self.mask_rule(self._call.masks_like))
         if self.overlooks_masks(self._call.masks_like, len(x)):
             x = [each.with_mask(None) for each in x]
         y = self.forward(x if self.takes_several_inputs else x[0], weights)
         first, *others = y if isinstance(y, list) else [y]
         if first in inputs or first in x:
-            # Even where a layer hands its input on, its output has a gradient of its own.
+            # The layer returned its input. Make a new tensor, so that the output has a gradient of
+            # its own.
             first = first.with_mask(None)
         if first.mask is None and mask and mask.shape == first.shape[:-1]:
             first.mask = mask
@@ -198,7 +204,7 @@ class Layer(Component):
         return function.apply(x) if function else x
 
     def _weight(self, name: str, *shape: int | None, trainable: bool = True) -> WeightSpec:
-        """A weight that is set up by the fields named after it, such as `kernel_initializer`."""
+        """Build a weight's spec from the fields named after it, such as `kernel_initializer`."""
         return WeightSpec(
             name,
             known(shape),
@@ -209,7 +215,7 @@ class Layer(Component):
         )
 
 
-def _joined(masks: list[Tensor | None], rule: MaskRule) -> Tensor | None:
+def _combine_masks(masks: list[Tensor | None], rule: MaskRule) -> Tensor | None:
     if rule in ("drop", "keep"):
         return masks[0] if rule == "keep" else None
     given = list(dict.fromkeys(filter(None, masks)))
@@ -219,11 +225,12 @@ def _joined(masks: list[Tensor | None], rule: MaskRule) -> Tensor | None:
 
 
 def kernel_size(specs: list[WeightSpec]) -> int:
+    """Count the values in all the kernels among these weights."""
     return sum(math.prod(spec.shape) for spec in specs if spec.name.endswith("kernel"))
 
 
-def positions(shape: Shape) -> int:
-    """The steps of a sequence, or the pixels of an image. An open size counts as one."""
+def position_count(shape: Shape) -> int:
+    """Count the steps of a sequence, or the pixels of an image. An unknown size counts as one."""
     return math.prod(size or 1 for size in shape[:-1])
 
 
@@ -237,6 +244,7 @@ def sizes_agree(*sizes: int | None) -> bool:
 
 
 def known(shape: Shape) -> tuple[int, ...]:
+    """Return the shape of a weight, or raise if one of its sizes is unknown."""
     if None in shape:
         raise InvalidInput(
             "Its weights depend on a size that the input shape leaves open. Give that size.",
@@ -246,7 +254,7 @@ def known(shape: Shape) -> tuple[int, ...]:
 
 
 def row_axes(axis: int | tuple[int, ...], shape: Shape) -> list[int]:
-    """Keras counts axes with the batch as 0. Count them within one row instead."""
+    """Convert Keras's axis numbers, where the batch is axis 0, to sorted axes of one row."""
     axes = (axis,) if isinstance(axis, int) else axis
     within_row = {each - 1 if each >= 0 else each + len(shape) for each in axes}
     if not within_row <= set(range(len(shape))):
@@ -265,8 +273,8 @@ def require_last_axis(axis: int | tuple[int, ...], shape: Shape) -> None:
         )
 
 
-def widen_numbers(given: dict[str, Any], rank: int, *keys: str) -> dict[str, Any]:
-    """Keras lets one number stand for the same size along every axis."""
+def expand_to_rank(given: dict[str, Any], rank: int, *keys: str) -> dict[str, Any]:
+    """Repeat a single number for each of `rank` axes, as Keras does for `strides` and the like."""
     for key in keys:
         if isinstance(given.get(key), int):
             given[key] = [given[key]] * rank

@@ -1,4 +1,4 @@
-"""Bounds that are put back on a weight after each update."""
+"""Constraints, which are applied to a weight after each update."""
 
 import math
 
@@ -42,21 +42,21 @@ class _NormConstraint(Constraint):
     def constrained(self, weight: Tensor) -> Tensor:
         shape = np.broadcast_to(False, weight.shape).any(axis=self.axis, keepdims=True).shape
         norms = apply(formulas.square_root, sum_to(weight * weight, shape))
-        return weight * (self.allowed(norms) / (norms + float(EPSILON)))
+        return weight * (self.target_norms(norms) / (norms + float(EPSILON)))
 
-    def allowed(self, norms: Tensor) -> Tensor:
+    def target_norms(self, norms: Tensor) -> Tensor:
         raise NotImplementedError
 
 
 class MaxNorm(_NormConstraint):
     max_value: NonNegativeFloat = 2.0
 
-    def allowed(self, norms: Tensor) -> Tensor:
+    def target_norms(self, norms: Tensor) -> Tensor:
         return apply(formulas.clipped, norms, -math.inf, self.max_value)
 
 
 class UnitNorm(_NormConstraint):
-    def allowed(self, norms: Tensor) -> Tensor:
+    def target_norms(self, norms: Tensor) -> Tensor:
         return norms.recording.constant(np.ones(norms.shape))
 
 
@@ -65,6 +65,6 @@ class MinMaxNorm(_NormConstraint):
     max_value: NonNegativeFloat = 1.0
     rate: NonNegativeFloat = 1.0
 
-    def allowed(self, norms: Tensor) -> Tensor:
+    def target_norms(self, norms: Tensor) -> Tensor:
         clipped = apply(formulas.clipped, norms, self.min_value, self.max_value)
         return clipped * self.rate + norms * (1 - self.rate)

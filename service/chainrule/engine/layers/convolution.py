@@ -11,10 +11,10 @@ from chainrule.engine.layers.base import (
     Size,
     Weights,
     WeightSpec,
+    expand_to_rank,
     kernel_size,
     known,
-    positions,
-    widen_numbers,
+    position_count,
 )
 from chainrule.engine.layers.constraints import Constraint
 from chainrule.engine.layers.core import _Biased, _WithKernel
@@ -29,11 +29,12 @@ from chainrule.engine.operations.reduce import repeat_along
 from chainrule.errors import InvalidInput
 
 _UNSUPPORTED = CHANNELS_LAST | {"lora_rank": (None,), "lora_alpha": (None,)}
-# Each group is a product of its own, unless it is a single channel.
-_MOST_GROUPS = 256
+# Each group needs a matrix product of its own, so their number is limited. With one group for each
+# channel, the convolution is depthwise and has no limit.
+_MAX_GROUPS = 256
 
 
-class _Sliding(_Biased):
+class _SlidingWindow(_Biased):
     unsupported: ClassVar = _UNSUPPORTED | {"groups": (1,)}
     kernel_size: tuple[Size, ...]
     strides: tuple[Size, ...]
@@ -44,7 +45,7 @@ class _Sliding(_Biased):
     def standardize(cls, given: dict[str, Any]) -> dict[str, Any]:
         given = {"strides": 1, "dilation_rate": 1} | super().standardize(given)
         rank = cls.input_ranks[0] - 1
-        return widen_numbers(given, rank, "kernel_size", "strides", "dilation_rate")
+        return expand_to_rank(given, rank, "kernel_size", "strides", "dilation_rate")
 
     def _window(self) -> Window:
         if max(self.strides) > 1 and max(self.dilation_rate) > 1:
@@ -53,20 +54,20 @@ class _Sliding(_Biased):
             )
         return Window(self.kernel_size, self.strides, self.dilation_rate, self.padding)
 
-    def _finish(self, z: Tensor, weights: Weights) -> Tensor:
+    def _add_bias_and_activate(self, z: Tensor, weights: Weights) -> Tensor:
         return self.activate(z + weights.bias if self.use_bias else z)
 
-    def _by_channel(self, x: Tensor, kernel: Tensor) -> Tensor:
-        """Each channel by itself, as often as the kernel has filters for it."""
-        by_cell = kernel.reshape(math.prod(self.kernel_size), -1)
-        if (copies := by_cell.shape[1] // x.shape[-1]) > 1:
+    def _convolve_depthwise(self, x: Tensor, kernel: Tensor) -> Tensor:
+        """Convolve each channel separately, once for each filter that the kernel has for it."""
+        flat_kernel = kernel.reshape(math.prod(self.kernel_size), -1)
+        if (copies := flat_kernel.shape[1] // x.shape[-1]) > 1:
             x = repeat_along(x.reshape(*x.shape, 1), len(x.shape), copies).reshape(
                 *x.shape[:-1], -1
             )
-        return depthwise(x, by_cell, self._window())
+        return depthwise(x, flat_kernel, self._window())
 
 
-class _Convolution(_Sliding, _WithKernel):
+class _Convolution(_SlidingWindow, _WithKernel):
     unsupported: ClassVar = _UNSUPPORTED
     filters: Size
     groups: Size = 1
@@ -76,10 +77,10 @@ class _Convolution(_Sliding, _WithKernel):
 
     def weight_specs(self, shape: Shape, *_: Shape) -> list[WeightSpec]:
         (channels,), groups = known(shape[-1:]), self.groups
-        if channels % groups or self.filters % groups or _MOST_GROUPS < groups < channels:
+        if channels % groups or self.filters % groups or _MAX_GROUPS < groups < channels:
             raise InvalidInput(
                 f"groups must divide the {channels} channels and the {self.filters} filters, and "
-                f"be at most {_MOST_GROUPS} or else one for each channel.",
+                f"be at most {_MAX_GROUPS} or else one for each channel.",
                 field="groups",
             )
         kernel = self._weight("kernel", *self.kernel_size, channels // groups, self.filters)
@@ -90,16 +91,16 @@ class _Convolution(_Sliding, _WithKernel):
 
     def forward(self, x: Tensor, weights: Weights) -> Tensor:
         if self.groups == 1:
-            return self._finish(patches(x, self._window()) @ weights.kernel, weights)
+            return self._add_bias_and_activate(patches(x, self._window()) @ weights.kernel, weights)
         if self.groups == x.shape[-1]:
-            return self._finish(self._by_channel(x, weights.kernel), weights)
+            return self._add_bias_and_activate(self._convolve_depthwise(x, weights.kernel), weights)
         pairs = zip(split(x, self.groups), split(weights.kernel, self.groups), strict=True)
         parts = [patches(channels, self._window()) @ kernel for channels, kernel in pairs]
-        return self._finish(concatenate(parts, len(x.shape) - 1), weights)
+        return self._add_bias_and_activate(concatenate(parts, len(x.shape) - 1), weights)
 
 
-class _Depthwise(_Sliding):
-    # Keras 2 writes these for every convolution, and has no use for them here.
+class _Depthwise(_SlidingWindow):
+    # Keras 2 writes these for every convolution, but a depthwise one does not use them.
     ignored = ("kernel_initializer", "kernel_regularizer", "kernel_constraint")
     padding: Literal["valid", "same"] = "valid"
     depth_multiplier: Size = 1
@@ -126,7 +127,9 @@ class _Depthwise(_Sliding):
         return self._window().cell_count(shape[:-1]) + copies
 
     def forward(self, x: Tensor, weights: Weights) -> Tensor:
-        return self._finish(self._by_channel(x, weights.depthwise_kernel), weights)
+        return self._add_bias_and_activate(
+            self._convolve_depthwise(x, weights.depthwise_kernel), weights
+        )
 
 
 class _Separable(_Depthwise):
@@ -146,12 +149,12 @@ class _Separable(_Depthwise):
         return [first, second, *self._bias(self.filters)]
 
     def forward(self, x: Tensor, weights: Weights) -> Tensor:
-        z = self._by_channel(x, weights.depthwise_kernel) @ weights.pointwise_kernel
-        return self._finish(z, weights)
+        z = self._convolve_depthwise(x, weights.depthwise_kernel) @ weights.pointwise_kernel
+        return self._add_bias_and_activate(z, weights)
 
 
-class _Transposed(_Sliding, _WithKernel):
-    """Each pixel paints a patch, and the patches add up."""
+class _Transposed(_SlidingWindow, _WithKernel):
+    """A transposed convolution: each input pixel gives a patch, and overlapping patches add up."""
 
     filters: Size
     padding: Literal["valid", "same"] = "valid"
@@ -159,9 +162,9 @@ class _Transposed(_Sliding, _WithKernel):
 
     @classmethod
     def standardize(cls, given: dict[str, Any]) -> dict[str, Any]:
-        return widen_numbers(super().standardize(given), cls.input_ranks[0] - 1, "output_padding")
+        return expand_to_rank(super().standardize(given), cls.input_ranks[0] - 1, "output_padding")
 
-    def _grown(self, axis: int, size: int) -> int:
+    def _output_size(self, axis: int, size: int) -> int:
         stride, span = self.strides[axis], self._window().span(axis)
         if self.output_padding is None:
             return size * stride + (max(span - stride, 0) if self.padding == "valid" else 0)
@@ -170,28 +173,28 @@ class _Transposed(_Sliding, _WithKernel):
 
     def output_shape(self, *shapes: Shape) -> Shape:
         sizes = shapes[0][:-1]
-        grown = tuple(size and self._grown(axis, size) for axis, size in enumerate(sizes))
-        if self._window().output_sizes(grown) != sizes:
+        new_sizes = tuple(size and self._output_size(axis, size) for axis, size in enumerate(sizes))
+        if self._window().output_sizes(new_sizes) != sizes:
             raise InvalidInput(
                 f"output_padding={self.output_padding} does not suit these strides. Leave it out.",
                 field="output_padding",
             )
-        return (*grown, self.filters)
+        return (*new_sizes, self.filters)
 
     def weight_specs(self, shape: Shape, *_: Shape) -> list[WeightSpec]:
         kernel = self._weight("kernel", *self.kernel_size, self.filters, shape[-1])
         return [kernel, *self._bias(self.filters)]
 
     def scratch_size(self, shape: Shape, *_: Shape) -> int:
-        return positions(shape) * math.prod(self.kernel_size) * self.filters
+        return position_count(shape) * math.prod(self.kernel_size) * self.filters
 
     def multiply_adds(self, *shapes: Shape) -> int:
-        return kernel_size(self.weight_specs(*shapes)) * positions(shapes[0])
+        return kernel_size(self.weight_specs(*shapes)) * position_count(shapes[0])
 
     def forward(self, x: Tensor, weights: Weights) -> Tensor:
         sizes = self.output_shape(x.shape[1:])[:-1]
         z = overlaid(x @ transposed(weights.kernel), self._window(), sizes)
-        return self._finish(z, weights)
+        return self._add_bias_and_activate(z, weights)
 
 
 class Conv1D(_Convolution):

@@ -24,22 +24,29 @@ from chainrule.engine.operations.reduce import sum_along
 from chainrule.engine.runtime.arrays import Array
 from chainrule.errors import InvalidInput
 
-_NO_ADAPTERS = {"lora_rank": (None,), "lora_alpha": (None,), "quantization_config": (None,)}
+_NO_LORA_OR_QUANTIZATION = {
+    "lora_rank": (None,),
+    "lora_alpha": (None,),
+    "quantization_config": (None,),
+}
 
 
 class InputLayer(Layer):
     unsupported: ClassVar = {"sparse": (False, None), "ragged": (False, None), "optional": (False,)}
     shape: Annotated[tuple[Size | None, ...], Field(max_length=8)] | None = None
     dtype: Literal["float32", "int32", "int64", "bool", "string"] = "float32"
-    # Of a row of strings as Keras takes it. `shape` is that of the row once it is vectorized.
+    # The shape of a row of strings, as Keras takes it. `shape` is the row's shape after
+    # vectorization.
     text_shape: tuple[()] | tuple[Literal[1]] = (1,)
 
     def forward(self, x: Tensor, weights: Weights) -> Tensor:
-        """As in Keras, a whole-number input drops the fractions that it is given."""
+        """As in Keras, an input with an integer dtype truncates fractional values."""
         if self.dtype == "bool":
             return apply(formulas.differs, x, 0)
-        is_kept = self.dtype in ("float32", "string") or x.view.buffer.dtype != x.recording.dtype
-        return x if is_kept else apply(formulas.whole_part, x)
+        is_unchanged = (
+            self.dtype in ("float32", "string") or x.view.buffer.dtype != x.recording.dtype
+        )
+        return x if is_unchanged else apply(formulas.whole_part, x)
 
 
 class Identity(Layer):
@@ -57,15 +64,15 @@ class Masking(Layer):
         return True
 
     def forward(self, x: Tensor, weights: Weights) -> Tensor:
-        real_values = sum_along(
+        unmasked_count = sum_along(
             apply(formulas.differs, x.detached(), self.mask_value), len(x.shape) - 1
         )
-        mask = apply(formulas.differs, real_values, 0)
+        mask = apply(formulas.differs, unmasked_count, 0)
         return (x * mask).with_mask(mask.reshape(*x.shape[:-1]))
 
 
 class _Biased(Layer):
-    """Ends by adding a bias, and applying an activation."""
+    """A layer that ends by adding a bias and applying an activation."""
 
     activation: ActivationName = "linear"
     use_bias: bool = True
@@ -87,7 +94,7 @@ class _WithKernel(_Biased):
 
 
 class Dense(_WithKernel):
-    unsupported: ClassVar = _NO_ADAPTERS
+    unsupported: ClassVar = _NO_LORA_OR_QUANTIZATION
     input_ranks = (1, 8)
     mask_rules = KEEPS_MASK
     units: Size
@@ -104,7 +111,7 @@ class Dense(_WithKernel):
 
 
 class Embedding(Layer):
-    unsupported: ClassVar = _NO_ADAPTERS | {"sparse": (False,)}
+    unsupported: ClassVar = _NO_LORA_OR_QUANTIZATION | {"sparse": (False,)}
     ignored = ("input_length",)
     input_ranks = (0, 7)
     input_dim: Size

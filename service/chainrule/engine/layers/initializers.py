@@ -14,7 +14,7 @@ Shape = tuple[int, ...]
 Distribution = Literal["truncated_normal", "untruncated_normal", "uniform"]
 Mode = Literal["fan_in", "fan_out", "fan_avg"]
 
-# The deviation of a unit normal that is cut off at ±2.
+# The standard deviation of a standard normal distribution that is truncated at ±2.
 _TRUNCATED_DEVIATION = 0.87962566103423978
 
 
@@ -102,8 +102,8 @@ class RandomUniform(_Random):
         return self.minval + (self.maxval - self.minval) * random.random(shape, np.float32)
 
 
-class _Scaled(_Random):
-    """Values whose variance is a scale over the number of connections of a unit."""
+class _VarianceScaled(_Random):
+    """Draws values with the variance scale / fan, where the mode says which fan to use."""
 
     unsupported: ClassVar = {"input_axes": (None,), "output_axes": (None,)}
     preset: ClassVar[tuple[float, Mode, Distribution]]
@@ -124,7 +124,7 @@ class _Scaled(_Random):
         return random.standard_normal(shape, np.float32) * deviation
 
 
-class VarianceScaling(_Scaled):
+class VarianceScaling(_VarianceScaled):
     scale: PositiveFloat = 1.0
     mode: Mode = "fan_in"
     distribution: Distribution = "truncated_normal"
@@ -139,27 +139,27 @@ class VarianceScaling(_Scaled):
         return self.scale, self.mode, self.distribution
 
 
-class GlorotUniform(_Scaled):
+class GlorotUniform(_VarianceScaled):
     preset = (1.0, "fan_avg", "uniform")
 
 
-class GlorotNormal(_Scaled):
+class GlorotNormal(_VarianceScaled):
     preset = (1.0, "fan_avg", "truncated_normal")
 
 
-class HeUniform(_Scaled):
+class HeUniform(_VarianceScaled):
     preset = (2.0, "fan_in", "uniform")
 
 
-class HeNormal(_Scaled):
+class HeNormal(_VarianceScaled):
     preset = (2.0, "fan_in", "truncated_normal")
 
 
-class LecunUniform(_Scaled):
+class LecunUniform(_VarianceScaled):
     preset = (1.0, "fan_in", "uniform")
 
 
-class LecunNormal(_Scaled):
+class LecunNormal(_VarianceScaled):
     preset = (1.0, "fan_in", "truncated_normal")
 
 
@@ -191,7 +191,7 @@ class Identity(Initializer):
 
 
 class Reshaped(Initializer):
-    """Fills a weight as the matrix that it acts as, so that the fans are the true ones."""
+    """Initializes a weight as a matrix with `rows` rows, so that fan-in and fan-out are right."""
 
     has_keras_name = False
     inner: Initializer
@@ -204,8 +204,8 @@ class Reshaped(Initializer):
         return self.inner.values((self.rows, math.prod(shape) // self.rows), random).reshape(shape)
 
 
-class OpenForgetGate(Initializer):
-    """An LSTM's bias, with ones for the second of its four gates."""
+class UnitForgetBias(Initializer):
+    """An LSTM's bias, with ones for the forget gate, which is the second of its four gates."""
 
     has_keras_name = False
     inner: Initializer

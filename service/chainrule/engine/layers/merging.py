@@ -19,7 +19,7 @@ from chainrule.engine.runtime.arithmetic import EPSILON
 
 
 class _Elementwise(Layer):
-    """Joins inputs cell by cell. As in NumPy, a size of 1 is repeated to fit."""
+    """Merges its inputs element by element. An axis of size 1 is broadcast, as in NumPy."""
 
     takes_several_inputs = True
     mask_rules = ("any", "all")
@@ -36,7 +36,7 @@ class _Elementwise(Layer):
 
 
 def _aligned(inputs: list[Tensor]) -> list[Tensor]:
-    """Keras gives an input of a lower rank its further axes after the batch's."""
+    """Make the ranks equal as Keras does, by adding axes of size 1 after the batch axis."""
     rank = max(len(x.shape) for x in inputs)
     return [x.reshape(x.shape[0], *[1] * (rank - len(x.shape)), *x.shape[1:]) for x in inputs]
 
@@ -61,8 +61,8 @@ class Subtract(_Elementwise):
         return reduce(operator.sub, _aligned(x))
 
 
-class _SkippingPadding(_Elementwise):
-    """Keras 3 leaves an input out wherever it is masked."""
+class _MaskAwareMerge(_Elementwise):
+    """A merge that, in Keras 3, leaves an input out wherever that input is masked."""
 
     reads_masks = True
 
@@ -75,7 +75,7 @@ class _SkippingPadding(_Elementwise):
         ]
 
 
-class Multiply(_SkippingPadding):
+class Multiply(_MaskAwareMerge):
     def forward(self, x: list[Tensor], weights: Weights) -> Tensor:
         masks = self._masks(x)
         pairs = zip(_aligned(x), masks, strict=True)
@@ -83,23 +83,24 @@ class Multiply(_SkippingPadding):
         return y * reduce(maximum, filter(None, masks)) if all(masks) else y
 
 
-class _Extreme(_SkippingPadding):
+class _MaximumOrMinimum(_MaskAwareMerge):
     choose: ClassVar[Callable[[Tensor, Tensor], Tensor]]
 
     def forward(self, x: list[Tensor], weights: Weights) -> Tensor:
         (y, y_mask), *others = zip(_aligned(x), self._masks(x), strict=True)
         for other, mask in others:
+            # Where one operand is masked, it takes the value of the other.
             other = y + (other - y) * mask if mask else other
             y = other + (y - other) * y_mask if y_mask else y
             y, y_mask = type(self).choose(y, other), mask and y_mask and maximum(mask, y_mask)
         return y
 
 
-class Maximum(_Extreme):
+class Maximum(_MaximumOrMinimum):
     choose = maximum
 
 
-class Minimum(_Extreme):
+class Minimum(_MaximumOrMinimum):
     choose = minimum
 
 
@@ -129,8 +130,10 @@ class Concatenate(Layer):
         y = concatenate(x, axis)
         if axis < len(y.shape) - 1 and any(each.mask for each in x):
             ones = (np.ones(each.shape[:-1], y.recording.dtype) for each in x)
-            whole = (y.recording.tensor(each, has_batch=True) for each in ones)
-            y.mask = concatenate([each.mask or m for each, m in zip(x, whole, strict=True)], axis)
+            all_unmasked = (y.recording.tensor(each, has_batch=True) for each in ones)
+            y.mask = concatenate(
+                [each.mask or m for each, m in zip(x, all_unmasked, strict=True)], axis
+            )
         return y
 
 
@@ -155,7 +158,7 @@ class Dot(Layer):
         return tuple(n for shape, axis in pairs for n in shape[:axis] + shape[axis + 1 :]) or (1,)
 
     def _vectors(self, x: Tensor, axis: int) -> Tensor:
-        """Each row as a matrix, with the axis that is summed over last."""
+        """Reshape each row to a matrix whose last axis is the one that is summed over."""
         if axis < len(x.shape) - 2:
             x = rearranged(x, lambda row: np.moveaxis(row, axis, -1))
         x = x.reshape(x.shape[0], -1, x.shape[-1])
@@ -166,8 +169,11 @@ class Dot(Layer):
 
     def forward(self, x: list[Tensor], weights: Weights) -> Tensor:
         shapes = tuple(each.shape[1:] for each in x)
-        are_bags = len(shapes[0]) == 2 and len(shapes[1]) == 1 and self._axes(shapes) == [0, 0]
-        if are_bags and x[0].parts and not self.normalize:
+        is_weighted_sum = (
+            len(shapes[0]) == 2 and len(shapes[1]) == 1 and self._axes(shapes) == [0, 0]
+        )
+        # Only an Embedding's output has `parts`. Its rows can be summed straight from the table.
+        if is_weighted_sum and x[0].parts and not self.normalize:
             return weighted_sum(*x)
         a, b = map(self._vectors, x, self._axes(shapes))
         are_vectors = a.shape[1] == b.shape[1] == 1

@@ -62,7 +62,7 @@ class BatchNormalization(_Standardizing):
 
     @property
     def has_two_modes(self) -> bool:
-        # Also while frozen, since a later job may unfreeze it.
+        # This holds for a frozen layer too, since a later job may unfreeze it.
         return True
 
     def weight_specs(self, shape: Shape, *_: Shape) -> list[WeightSpec]:
@@ -82,13 +82,13 @@ class BatchNormalization(_Standardizing):
         centred = x - mean
         variance = self._mean(centred * centred, x.mask)
         if x.recording.follows_statistics:
-            self._follow(weights.moving_mean, mean)
-            self._follow(weights.moving_variance, variance)
+            self._update_moving_average(weights.moving_mean, mean)
+            self._update_moving_average(weights.moving_variance, variance)
         factor = self._factor(variance, weights)
         return scale_and_shift(centred, factor, weights.beta) if self.center else centred * factor
 
     def _mean(self, x: Tensor, mask: Tensor | None) -> Tensor:
-        """Of each channel, over the real steps."""
+        """Return the mean of each channel over the unmasked steps."""
         if mask is None:
             return sum_rows(x, x.shape[-1:]) / (x.size // x.shape[-1])
         total = sum_rows(x * mask.reshape(*mask.shape, 1), x.shape[-1:])
@@ -98,7 +98,7 @@ class BatchNormalization(_Standardizing):
         factor = apply(formulas.inverse_root, variance + self.epsilon)
         return factor * weights.gamma if self.scale else factor
 
-    def _follow(self, moving: Tensor, current: Tensor) -> None:
+    def _update_moving_average(self, moving: Tensor, current: Tensor) -> None:
         assign(moving, moving * self.momentum + current * (1 - self.momentum))
 
 

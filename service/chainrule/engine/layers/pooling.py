@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from chainrule.engine.layers.base import CHANNELS_LAST, Layer, Shape, Size, Weights, widen_numbers
+from chainrule.engine.layers.base import CHANNELS_LAST, Layer, Shape, Size, Weights, expand_to_rank
 from chainrule.engine.operations import Tensor, formulas
 from chainrule.engine.operations.elementwise import apply
 from chainrule.engine.operations.gather import rearranged
@@ -15,7 +15,7 @@ from chainrule.engine.operations.patches import Window
 from chainrule.engine.operations.pooling import maximum_pool, mean_pool
 from chainrule.engine.operations.reduce import sum_along
 
-_plain_maximum = partial(maximum_pool, shares_ties=True)
+_global_maximum = partial(maximum_pool, shares_ties=True)
 
 
 class _Pooling(Layer):
@@ -47,7 +47,7 @@ class _LocalPooling(_Pooling):
         given = {"pool_size": 2} | super().standardize(given)
         if given.get("strides") is None:
             given["strides"] = given["pool_size"]
-        return widen_numbers(given, cls.input_ranks[0] - 1, "pool_size", "strides")
+        return expand_to_rank(given, cls.input_ranks[0] - 1, "pool_size", "strides")
 
     def _window(self, sizes: Shape) -> Window:
         return Window(self.pool_size, self.strides, (1,) * len(sizes), self.padding)
@@ -109,13 +109,13 @@ class AveragePooling2D(_LocalPooling):
 class GlobalMaxPooling1D(_GlobalPooling):
     short_names = ("GlobalMaxPool1D",)
     input_ranks = (2, 2)
-    pool = _plain_maximum
+    pool = _global_maximum
 
 
 class GlobalMaxPooling2D(_GlobalPooling):
     short_names = ("GlobalMaxPool2D",)
     input_ranks = (3, 3)
-    pool = _plain_maximum
+    pool = _global_maximum
 
 
 class GlobalAveragePooling1D(_GlobalPooling):

@@ -15,12 +15,12 @@ from chainrule.engine.layers.base import (
     WeightSpec,
     kernel_size,
     mismatch,
-    positions,
+    position_count,
 )
 from chainrule.engine.layers.constraints import Constraint
 from chainrule.engine.layers.core import _WithKernel
-from chainrule.engine.layers.initializers import Initializer, OpenForgetGate, Orthogonal
-from chainrule.engine.layers.noise import Rate, _Random
+from chainrule.engine.layers.initializers import Initializer, Orthogonal, UnitForgetBias
+from chainrule.engine.layers.noise import Rate, _RandomLayer
 from chainrule.engine.layers.regularizers import Regularizer
 from chainrule.engine.operations import Tensor, cells, formulas
 from chainrule.engine.operations.activations import ACTIVATIONS, ActivationName
@@ -34,9 +34,9 @@ def _formula(activation: str) -> tuple:
     return function.formula if function else (formulas.identity,)
 
 
-class _Recurrent(_WithKernel, _Random):
+class _Recurrent(_WithKernel, _RandomLayer):
     unsupported: ClassVar = {"stateful": (False,), "time_major": (False,)}
-    # These choose between ways to compute the same thing.
+    # In Keras, these only choose between implementations that give the same result.
     ignored = ("unroll", "implementation", "use_cudnn", "enable_caching_device")
     takes_several_inputs = True
     reads_masks = True
@@ -63,7 +63,7 @@ class _Recurrent(_WithKernel, _Random):
         raise NotImplementedError
 
     def activation_function(self) -> None:
-        """Its activations lie inside the cell."""
+        """There is no final activation, because the cell applies the activations itself."""
 
     def mask_rule(self, release: MaskRelease) -> MaskRule:
         return "keep" if self.return_sequences and release != "3.16" else "drop"
@@ -101,10 +101,13 @@ class _Recurrent(_WithKernel, _Random):
         return shape[0] * self.units * (self.cell().kept + 1)
 
     def multiply_adds(self, *shapes: Shape) -> int:
-        return kernel_size(self.weight_specs(*shapes)) * positions(shapes[0])
+        return kernel_size(self.weight_specs(*shapes)) * position_count(shapes[0])
 
-    def _inputs(self, x: Tensor) -> Tensor:
-        """The same inputs are dropped at every step. With both dropouts, others for each gate."""
+    def _dropped_inputs(self, x: Tensor) -> Tensor:
+        """Apply input dropout, with the same mask at every step.
+
+        With recurrent dropout as well, each gate gets a mask of its own.
+        """
         rows, steps, features = x.shape
         x, copies = (
             x.reshape(rows, steps, 1, features),
@@ -112,10 +115,10 @@ class _Recurrent(_WithKernel, _Random):
         )
         if not (self.is_training(x) and self.dropout):
             return x
-        return x * self._dropout(x, self.dropout, rows, 1, copies, features)
+        return x * self._dropout_mask(x, self.dropout, rows, 1, copies, features)
 
     def _bias_rows(self, bias: Tensor) -> Tensor:
-        """One for each of the cell's sums."""
+        """Reshape the bias to one row for each of the cell's pre-activation sums."""
         return bias.reshape(-1, self.units)
 
     def forward(
@@ -129,11 +132,13 @@ class _Recurrent(_WithKernel, _Random):
         )
         dropout = None
         if self.is_training(sequence) and self.recurrent_dropout:
-            dropout = self._dropout(sequence, self.recurrent_dropout, rows, cell.gates, self.units)
+            dropout = self._dropout_mask(
+                sequence, self.recurrent_dropout, rows, cell.gates, self.units
+            )
         y = scan(
             cell,
             (_formula(getattr(self, "recurrent_activation", "linear")), _formula(self.activation)),
-            self._inputs(sequence),
+            self._dropped_inputs(sequence),
             (weights.kernel, weights.recurrent_kernel, bias),
             Walk(
                 self.go_backwards,
@@ -148,8 +153,8 @@ class _Recurrent(_WithKernel, _Random):
         )
         if not self.return_state:
             return [y if self.return_sequences else y.reshape(rows, self.units)]
-        places = [slice(-cell.states) if self.return_sequences else 0, *range(-cell.states, 0)]
-        return [rearranged(y, itemgetter(place)) for place in places]
+        indices = [slice(-cell.states) if self.return_sequences else 0, *range(-cell.states, 0)]
+        return [rearranged(y, itemgetter(index)) for index in indices]
 
 
 class SimpleRNN(_Recurrent):
@@ -165,8 +170,8 @@ class LSTM(_Recurrent):
         return cells.LSTM
 
     def _biases(self) -> list[WeightSpec]:
-        opened = OpenForgetGate(inner=self.bias_initializer)
-        initializer = opened if self.unit_forget_bias else self.bias_initializer
+        with_unit_forget = UnitForgetBias(inner=self.bias_initializer)
+        initializer = with_unit_forget if self.unit_forget_bias else self.bias_initializer
         return [spec._replace(initializer=initializer) for spec in super()._biases()]
 
 
@@ -181,11 +186,17 @@ class GRU(_Recurrent):
         return self._bias(2, 3 * self.units) if self.reset_after else super()._biases()
 
     def _bias_rows(self, bias: Tensor) -> Tensor:
-        """With `reset_after`, the input and the state each have one, which the gates add up."""
+        """With `reset_after`, turn the three input biases and three recurrent biases into four.
+
+        The update and reset gates each add their two biases. The candidate's two stay separate,
+        because the reset gate scales only the recurrent one.
+        """
         rows = super()._bias_rows(bias)
         if not self.reset_after:
             return rows
-        of_input, of_state, apart = (
+        input_bias, recurrent_bias, candidate_biases = (
             rearranged(rows, itemgetter(p)) for p in ([0, 1], [3, 4], [5, 2])
         )
-        return concatenate([(of_input + of_state).reshape(-1), apart.reshape(-1)], 0).reshape(4, -1)
+        return concatenate(
+            [(input_bias + recurrent_bias).reshape(-1), candidate_biases.reshape(-1)], 0
+        ).reshape(4, -1)

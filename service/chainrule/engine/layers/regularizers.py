@@ -14,12 +14,12 @@ class Regularizer(Component):
 
     @classmethod
     def named(cls, name: str) -> Self:
-        # By name, l1_l2 has both factors at 0.01, although the class has both at 0.
+        # In Keras, the name "l1_l2" sets both factors to 0.01, although the class defaults to 0.
         member = cls.member(name)
         return member.parse(dict.fromkeys(member.model_fields, 0.01))
 
     def penalize(self, values: Tensor, share: float, loss: Tensor) -> Tensor:
-        """Add that share of the penalty to the batch's loss, and return its gradient."""
+        """Add `share` times the penalty to `loss`, and return its gradient for `values`."""
         return penalize(
             values, getattr(self, "l1", 0) * share, getattr(self, "l2", 0) * share, loss
         )

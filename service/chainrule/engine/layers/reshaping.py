@@ -83,6 +83,7 @@ class _Margins(Layer):
     """Adds or removes some steps or pixels at both ends of each axis."""
 
     unsupported: ClassVar = CHANNELS_LAST
+    # The name of the field that holds the margins.
     setting: ClassVar[str]
 
     @classmethod

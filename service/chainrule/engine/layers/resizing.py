@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from chainrule.engine.layers.base import CHANNELS_LAST, Layer, Shape, Size, Weights, widen_numbers
+from chainrule.engine.layers.base import CHANNELS_LAST, Layer, Shape, Size, Weights, expand_to_rank
 from chainrule.engine.operations import Tensor
 from chainrule.engine.operations.blending import blend
 from chainrule.engine.operations.gather import take
@@ -14,10 +14,10 @@ from chainrule.engine.runtime.arrays import Array
 Interpolation = Literal["nearest", "bilinear"]
 
 
-def _sources(old: int, new: int, is_nearest: bool) -> tuple[Array, Array]:
-    """Along one axis: the old pixels that make each new one, and their shares.
+def _source_pixels(old: int, new: int, is_nearest: bool) -> tuple[Array, Array]:
+    """For each new pixel along one axis, return the old pixels that it blends, and their weights.
 
-    This is in float32, as TensorFlow's is, because rounding decides which pixel is the nearest.
+    This uses float32, as TensorFlow does, because rounding decides which pixel is the nearest.
     """
     centres = (np.arange(new, dtype=np.float32) + 0.5) * (np.float32(old) / np.float32(new))
     if is_nearest:
@@ -33,8 +33,8 @@ class _Resampling(Layer):
     def _is_nearest(self) -> bool:
         return getattr(self, "interpolation", "nearest") == "nearest"
 
-    def _kept_sizes(self, sizes: tuple[int, ...]) -> tuple[int, ...]:
-        """Of the middle part that is used."""
+    def _cropped_sizes(self, sizes: tuple[int, ...]) -> tuple[int, ...]:
+        """Return the sizes of the central crop to resample. By default, nothing is cropped."""
         return sizes
 
     def scratch_size(self, shape: Shape, *_: Shape) -> int:
@@ -42,12 +42,15 @@ class _Resampling(Layer):
 
     def forward(self, x: Tensor, weights: Weights) -> Tensor:
         sizes, (*wanted, channels) = x.shape[1:-1], self.output_shape(x.shape[1:])
+        # Build each output pixel's flat source indices and weights, one axis at a time.
         pixels, shares = np.zeros((1, 1), np.int64), np.ones((1, 1))
-        for size, kept, new in zip(sizes, self._kept_sizes(sizes), wanted, strict=True):
-            along, parts = (each[:, None] for each in _sources(kept, new, self._is_nearest()))
-            pixels = pixels[:, None, :, None] * size + along + (size - kept) // 2
+        for size, kept, new in zip(sizes, self._cropped_sizes(sizes), wanted, strict=True):
+            axis_pixels, axis_shares = (
+                each[:, None] for each in _source_pixels(kept, new, self._is_nearest())
+            )
+            pixels = pixels[:, None, :, None] * size + axis_pixels + (size - kept) // 2
             pixels = pixels.reshape(len(pixels) * new, -1)
-            shares = (shares[:, None, :, None] * parts).reshape(pixels.shape)
+            shares = (shares[:, None, :, None] * axis_shares).reshape(pixels.shape)
         if self._is_nearest():
             return take(x, pixels, (x.shape[0], *wanted, channels))
         return blend(x, pixels, shares, tuple(wanted))
@@ -69,7 +72,7 @@ class UpSampling2D(_Resampling):
 
     @classmethod
     def standardize(cls, given: dict[str, Any]) -> dict[str, Any]:
-        return widen_numbers(super().standardize(given), 2, "size")
+        return expand_to_rank(super().standardize(given), 2, "size")
 
     def output_shape(self, *shapes: Shape) -> Shape:
         height, width, channels = shapes[0]
@@ -89,7 +92,7 @@ class Resizing(_Resampling):
     def output_shape(self, *shapes: Shape) -> Shape:
         return self.height, self.width, shapes[0][-1]
 
-    def _kept_sizes(self, sizes: tuple[int, ...]) -> tuple[int, ...]:
+    def _cropped_sizes(self, sizes: tuple[int, ...]) -> tuple[int, ...]:
         if not self.crop_to_aspect_ratio:
             return sizes
         fitting = sizes[1] * self.height // self.width, sizes[0] * self.width // self.height

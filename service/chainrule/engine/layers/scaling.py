@@ -39,7 +39,7 @@ def finite_numbers(value: Any) -> Any:
 
 
 def fitted(value: Any, shape: Shape, field: str) -> Array:
-    """`value` spread over `shape`. Axes of size 1 in front, such as the batch's, do no harm."""
+    """Broadcast `value` to `shape`. Extra leading axes of size 1, as for the batch, are allowed."""
     sizes = [1] * (np.ndim(value) - len(shape)) + [size or 1 for size in shape]
     try:
         return np.broadcast_to(np.asarray(value, np.float32), sizes)

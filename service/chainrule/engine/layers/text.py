@@ -1,7 +1,8 @@
 """Keras's TextVectorization.
 
-Kernels take numbers, so texts are vectorized before they enter the network. An input of strings
-therefore has the shape of this layer's output, and the layer hands its input on.
+The engine only handles numbers, so texts are vectorized before they enter the network. A string
+input therefore already has the shape of this layer's output, and the layer returns its input
+unchanged.
 """
 
 from functools import cached_property
@@ -50,13 +51,13 @@ class TextVectorization(Layer):
 
     @property
     def widths(self) -> tuple[int, ...]:
-        """How many words a token may have."""
+        """The n-gram lengths that a token may have."""
         ngrams = self.ngrams or 1
         return tuple(range(1, ngrams + 1)) if isinstance(ngrams, int) else ngrams
 
     @property
     def has_all_widths(self) -> bool:
-        """From one word up, so that one number can say them."""
+        """Whether the n-gram lengths are 1 to n, so that the single number n describes them."""
         return self.widths == tuple(range(1, len(self.widths) + 1))
 
     @property
@@ -65,23 +66,24 @@ class TextVectorization(Layer):
 
     @property
     def tokens(self) -> list[str]:
-        """In the order of their numbers. A vocabulary may start with the special ones or not."""
+        """All tokens in index order. Special tokens are put first if the vocabulary lacks them."""
         special, given = self.special_tokens, self.vocabulary or []
         return given if given[: len(special)] == special else special + given
 
     @cached_property
     def numbers(self) -> dict[bytes, int]:
+        """The index of each token, keyed by its UTF-8 bytes."""
         return {token.encode(): number for number, token in enumerate(self.tokens)}
 
     @cached_property
     def rarities(self) -> np.ndarray:
-        """For each token. Unless it has its own, the unknown one gets the mean."""
+        """Each token's IDF weight. The unknown token gets the mean, unless it has its own."""
         given = self.idf_weights or [1.0]
         return np.array([np.mean(given)] * (len(self.tokens) - len(given)) + given, np.float32)
 
     @cached_property
     def width(self) -> int | None:
-        """Of its output. None where that is as long as the longest text."""
+        """The length of an output row, or None if it is that of the longest text."""
         if self.output_mode == "int":
             return self.output_sequence_length
         is_padded = self.pad_to_max_tokens or self.vocabulary is None

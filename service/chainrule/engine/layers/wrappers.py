@@ -44,8 +44,11 @@ class _Wrapper(Layer):
     def has_two_modes(self) -> bool:
         return self.layer.has_two_modes
 
-    def _placed(self, inner: Layer, **changes: Any) -> Any:
-        """The inner layer as it runs. Its name keeps its random numbers apart from others'."""
+    def _prepare_inner(self, inner: Layer, **changes: Any) -> Any:
+        """Copy the inner layer, and give the copy the wrapper's name and call settings.
+
+        Random keys are derived from the name, so the copy draws other numbers than other layers do.
+        """
         changes |= {"name": self.name, "trainable": self.trainable and inner.trainable}
         return inner.model_copy(update=changes).called(
             always_predicts=self.call.always_predicts, masks_like=self.call.masks_like
@@ -86,7 +89,7 @@ class Bidirectional(_Wrapper):
             update={"go_backwards": not first.go_backwards}
         )
         zeroes = first.return_sequences
-        return self._placed(first, zero_output_for_mask=zeroes), self._placed(
+        return self._prepare_inner(first, zero_output_for_mask=zeroes), self._prepare_inner(
             second, zero_output_for_mask=zeroes
         )
 
@@ -100,7 +103,9 @@ class Bidirectional(_Wrapper):
     def output_count(self) -> int:
         return sum(each.output_count for each in self._directions()) - bool(self.merge_mode)
 
-    def _joined(self, first: list[Any], second: list[Any], merge: Callable[..., Any]) -> list[Any]:
+    def _merge_outputs(
+        self, first: list[Any], second: list[Any], merge: Callable[..., Any]
+    ) -> list[Any]:
         outputs = [merge(first[0], second[0])] if self.merge_mode else [first[0], second[0]]
         return [*outputs, *first[1:], *second[1:]]
 
@@ -110,12 +115,18 @@ class Bidirectional(_Wrapper):
                 raise mismatch(shapes, f"The two layers need as many units to {self.merge_mode}.")
             return (*a[:-1], a[-1] + b[-1]) if self.merge_mode == "concat" else a
 
-        (forward, backward), (first, second) = self._directions(), _halves(list(shapes))
-        return self._joined(forward.output_shapes(*first), backward.output_shapes(*second), merge)
+        (forward, backward), (first, second) = self._directions(), _split_by_direction(list(shapes))
+        return self._merge_outputs(
+            forward.output_shapes(*first), backward.output_shapes(*second), merge
+        )
 
     def weight_specs(self, shape: Shape, *_: Shape) -> list[WeightSpec]:
-        ways = zip(("forward_", "backward_"), self._directions(), strict=True)
-        return [s for way, inner in ways for s in self._specs_of(inner, f"{way}layer", way, shape)]
+        directions = zip(("forward_", "backward_"), self._directions(), strict=True)
+        return [
+            s
+            for prefix, inner in directions
+            for s in self._specs_of(inner, f"{prefix}layer", prefix, shape)
+        ]
 
     def scratch_size(self, shape: Shape, *_: Shape) -> int:
         return sum(each.scratch_size(shape) for each in self._directions())
@@ -124,17 +135,19 @@ class Bidirectional(_Wrapper):
         return sum(each.multiply_adds(*shapes) for each in self._directions())
 
     def forward(self, x: list[Tensor], weights: Weights) -> list[Tensor]:
-        def own(prefix: str) -> Weights:
+        def weights_of(prefix: str) -> Weights:
             return Weights(**{name.removeprefix(prefix): w for name, w in vars(weights).items()})
 
-        (forward, backward), (first, second) = self._directions(), _halves(x)
-        ahead = forward.forward(first, own("forward_"))
-        behind = backward.forward(second, own("backward_"), reverses_outputs=True)
-        return self._joined(ahead, behind, _MERGES[self.merge_mode or "sum"])
+        (forward, backward), (first, second) = self._directions(), _split_by_direction(x)
+        forward_outputs = forward.forward(first, weights_of("forward_"))
+        backward_outputs = backward.forward(second, weights_of("backward_"), reverses_outputs=True)
+        return self._merge_outputs(
+            forward_outputs, backward_outputs, _MERGES[self.merge_mode or "sum"]
+        )
 
 
-def _halves(inputs: list[Any]) -> tuple[list[Any], list[Any]]:
-    """The sequence with each direction's initial states."""
+def _split_by_direction(inputs: list[Any]) -> tuple[list[Any], list[Any]]:
+    """Return each direction's inputs: the sequence, followed by its half of the initial states."""
     middle = 1 + (len(inputs) - 1) // 2
     return inputs[:middle], [inputs[0], *inputs[middle:]]
 
@@ -170,7 +183,8 @@ class TimeDistributed(_Wrapper):
         steps = x.reshape(-1, *x.shape[2:])
         if x.mask and len(x.shape) > 3:
             steps.mask = x.mask.reshape(*steps.shape[:-1])
-        (y,) = self._placed(self.layer).outputs([steps], weights)
-        # The activation comes last, so that a loss finds its logits.
+        (y,) = self._prepare_inner(self.layer).outputs([steps], weights)
+        # Reshape before the activation, so that it stays the last operation and a loss can take its
+        # input as the logits.
         z = y.inputs[0] if self.activation_function() else y
         return self.activate(z.reshape(*x.shape[:2], *z.shape[1:]))
