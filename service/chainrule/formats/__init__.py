@@ -1,1 +1,1 @@
-"""Keras files and array files, in and out."""
+"""Reading and writing file formats: Keras, ONNX, arrays, images and workbooks."""

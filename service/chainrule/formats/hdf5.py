@@ -1,4 +1,4 @@
-"""Reading HDF5 files from strangers without reaching outside them.
+"""Reading untrusted HDF5 files without following their references to other files.
 
 These checks cannot cover bugs in libhdf5, so uploads are opened only in a disposable process.
 """
@@ -56,7 +56,7 @@ def member_names(group: h5py.Group) -> list[str]:
 
 
 def numeric_dataset(group: h5py.Group, path: str) -> h5py.Dataset:
-    """The array at `path`, not yet read: check its shape first."""
+    """The numeric dataset at `path`, unread. Callers should check its shape before reading it."""
     dataset = member(group, path)
     if not isinstance(dataset, h5py.Dataset) or dataset.shape is None:
         raise InvalidInput(f"The HDF5 file has no array {quoted(path)}. Save it again.")

@@ -19,14 +19,14 @@ _SIGNATURE = re.compile(rb"(?s)\xff\xd8\xff|\x89PNG|RIFF....WEBP|GIF8[79]a|BM...
 # TIFF, and the container of HEIC and AVIF.
 _OTHER_SIGNATURE = re.compile(rb"(?s)II\*\0|MM\0\*|\0...ftyp")
 # What Pillow's decoders raise for a damaged file.
-_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error)
+_DECODER_ERRORS = (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error)
 
-# Our own limit is lower, and refuses.
+# `limits.IMAGE_PIXELS` is below Pillow's threshold, so such images are refused anyway.
 warnings.simplefilter("ignore", Image.DecompressionBombWarning)
 
 
 def is_image(start: bytes) -> bool:
-    """Whether a file that starts so is a picture, even of a kind that is not read."""
+    """Whether a file with these first bytes is an image, even in an unsupported format."""
     return bool(_SIGNATURE.match(start) or _OTHER_SIGNATURE.match(start))
 
 
@@ -44,7 +44,7 @@ def _opened(content: bytes, subject: str) -> Iterator[Image.Image]:
     except Image.DecompressionBombError:
         message = f"There are more than {limits.IMAGE_PIXELS:,} pixels in {subject}. {fix}"
         raise TooLarge(message, code="limit_exceeded") from None
-    except _DAMAGE:
+    except _DECODER_ERRORS:
         cause = "is damaged or cut off" if _SIGNATURE.match(content) else "is in another format"
         raise InvalidInput(
             f"Cannot read {subject}: it {cause}. Send JPEG, PNG, WebP, GIF or BMP.",
@@ -53,7 +53,7 @@ def _opened(content: bytes, subject: str) -> Iterator[Image.Image]:
 
 
 def checked_size(content: bytes, subject: str) -> tuple[int, int]:
-    """Its height and width, once it is clear that all of it can be decoded."""
+    """The image's height and width. Raises InvalidInput unless all of it can be decoded."""
     with _opened(content, subject) as image:
         size = image.height, image.width
         image.draft(None, (1, 1))
@@ -62,10 +62,14 @@ def checked_size(content: bytes, subject: str) -> tuple[int, int]:
 
 
 def decode(content: bytes, shape: tuple[int, ...], subject: str) -> np.ndarray:
-    """Upright, on white where it is transparent, and stretched to `shape`, which may be grey."""
+    """The image's pixels, resized to `shape`, which is RGB or greyscale.
+
+    The image is turned upright as its EXIF data says, and transparent areas become white.
+    """
     height, width, *channels = shape
     with _opened(content, subject) as image:
-        # A JPEG can be decoded at a fraction of its size. It may yet be turned on its side.
+        # A JPEG can be decoded at a fraction of its size. The longer side is asked for on both
+        # axes, because the EXIF rotation may still swap them.
         image.draft(None, (2 * max(height, width),) * 2)
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith("I"):  # 16 bits
@@ -80,8 +84,9 @@ def decode(content: bytes, shape: tuple[int, ...], subject: str) -> np.ndarray:
 def thumbnail(content: bytes, subject: str) -> bytes:
     """A JPEG of what a network would see, small and in the photo's own proportions."""
     with _opened(content, subject) as image:
-        is_turned = image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
-        width, height = image.size[:: -1 if is_turned else 1]
+        # These EXIF orientations swap the width and the height.
+        is_sideways = image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
+        width, height = image.size[:: -1 if is_sideways else 1]
     scale = min(1, _THUMBNAIL_SIDE / max(height, width))
     shape = max(1, round(height * scale)), max(1, round(width * scale)), 3
     Image.fromarray(decode(content, shape, subject)).save(file := io.BytesIO(), "JPEG", quality=85)

@@ -1,4 +1,4 @@
-"""Runs parsers of strangers' files in a process that may crash, hang or run out of memory.
+"""Runs parsers of untrusted files in a process that may crash, hang or run out of memory.
 
 Only JSON and raw array bytes cross the pipe, so a subverted parser cannot send code back.
 """
@@ -25,7 +25,7 @@ from chainrule.limits import GB
 _ERRORS = {kind.status: kind for kind in (TooLarge, DiskFull)}
 _CACHE_VARIABLES = ("HOME", "NUMBA_CACHE_DIR", "XDG_CACHE_HOME")
 # Each process may use all of its memory allowance, so only a few run at once.
-_places = threading.BoundedSemaphore(4)
+_process_slots = threading.BoundedSemaphore(4)
 
 
 @contextmanager
@@ -39,16 +39,20 @@ def disposable_process(
     """
     command = [sys.executable, "-P", "-m", __name__, str(seconds), str(memory_bytes)]
     pipe = subprocess.PIPE
-    with _places, subprocess.Popen(command, stdin=pipe, stdout=pipe, env=_environment()) as child:
+    with (
+        _process_slots,
+        subprocess.Popen(command, stdin=pipe, stdout=pipe, env=_environment()) as child,
+    ):
         try:
             yield partial(_call, child)
         finally:
             child.kill()
-            child.communicate()  # Unlike closing, this forgives a request left in the buffer.
+            # Unlike closing stdin, this does not raise if a request is still in the buffer.
+            child.communicate()
 
 
 def _environment() -> dict[str, str]:
-    """No keys or database passwords, no HDF5 plugins, and no threads to pay for."""
+    """The child's environment: no API keys or passwords, no HDF5 plugins and one BLAS thread."""
     return {
         "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
         "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", ""),
@@ -66,8 +70,8 @@ def _call(child: subprocess.Popen[bytes], function: Callable[..., Any], *argumen
         child.stdin.flush()
         reply = _receive(child.stdout)
     except (BrokenPipeError, EOFError):
-        fate = "took too long" if child.wait() == -signal.SIGALRM else "crashed the parser"
-        raise _unreadable(f"reading it {fate}") from None
+        outcome = "took too long" if child.wait() == -signal.SIGALRM else "crashed the parser"
+        raise _unreadable(f"reading it {outcome}") from None
     if "error" in reply:
         raise _ERRORS.get(reply["status"], InvalidInput)(**reply["error"])
     return reply["result"]
@@ -81,21 +85,21 @@ def _unreadable(cause: str) -> InvalidInput:
 
 
 def _send(reply: dict[str, Any], pipe: IO[bytes]) -> None:
-    """One line of JSON, then the bytes of each array that it mentions."""
+    """Write one line of JSON with a placeholder for each array, and then the arrays' bytes."""
     arrays = []
 
-    def mention(array: np.ndarray) -> dict[str, Any]:
+    def placeholder(array: np.ndarray) -> dict[str, Any]:
         arrays.append(array)
         return {"$array": array.shape, "dtype": array.dtype.str}
 
-    pipe.write(json.dumps(reply, default=mention).encode() + b"\n")
+    pipe.write(json.dumps(reply, default=placeholder).encode() + b"\n")
     for array in arrays:
         pipe.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
     pipe.flush()
 
 
 def _receive(pipe: IO[bytes]) -> dict[str, Any]:
-    def fetch(value: dict[str, Any]) -> Any:
+    def read_array(value: dict[str, Any]) -> Any:
         if "$array" not in value:
             return value
         size = np.dtype(value["dtype"]).itemsize * int(np.prod(value["$array"]))
@@ -107,7 +111,7 @@ def _receive(pipe: IO[bytes]) -> dict[str, Any]:
     line = pipe.readline()
     if not line.endswith(b"\n"):
         raise EOFError
-    return json.loads(line, object_hook=fetch)
+    return json.loads(line, object_hook=read_array)
 
 
 def _answer(module: str, name: str, arguments: list[Any]) -> dict[str, Any]:
@@ -115,12 +119,12 @@ def _answer(module: str, name: str, arguments: list[Any]) -> dict[str, Any]:
     try:
         return {"result": function(*arguments)}
     except Exception as cause:  # libhdf5 and zipfile report damage with nearly any exception.
-        error = _explained(cause)
+        error = _as_user_error(cause)
         parts = ("cause", "code", "details", "fixes", "advice")
         return {"error": {part: getattr(error, part) for part in parts}, "status": error.status}
 
 
-def _explained(cause: Exception) -> ChainruleError:
+def _as_user_error(cause: Exception) -> ChainruleError:
     if isinstance(cause, ChainruleError):
         return cause
     if isinstance(cause, MemoryError):
@@ -131,7 +135,7 @@ def _explained(cause: Exception) -> ChainruleError:
 
 
 def _serve(seconds: int, memory_bytes: int) -> None:
-    # The default action of SIGALRM ends the process even inside a C loop, and with no parent.
+    # SIGALRM's default action ends the process even inside a C loop, or if the parent has died.
     signal.alarm(seconds)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with suppress(ValueError, OSError):  # The limit in force is lower, or macOS refuses it.

@@ -1,6 +1,7 @@
-"""Opens uploaded Keras files, told apart by their bytes. All of this runs in a disposable process.
+"""Opens uploaded Keras files, whose format is detected from their content.
 
-The module stands outside `formats.keras` so that the process starts without the engine.
+All of this runs in a disposable process. The module is outside `formats.keras` so that the process
+starts without importing the engine.
 """
 
 import io
@@ -28,15 +29,16 @@ from chainrule.formats.hdf5 import (
 from chainrule.limits import ARCHITECTURE_BYTES, LAYERS, MODEL_FILE_BYTES, NAMED_ARRAYS, check_limit
 
 ZIP_METADATA, ZIP_CONFIG, ZIP_WEIGHTS = "metadata.json", "config.json", "model.weights.h5"
-# Keras's own `training_config` has no form that every Keras loads, so ours is kept apart.
+# No form of Keras's `training_config` attribute loads in every Keras, so we use our own attribute.
 OWN_COMPILE_ATTRIBUTE = "chainrule_compile_config"
 
 _VOCABULARY = re.compile(r"assets/([\w/]*text_vectorization(?:_[0-9]+)?)/vocabulary\.txt$")
 _MOST_OBJECTS = 20 * LAYERS
 _DEEPEST_GROUP = 32
-# Keras names the group of a model's layers after whichever attribute led it to them first.
+# HDF5 groups that only hold layers, and are left out of a layer's `place`. Keras names such a group
+# after the first attribute through which it reached the layers.
 _CONTAINERS = {"layers", "_layers", "_layer_checkpoint_dependencies", "_functional", "_operations"}
-# A wrapper's one inner layer or model has no place of its own either.
+# The group that holds a wrapper's inner layer or model is left out too.
 _CONTAINERS |= {"layer"}
 _INNER_LAYERS = re.compile(r"cell|(for|back)ward_layer|_?(query|key|value|output)_dense")
 TENSORFLOW_JS = (
@@ -56,8 +58,9 @@ _HOW_TO_SAVE = "Send the file that Keras's model.save() or model.save_weights() 
 class StoredLayer(TypedDict):
     """The arrays of one layer, by HDF5 path, in the file's order."""
 
-    # The legacy layout has a name alone. The newer one has a place such as
-    # ["sequential", "dense_1"], made of classes and counters, and only at times a name.
+    # The legacy layout identifies a layer by its name alone. The newer layout identifies it by its
+    # `place`, a path of class names and counters such as ["sequential", "dense_1"], and only
+    # sometimes records the name.
     name: str | None
     place: list[str] | None
     shapes: list[tuple[str, tuple[int, ...]]]
@@ -78,7 +81,7 @@ def read_texts(path: str) -> dict[str, str | None]:
 
 
 def read_vocabularies(path: str) -> list[dict[str, list | None]]:
-    """Those that `adapt` found, in the order of their TextVectorization layers."""
+    """The vocabularies that Keras's `adapt` learned, in the order of their layers."""
     if not _is_zip(path):
         return []
     with zipfile.ZipFile(path) as archive:
@@ -91,7 +94,7 @@ def read_vocabularies(path: str) -> list[dict[str, list | None]]:
         tokens = _unzip(path, match[0], ARCHITECTURE_BYTES // len(found)).decode(errors="replace")
         file, place = _weights_file(path, MODEL_FILE_BYTES), f"{match[1]}/vars/idf_weights"
         idf = numeric_dataset(file, place) if member(file, place) else None
-        _require_modest(idf is None or idf.size <= len(tokens))
+        _require_within_limits(idf is None or idf.size <= len(tokens))
         vocabularies.append(
             {
                 "vocabulary": re.split("\r?\n", tokens),
@@ -106,9 +109,9 @@ def list_weights(path: str, most_bytes: int) -> dict[str, object]:
     file = _weights_file(path, most_bytes)
     legacy = member(file, "model_weights") or file
     is_legacy = "layer_names" in legacy.attrs or "layer_names0" in legacy.attrs
-    found = _named_layers(legacy) if is_legacy else _placed_layers(file, [], 0)
+    found = _legacy_layers(legacy) if is_legacy else _newer_layout_layers(file, [], 0)
     layers = list(islice(found, _MOST_OBJECTS + 1))
-    _require_modest(len(layers) <= _MOST_OBJECTS)
+    _require_within_limits(len(layers) <= _MOST_OBJECTS)
     return {
         "layers": [layer for layer in layers if layer["shapes"]],
         "backend": _bounded_text(legacy, "backend"),
@@ -119,9 +122,11 @@ def list_weights(path: str, most_bytes: int) -> dict[str, object]:
 
 def read_arrays(path: str, most_bytes: int, array_paths: list[str]) -> list[np.ndarray]:
     file = _weights_file(path, most_bytes)
-    with np.errstate(over="ignore"):  # What overflows is refused later, as not finite.
+    # A value that overflows float32 is refused later, as not finite.
+    with np.errstate(over="ignore"):
         arrays = [np.asarray(numeric_dataset(file, name)[()], np.float32) for name in array_paths]
-    _weights_file.cache_clear()  # A whole unzipped file is not to stay beside its arrays.
+    # Free the unzipped file, so that it is not in memory along with its arrays.
+    _weights_file.cache_clear()
     return arrays
 
 
@@ -138,7 +143,7 @@ def _is_zip(path: str) -> bool:
 
 
 def _unzip(path: str, name: str, most_bytes: int) -> bytes:
-    """One member, wherever it lies: people zip the folder of an unpacked model again."""
+    """Read one member from any folder, since people unpack a model and zip its folder again."""
     with zipfile.ZipFile(path) as archive:
         found = [info for info in archive.infolist() if PureWindowsPath(info.filename).match(name)]
         names = {PureWindowsPath(each).name for each in archive.namelist()}
@@ -151,7 +156,7 @@ def _unzip(path: str, name: str, most_bytes: int) -> bytes:
                 code="unknown_format",
             )
         (info,) = found
-        # Only these two methods stop unpacking at the size that is asked for.
+        # zipfile bounds the size of each read only for these two compression methods.
         if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise InvalidInput(f"{name} is neither stored nor deflated in the zip. {_HOW_TO_SAVE}")
         if info.file_size > most_bytes:
@@ -175,8 +180,8 @@ def _bounded_text(group: h5py.Group, name: str) -> str | None:
     return text
 
 
-def _require_modest(is_modest: bool) -> None:
-    if not is_modest:
+def _require_within_limits(is_within_limits: bool) -> None:
+    if not is_within_limits:
         raise InvalidInput(
             f"The weights file has more than {_MOST_OBJECTS:,} parts, or links that form a cycle. "
             + _HOW_TO_SAVE,
@@ -185,14 +190,15 @@ def _require_modest(is_modest: bool) -> None:
 
 
 def _shapes(group: h5py.Group, names: list[str]) -> list[tuple[str, tuple[int, ...]]]:
-    _require_modest(len(names) <= _MOST_OBJECTS)
+    _require_within_limits(len(names) <= _MOST_OBJECTS)
     arrays = {name: numeric_dataset(group, name) for name in names}
-    # A row of whole numbers is no weight, but the state of a layer's random generator.
+    # A 1-D integer array is the state of a layer's random generator, not a weight.
     kept = {name: each for name, each in arrays.items() if each.ndim != 1 or each.dtype.kind == "f"}
     return [(f"{group.name}/{name}", each.shape) for name, each in kept.items()]
 
 
-def _named_layers(root: h5py.Group) -> Iterator[StoredLayer]:
+def _legacy_layers(root: h5py.Group) -> Iterator[StoredLayer]:
+    """The layers of a file in the legacy layout, which lists them by name."""
     for name in list_attribute(root, "layer_names"):
         group = member(root, name)
         if not isinstance(group, h5py.Group):
@@ -203,10 +209,13 @@ def _named_layers(root: h5py.Group) -> Iterator[StoredLayer]:
         yield StoredLayer(name=name, place=None, shapes=shapes)
 
 
-def _placed_layers(
+def _newer_layout_layers(
     group: h5py.Group, place: list[str], depth: int, in_container: bool = False
 ) -> Iterator[StoredLayer]:
-    """Every group that is visited is yielded, so that the caller's count bounds the walk."""
+    """The layers of a file in the newer layout, found by walking its groups.
+
+    Groups without weights are yielded too, so that the caller can stop the walk by counting.
+    """
     variables = member(group, "vars") if place else None
     if isinstance(variables, h5py.Group):
         names = sorted(
@@ -216,7 +225,7 @@ def _placed_layers(
         yield StoredLayer(name=name, place=place, shapes=shapes)
     else:
         yield StoredLayer(name=None, place=place, shapes=[])
-    _require_modest(depth <= _DEEPEST_GROUP)
+    _require_within_limits(depth <= _DEEPEST_GROUP)
     for name in member_names(group):
         parts = name.split("\\")  # On Windows, some releases joined paths with backslashes.
         if name != "vars" and (
@@ -225,4 +234,4 @@ def _placed_layers(
             child = member(group, name)
             if isinstance(child, h5py.Group):
                 inner = place + [part for part in parts if part not in _CONTAINERS]
-                yield from _placed_layers(child, inner, depth + 1, parts[-1] in _CONTAINERS)
+                yield from _newer_layout_layers(child, inner, depth + 1, parts[-1] in _CONTAINERS)

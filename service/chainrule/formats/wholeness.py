@@ -1,4 +1,4 @@
-"""Whether a stored file that has no checksum to compare with at least opens."""
+"""An integrity check for stored files that have no checksum: do they at least open?"""
 
 import io
 import zipfile
@@ -13,7 +13,7 @@ from chainrule.limits import MB
 
 
 def opens(name: str, content: bytes | Path) -> bool:
-    """Each of these formats notices when it has been cut short."""
+    """Whether the file opens. The reader of each format below fails on a truncated file."""
     source = content if isinstance(content, Path) else io.BytesIO(content)
     try:
         match Path(name).suffix:

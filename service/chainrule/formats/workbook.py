@@ -16,12 +16,15 @@ from chainrule.errors import Fix, InvalidInput, option_fix, quoted, suggest
 from chainrule.formats.worksheet_formats import formatted_cells
 from chainrule.limits import SHEET_CELLS, check_limit
 
-# A sheet with less than this share of the largest one's values is taken for notes.
-_NOTES = 0.25
+# A sheet with less than this share of the largest sheet's cells counts as notes, not as a table.
+_MIN_TABLE_SHARE = 0.25
 
 
 def read_sheet(path: str, kind: str, wanted: str | None) -> dict[str, Any]:
-    """A number whose format gives it a unit is a list of the two."""
+    """Read the sheet `wanted`, or by default the only one that holds a table.
+
+    In the rows, a number whose format shows a unit is given as [number, unit].
+    """
     content = io.BytesIO(Path(path).read_bytes()) if kind == "xls" else _repacked(path)
     workbook = CalamineWorkbook.from_filelike(content)
     load = partial(workbook.get_sheet_by_name, load_merged_cells=kind != "ods")
@@ -41,14 +44,14 @@ def read_sheet(path: str, kind: str, wanted: str | None) -> dict[str, Any]:
     )
     rows, (top, left) = [list(map(_plain, row)) for row in sheet.to_python()], sheet.start or (0, 0)
     formats = formatted_cells(ZipFile(content), name) if kind == "xlsx" else {}
-    for (row, column), shown in formats.items():
+    for (row, column), number_format in formats.items():
         if 0 <= row - top < sheet.height and 0 <= column - left < sheet.width:
             cell = rows[row - top][column - left]
             rows[row - top][column - left] = (
-                shown.cell(cell) if type(cell) in (int, float) else cell
+                number_format.cell(cell) if type(cell) in (int, float) else cell
             )
     for (first, column), (last, _) in () if kind == "ods" else sheet.merged_cell_ranges:
-        # A merged cell has its value once, and people read it as that of each row.
+        # A merged cell stores its value once, so copy the value to every row that it spans.
         if first >= top and 0 <= column - left < sheet.width:
             for cells in rows[first - top + 1 : last - top + 1]:
                 cells[column - left] = rows[first - top][column - left]
@@ -56,7 +59,11 @@ def read_sheet(path: str, kind: str, wanted: str | None) -> dict[str, Any]:
 
 
 def _repacked(path: str) -> io.BytesIO:
-    """calamine refuses an archive whose two records of a member differ, even in their times."""
+    """A fresh copy of the zip archive.
+
+    calamine refuses an archive in which a member's local header and directory entry differ, even if
+    only in their timestamps.
+    """
     with ZipFile(path) as archive, ZipFile(content := io.BytesIO(), "w") as copy:
         for name in dict.fromkeys(archive.namelist()):
             copy.writestr(name, archive.read(name))
@@ -76,7 +83,7 @@ def _only_table(sheets: dict[str, Any]) -> str:
     sizes = {name: sheet.height * sheet.width for name, sheet in sheets.items()}
     grids = [name for name, sheet in sheets.items() if min(sheet.height, sheet.width) > 1]
     largest = max(grids or sizes, key=sizes.__getitem__)
-    tables = [name for name in grids if sizes[name] >= _NOTES * sizes[largest]]
+    tables = [name for name in grids if sizes[name] >= _MIN_TABLE_SHARE * sizes[largest]]
     if len(tables) > 1:
         raise InvalidInput(
             "The workbook has a table on several sheets.",

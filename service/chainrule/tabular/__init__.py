@@ -1,1 +1,1 @@
-"""Reading tables and turning their columns into network inputs."""
+"""Reading table files, giving their columns types, and storing them."""

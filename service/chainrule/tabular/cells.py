@@ -25,6 +25,7 @@ BLANKS = frozenset(
     {"", "?", "-", "--", "–", "—", ".", "..", "na", "n/a", "n.a.", "<na>", "nan", "nat", "none"}
     | {"null", "\\n", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 )
+# BLANKS in their common letter cases, for Arrow's case-sensitive lookup.
 _USUAL_BLANKS = {case(blank) for blank in BLANKS for case in (str.lower, str.upper, str.title)}
 CURRENCIES = tuple("$€£¥₹")
 # Scripts without spaces between words: Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese.
@@ -40,6 +41,7 @@ def _number_pattern(decimal: str, marks: str) -> str:
     return rf"(?:(?:{grouped}|[0-9]+){fraction}|[{decimal}][0-9]+)(?:[eE][+-]?[0-9]+)?"
 
 
+# The thousands separators that can go with each decimal mark.
 _THOUSANDS = {".": ", '", ",": ". '"}
 _DIGITS = {decimal: _number_pattern(decimal, marks) for decimal, marks in _THOUSANDS.items()}
 _NUMBER = {
@@ -82,7 +84,7 @@ class Misfit(ValueError):
 
 
 def clean_text(text: str) -> str:
-    """One spelling for text that looks the same."""
+    """Normalize Unicode and strip padding, so that text that looks the same compares equal."""
     if not text.isascii():
         # JSON can spell half of a surrogate pair, which no file can hold.
         text = text.encode(errors="replace").decode()
@@ -149,7 +151,7 @@ def _read_date(column: Column, value: Any) -> datetime | None:
         value = parse_date(as_text(value), column.order, column.first_year)
     elif not isinstance(value, datetime):
         value = datetime(value.year, value.month, value.day)
-    if value is None or not suits_zone(column, value):
+    if value is None or not matches_zone(column, value):
         return None
     try:
         moment = value.astimezone(UTC) if value.tzinfo else value
@@ -158,8 +160,11 @@ def _read_date(column: Column, value: Any) -> datetime | None:
     return moment.replace(tzinfo=None, microsecond=moment.microsecond // 1000 * 1000)
 
 
-def suits_zone(column: Column, moment: datetime) -> bool:
-    """Local times and times in UTC are hours apart, by an amount that nothing here tells."""
+def matches_zone(column: Column, moment: datetime) -> bool:
+    """Whether the time can be compared with those of the column.
+
+    Local times and times with a UTC offset cannot be mixed, because the local zone is unknown.
+    """
     if column.zone == "offsets":
         return moment.tzinfo is not None
     return column.zone is None or not moment.utcoffset()
@@ -188,7 +193,7 @@ def mismatch(column: Column, value: Any) -> str | None:
     moments = filter(None, (parse_date(text, order) for order in ORDERS))
     if column.type != "date" or (moment := next(moments, None)) is None:
         return None
-    if suits_zone(column, moment):
+    if matches_zone(column, moment):
         return None
     if column.zone == "offsets":
         return "The column's times have a zone, such as Z or +02:00. Add this one's."
@@ -221,7 +226,7 @@ def read_cell(column: Column, value: Any) -> Any:
 
 
 def read_cells(column: Column, cells: Cells) -> pa.Array:
-    """`read_cell` for every cell. A Misfit says which cell came first."""
+    """`read_cell` for every cell. A Misfit has the index of the first cell that does not fit."""
     if isinstance(cells, pa.ChunkedArray):
         cells = cells.combine_chunks()
     if not isinstance(cells, pa.Array):
@@ -247,7 +252,7 @@ def _read_each(column: Column, cells: Sequence[Any]) -> pa.Array:
 
 
 def _read_plain(column: Column, cells: pa.Array) -> pa.Array | None:
-    """The whole column at Arrow's speed, or None if some cell needs a closer look."""
+    """Convert the whole column with Arrow, or return None if some cell needs `read_cell`."""
     if cells.type == pa.string():
         return _read_plain_strings(column, cells)
     numeric = pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type)
@@ -266,11 +271,11 @@ def _read_plain_strings(column: Column, cells: pa.Array) -> pa.Array | None:
     is_point_number = column.type == "number" and column.decimal == "."
     if is_point_number and (numbers := cast_to_numbers(cells)) is not None:
         return numbers
-    if holds(cells, _PADDING):
+    if contains_any(cells, _PADDING):
         cells = pc.ascii_trim(cells, _PADDING)
     cells = _without_markers(column, cells)
     if column.type in TEXT_TYPES:
-        return cells if _memory(cells).isascii() else None
+        return cells if _string_bytes(cells).isascii() else None
     if column.type == "date":
         return _read_iso_dates(column, cells)
     if column.type != "number":
@@ -293,7 +298,7 @@ def _read_iso_dates(column: Column, cells: pa.Array) -> pa.Array | None:
 
 
 def _read_grouped_numbers(cells: pa.Array, decimal: str) -> pa.Array | None:
-    marks = [mark for mark in _THOUSANDS[decimal] if holds(cells, mark)]
+    marks = [mark for mark in _THOUSANDS[decimal] if contains_any(cells, mark)]
     if marks and not _all(pc.match_substring_regex(cells, f"^[+-]?{_DIGITS[decimal]}$")):
         return None
     for mark in marks:
@@ -301,25 +306,26 @@ def _read_grouped_numbers(cells: pa.Array, decimal: str) -> pa.Array | None:
     return cast_to_numbers(pc.replace_substring(cells, ",", ".") if decimal == "," else cells)
 
 
-def _memory(cells: pa.Array) -> bytes:
-    """The bytes behind some strings: far quicker to search than the strings one by one."""
+def _string_bytes(cells: pa.Array) -> bytes:
+    """The data buffer of a string array, which is far quicker to search than each string."""
     return bytes(cells.buffers()[2] or b"")
 
 
-def holds(cells: pa.Array, characters: str) -> bool:
-    memory = _memory(cells)
-    return any(byte in memory for byte in characters.encode())
+def contains_any(cells: pa.Array, characters: str) -> bool:
+    """Whether any of the characters occurs in the array's data buffer."""
+    data = _string_bytes(cells)
+    return any(byte in data for byte in characters.encode())
 
 
 def _without_markers(column: Column, cells: pa.Array) -> pa.Array:
     markers = column.markers if column.type in TEXT_TYPES else (*column.markers, *_USUAL_BLANKS)
     shortest = pc.min(pc.binary_length(cells)).as_py()
     # Looking each cell up is slow, and few columns hold all the characters of any marker.
-    memory = _memory(cells)
+    data = _string_bytes(cells)
     possible = [
         marker
         for marker in markers
-        if len(marker.encode()) >= (shortest or 0) and all(b in memory for b in marker.encode())
+        if len(marker.encode()) >= (shortest or 0) and all(b in data for b in marker.encode())
     ]
     if not possible:
         return cells
@@ -329,7 +335,8 @@ def _without_markers(column: Column, cells: pa.Array) -> pa.Array:
 
 def _cast(cells: pa.Array, target: pa.DataType) -> pa.Array | None:
     try:
-        cells[:16].cast(target)  # Arrow words an error for every bad cell, so fail early.
+        # Try a few cells first: Arrow builds an error message for every bad cell, which is slow.
+        cells[:16].cast(target)
         return cells.cast(target)
     except pa.ArrowInvalid:
         return None

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 
 Order = Literal["month_first", "day_first", "year_first"]
 ORDERS = get_args(Order)
-# By POSIX's rule, two-digit years run from this one.
+# By POSIX's rule, two-digit years mean 1969 to 2068.
 USUAL_FIRST_YEAR = 1969
 
 _MONTH_NAMES = (
@@ -53,7 +53,11 @@ _SEASON = re.compile(r"\d\d(\d\d)[-/](\d\d)", re.ASCII)
 
 
 def date_parts(text: str) -> dict[str, str]:
-    """Empty if the text has no date's form. `first` and `middle` depend on the order."""
+    """The named parts of a date, or {} if the text does not look like one.
+
+    A date such as 01/02/24 has the parts `first`, `middle` and `year`, whose meaning depends on the
+    column's date order.
+    """
     lowercase = text.lower()
     match = next(filter(None, (form.fullmatch(lowercase) for form in _FORMS)), None)
     return {key: part for key, part in match.groupdict().items() if part} if match else {}
@@ -62,7 +66,11 @@ def date_parts(text: str) -> dict[str, str]:
 def parse_date(
     text: str, order: Order | None, first_year: int = USUAL_FIRST_YEAR
 ) -> datetime | None:
-    """With its zone, if it names one. Without an order, a date such as 01/02/2024 is not read."""
+    """The date and time in `text`, with its zone if it names one, or None.
+
+    Without an `order`, an ambiguous date such as 01/02/2024 gives None. Two-digit years fall in the
+    hundred years from `first_year`.
+    """
     if not (parts := date_parts(text)):
         return None
     try:
@@ -81,7 +89,7 @@ def is_date(text: str) -> bool:
 
 
 def is_season(text: str) -> bool:
-    """Such as 2010-11, which looks like a month."""
+    """Whether the text is two consecutive years, such as 2010-11, which looks like a month."""
     match = _SEASON.fullmatch(text)
     return bool(match and (int(match[1]) + 1) % 100 == int(match[2]))
 
@@ -136,7 +144,11 @@ def _zone(parts: dict[str, str]) -> timezone | None:
 
 
 def first_year_for(short_years: Collection[int], are_past: bool) -> int:
-    """Where the hundred years begin that keep these years closest together, and to today."""
+    """The first year of the 100-year window in which to read these two-digit years.
+
+    The window keeps the years as close together as possible, and then as recent as possible. With
+    `are_past`, it ends with the current year.
+    """
     today = date.today().year
 
     def cost(last: int) -> tuple[int, int]:
@@ -149,5 +161,8 @@ def first_year_for(short_years: Collection[int], are_past: bool) -> int:
 
 
 def first_year_around(earliest: int, latest: int) -> int:
-    """For later cells of a column with those years. If they allow it, 20 years lie ahead."""
+    """The first year of the 100-year window for two-digit years in a column's future cells.
+
+    The window covers `earliest` to `latest`, and ends 20 years from now if that allows it.
+    """
     return max(latest - 99, min(earliest, date.today().year - 79))

@@ -31,7 +31,8 @@ ARROW_TYPES = {
     "image": pa.large_binary(),
     **dict.fromkeys(TEXT_TYPES, pa.string()),
 }
-_DRESSED = re.compile(r"^b?'(.*)'$|^# (.*)", re.DOTALL)
+# Matches what programs wrap around a name: the quotes of 'name' or b'name', or the # of "# name".
+_WRAPPED_NAME = re.compile(r"^b?'(.*)'$|^# (.*)", re.DOTALL)
 _SHORT_NUMBER = re.compile(r"(?=.{1,15}$)[+-]?[0-9]+(\.[0-9]+)?")
 
 
@@ -41,23 +42,26 @@ class Column:
 
     name: str
     type: ColumnType
+    # The texts that mean a missing value.
     markers: tuple[str, ...] = MISSING_MARKERS
     # Numbers that the user named as missing, such as -999.
     missing_numbers: tuple[float, ...] = ()
     decimal: str = "."
     unit: str | None = None
-    # None when no date in the column needed an order, as with 2024-01-31.
+    # The order of day, month and year. None when no date needed one, as with 2024-01-31.
     order: Order | None = None
     # False and true as the user wrote them.
     labels: tuple[str | bool, ...] = (False, True)
-    # Two-digit years run from this one.
+    # Two-digit years fall in the hundred years that start with this one.
     first_year: int = USUAL_FIRST_YEAR
     has_short_years: bool = False
-    # Whether times name no zone, only UTC, or others too. With None, any will do.
+    # The zones that the times were written with: none, only UTC, or other offsets too. None accepts
+    # times with and without a zone.
     zone: Literal["none", "utc", "offsets"] | None = None
     # How the missing cells were written.
     missing_as: tuple[str, ...] = ()
-    # Whether a sheet's number formats count. In format 1, a cell shown as 50% was 0.5.
+    # Whether a worksheet's number formats apply. In storage format 1 they did not, and a cell shown
+    # as 50% was read as 0.5.
     reads_formats: bool = True
     profile: dict[str, Any] = field(default_factory=dict, compare=False)
 
@@ -86,16 +90,17 @@ class Table:
     # How the file was read, and what the user should check.
     reading: dict[str, Any]
     warnings: list[dict[str, Any]]
-    # Where the file had rows of empty cells, counting those too. They are not in `arrow`.
+    # The positions, among all the file's data rows, of those with only empty cells. They are not in
+    # `arrow`.
     empty_rows: Sequence[int] = ()
-    # The parts "val" and "test", where it has them. Its own rows are then the part "train".
+    # The splits "val" and "test", if there are any. This table's own rows are then "train".
     parts: dict[str, "Table"] = field(default_factory=dict)
 
     def with_empty_rows(self) -> Self:
-        """A row for each of the file's, so that predictions line up with them."""
+        """The table with its empty rows put back, so that predictions line up with the file."""
         if not self.empty_rows:
             return self
-        # For each, the stored row that it comes before.
+        # For each empty row, the index of the stored row that follows it.
         places = np.subtract(self.empty_rows, np.arange(len(self.empty_rows)))
         last = pa.RecordBatch.from_pylist([], self.arrow.schema)
         parts, start = [], 0
@@ -138,7 +143,7 @@ class Table:
         )
 
     def numbers(self, name: str) -> np.ndarray:
-        """A column that is not text. Dates and times count milliseconds, and gaps are NaN."""
+        """A non-text column as floats. Dates and times are milliseconds, and missing is NaN."""
         return as_numbers(self.arrow[name])
 
     def spelt_as(self, known: Collection[str]) -> Self:
@@ -157,7 +162,7 @@ class Table:
         } | {f"{name}_rows": part.rows for name, part in self.parts.items()}
 
     def records(self, start: int, count: int) -> list[dict[str, Any]]:
-        """Rows as JSON objects. A photo's size stands for it."""
+        """Rows as JSON objects. A photo is replaced by its size in bytes."""
         arrow = self.arrow.slice(start, count)
         if photo := self.photo_column:
             sizes = [{"bytes": cell.as_buffer().size} for cell in arrow[photo.name]]
@@ -173,7 +178,10 @@ def as_numbers(cells: pa.Array | pa.ChunkedArray) -> np.ndarray:
 
 
 def take_rows(arrow: pa.Table, rows: np.ndarray) -> pa.Table:
-    """Sorted rows, batch by batch, because Arrow's own `take` first joins whole columns."""
+    """Select `rows`, which must be sorted.
+
+    This goes batch by batch, because Arrow's own `take` first concatenates whole columns.
+    """
     if len(rows) == arrow.num_rows:
         return arrow
     if len(rows) and ARROW_TYPES["image"] in arrow.schema.types:
@@ -189,26 +197,30 @@ def take_rows(arrow: pa.Table, rows: np.ndarray) -> pa.Table:
 
 
 def name_key(name: str) -> str:
-    """What is left of a name without its letter case and spacing."""
+    """A key for comparing names that ignores letter case and extra white space."""
     return " ".join(name.casefold().split())
 
 
 def loose_key(text: str) -> str:
-    """What is left of a name or a label without the ways in which programs dress it."""
-    key = name_key(_DRESSED.sub(r"\1\2", text)).removesuffix(" 00:00:00")
+    """A key for comparing names or labels that ignores how programs format them.
+
+    Beyond `name_key`, it ignores single quotes, a leading "# ", a time of 00:00:00 and the way a
+    number is written, so that 2.0 matches 2.
+    """
+    key = name_key(_WRAPPED_NAME.sub(r"\1\2", text)).removesuffix(" 00:00:00")
     return repr(float(key) + 0.0) if _SHORT_NUMBER.fullmatch(key) else key
 
 
 def respelt(names: list[str], known: Collection[str]) -> list[str]:
-    """Each name as `known` spells it, where nothing else on either side could be meant."""
+    """Replace each name with its spelling in `known`, where `loose_key` matches them one to one."""
     absent = set(known).difference(names)
     if not absent:
         return names
-    strangers = {name: loose_key(name) for name in names if name not in known}
+    unmatched = {name: loose_key(name) for name in names if name not in known}
     spellings = {loose_key(name): name for name in absent}
-    given, wanted = Counter(strangers.values()), Counter(map(loose_key, absent))
+    given, wanted = Counter(unmatched.values()), Counter(map(loose_key, absent))
     matches = {
-        name: spellings[key] for name, key in strangers.items() if given[key] == wanted[key] == 1
+        name: spellings[key] for name, key in unmatched.items() if given[key] == wanted[key] == 1
     }
     return [matches.get(name, name) for name in names]
 
@@ -220,8 +232,11 @@ def json_value(value: Any) -> Any:
 
 
 def finish_table(writer: pa.RecordBatchFileWriter, table: Table) -> None:
-    """Profiles are known only after the last row, so they ride on a final, empty batch."""
-    facts = {
+    """Write the table's description, as the metadata of a final, empty batch.
+
+    It comes last because the column profiles are known only after the last row.
+    """
+    metadata = {
         "format": FORMAT,
         "columns": [column.as_json() for column in table.columns],
         "reading": table.reading,
@@ -229,23 +244,25 @@ def finish_table(writer: pa.RecordBatchFileWriter, table: Table) -> None:
         "empty_rows": table.empty_rows,
     }
     empty = pa.RecordBatch.from_pylist([], table.arrow.schema)
-    writer.write_batch(empty, custom_metadata={"chainrule": orjson.dumps(facts)})
+    writer.write_batch(empty, custom_metadata={"chainrule": orjson.dumps(metadata)})
 
 
 def open_table(path: Path) -> Table:
     reader = pa.ipc.open_file(pa.memory_map(str(path)))
     last = reader.num_record_batches - 1
-    facts = orjson.loads(reader.get_batch_with_custom_metadata(last).custom_metadata["chainrule"])
-    check_format(facts["format"], FORMAT, "dataset")
-    columns = tuple(Column.from_json(column) for column in facts["columns"])
+    metadata = orjson.loads(
+        reader.get_batch_with_custom_metadata(last).custom_metadata["chainrule"]
+    )
+    check_format(metadata["format"], FORMAT, "dataset")
+    columns = tuple(Column.from_json(column) for column in metadata["columns"])
     arrow = pa.Table.from_batches(map(reader.get_batch, range(last)), reader.schema)
     names = [column.name for column in columns]
     whole = Table(
         columns,
         arrow.select(names),
-        facts["reading"],
-        facts["warnings"],
-        facts.get("empty_rows", ()),
+        metadata["reading"],
+        metadata["warnings"],
+        metadata.get("empty_rows", ()),
     )
     parts, start = {}, 0
     for name, count in whole.reading.get("parts", {}).items():

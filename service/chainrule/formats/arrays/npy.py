@@ -18,6 +18,7 @@ _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0
 MOST_AXES = 16
 _HEADER_BYTES = 10_000
 
+# An array's shape, whether it is in Fortran order, and its dtype.
 Layout = tuple[tuple[int, ...], bool, np.dtype]
 
 
@@ -52,7 +53,8 @@ def _npy_layout(stream: IO[bytes]) -> Layout:
         major, _ = npy.read_magic(stream)
         read_header = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
         layout = read_header(stream)
-    except Exception as error:  # The header is a Python literal, and fails in as many ways.
+    # The header is a Python literal, so parsing it can raise almost any exception.
+    except Exception as error:
         raise damaged("NPY", error) from None
     if layout[2].kind not in "biuf":
         raise InvalidInput(

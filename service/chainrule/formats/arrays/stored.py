@@ -21,20 +21,22 @@ WEIGHTS = "sample_weight"
 # One of several inputs or targets, such as x.user.
 _MEMBER = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,199}")
 
-_MEMBER_FORM = "Name one of several as in x.user or y.price, with letters, digits, _, . and -."
+_MEMBER_HINT = "Name one of several as in x.user or y.price, with letters, digits, _, . and -."
 
 _BLOCK_VALUES = 1 << 20
-# A range under this share of the values' size leaves float32 too few digits for it.
-_NARROW = 1e-3
-_LARGEST = float(np.finfo(np.float32).max)
+# Targets whose range is less than this share of their magnitude are stored as float64, because
+# float32 would leave too few digits to tell them apart.
+_NARROW_RANGE = 1e-3
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
 class ArrayData:
-    """x is uint8 where that is exact and y is int32 where that is; otherwise they are float32.
+    """The arrays of a stored dataset.
 
-    Targets that float32 would blur are float64, and whole inputs that it would are int32. Several
-    inputs or targets are the fields of an array of records.
+    They are float32, with these exceptions. x is uint8 and y is int32 where that is exact. Targets
+    that need more precision than float32 are float64, and integer inputs too large for float32 to
+    hold exactly are int32. Several inputs or targets are the fields of one structured array.
     """
 
     x: np.ndarray
@@ -62,7 +64,7 @@ class ArrayData:
 def _as_json(values: np.ndarray) -> Any:
     if values.dtype.names:
         return {name: _as_json(values[name]) for name in values.dtype.names}
-    # Through text, so that 0.1 does not come back as 0.10000000149.
+    # Floats are converted through text, so that 0.1 does not become 0.10000000149.
     return (values.astype(str).astype(float) if values.dtype.kind == "f" else values).tolist()
 
 
@@ -80,7 +82,10 @@ def open_arrays(names: Collection[str], locate: Callable[[str], Path]) -> ArrayD
 
 
 def stored_name(name: str) -> str | None:
-    """X_train counts as x_train, and X_train.user as x_train.user."""
+    """The name that an array is stored under, or None if the name is unknown.
+
+    The letter case before the dot is ignored: X_train.user counts as x_train.user.
+    """
     part, dot, member = name.partition(".")
     if part.lower() not in NAMES or (dot and not _MEMBER.fullmatch(member)):
         return WEIGHTS if name.lower() == WEIGHTS else None
@@ -94,7 +99,7 @@ def stored_names(given: Collection[str]) -> dict[str, str]:
     for name in given:
         stored = stored_name(name)
         if stored is None:
-            hint = suggest(name, [*NAMES, WEIGHTS]) if "." not in name else _MEMBER_FORM
+            hint = suggest(name, [*NAMES, WEIGHTS]) if "." not in name else _MEMBER_HINT
             message = f"Unknown array {quoted(name)}. {hint}"
             raise InvalidInput(message, code="unknown_field", field=quoted(name)[1:-1])
         if stored in names.values():
@@ -143,14 +148,14 @@ def _check_shapes(shapes: dict[str, tuple[str, tuple[int, ...]]]) -> None:
     rows, row_shape = slice(0, 1), slice(1, None)
     tested = [name for name in shapes if name.partition(".")[0].endswith("_test")]
     trained = [name for name in shapes if name not in tested]
-    twins = {name.replace("_test", "", 1): name for name in tested}
-    if tested and (odd := twins.keys() ^ set(trained) - {WEIGHTS}):
+    test_names = {name.replace("_test", "", 1): name for name in tested}
+    if tested and (unpaired := test_names.keys() ^ set(trained) - {WEIGHTS}):
         message = (
-            f"Only one of the training part and the test part has {min(odd)}. Give it to both."
+            f"Only one of the training part and the test part has {min(unpaired)}. Give it to both."
         )
-        raise InvalidInput(message, field=min(odd))
+        raise InvalidInput(message, field=min(unpaired))
     pairs = [(min(part, key=_x_first), name, rows) for part in (trained, tested) for name in part]
-    pairs += [(name, twin, row_shape) for name, twin in twins.items()]
+    pairs += [(name, test_name, row_shape) for name, test_name in test_names.items()]
     for first, second, axes in pairs:
         if first in shapes and second in shapes:
             (name, shape), (other, other_shape) = shapes[first], shapes[second]
@@ -165,12 +170,13 @@ def _check_shapes(shapes: dict[str, tuple[str, tuple[int, ...]]]) -> None:
 
 
 def _x_first(name: str) -> bool:
+    """A sort key that puts the inputs before the other arrays."""
     return not name.startswith("x")
 
 
 def _blocks(array: Any) -> Iterator[tuple[int, np.ndarray]]:
     step = max(1, _BLOCK_VALUES // math.prod(array.shape[1:]))
-    # HDF5 unpacks a chunk again for every read that touches it.
+    # Blocks are whole chunks, because HDF5 decompresses a chunk again on every read.
     chunk_rows = (getattr(array, "chunks", None) or (1,))[0]
     step = -(-step // chunk_rows) * chunk_rows
     for start in range(0, array.shape[0], step):
@@ -178,7 +184,7 @@ def _blocks(array: Any) -> Iterator[tuple[int, np.ndarray]]:
 
 
 def _profile(array: Any, name: str, stored: str) -> dict[str, Any]:
-    low, high, whole = _survey(array, name)
+    low, high, whole = _summarize(array, name)
     is_input, dtype = stored.startswith("x"), "float32"
     if stored == WEIGHTS:
         check_weights(low, high, name)
@@ -186,7 +192,11 @@ def _profile(array: Any, name: str, stored: str) -> dict[str, Any]:
         dtype = "uint8"
     elif whole and -(2**31) <= low <= high < 2**31 and (not is_input or high > 2**24):
         dtype = "int32"
-    elif not is_input and 0 < high - low < _NARROW * max(-low, high) and array.dtype.itemsize > 4:
+    elif (
+        not is_input
+        and 0 < high - low < _NARROW_RANGE * max(-low, high)
+        and array.dtype.itemsize > 4
+    ):
         dtype = "float64"
     shape = [*map(int, array.shape), *[1] * (is_input and len(array.shape) == 1)]
     bounds = (low, high) if dtype.startswith("float") else (int(low), int(high))
@@ -194,7 +204,7 @@ def _profile(array: Any, name: str, stored: str) -> dict[str, Any]:
 
 
 def check_weights(low: float, high: float, name: str) -> None:
-    if not 0 <= low <= high <= _LARGEST or high == 0:
+    if not 0 <= low <= high <= _FLOAT32_MAX or high == 0:
         raise InvalidInput(
             f"{quoted(name)} runs from {low:g} to {high:g}. Give every row a weight from 0 up, and "
             "some more than 0.",
@@ -203,7 +213,11 @@ def check_weights(low: float, high: float, name: str) -> None:
 
 
 def _write(members: dict[str, tuple[Any, dict[str, Any]]], path: Path) -> None:
-    """Each array with its profile. A lone one with an empty name is stored plain."""
+    """Write one NPY file. `members` maps each name to an array and its profile.
+
+    A single member with an empty name is stored as a plain array. Named members become the fields
+    of a structured array.
+    """
     fields = {
         name: (each["dtype"], tuple(each["shape"][1:])) for name, (_, each) in members.items()
     }
@@ -225,12 +239,12 @@ def _write(members: dict[str, tuple[Any, dict[str, Any]]], path: Path) -> None:
             file.write(rows.reshape(-1).view(np.uint8).data)
 
 
-def _survey(array: Any, name: str) -> tuple[float, float, bool]:
-    """The least and greatest value, and whether all are whole."""
+def _summarize(array: Any, name: str) -> tuple[float, float, bool]:
+    """The minimum, the maximum, and whether all values are whole numbers."""
     low, high, whole = math.inf, -math.inf, True
     for start, block in _blocks(array):
         least, greatest = float(block.min()), float(block.max())
-        if not -_LARGEST <= least <= greatest <= _LARGEST:
+        if not -_FLOAT32_MAX <= least <= greatest <= _FLOAT32_MAX:
             raise _not_finite(block, start, name)
         low, high = min(low, least), max(high, greatest)
         whole = whole and (block.dtype.kind != "f" or bool((np.rint(block) == block).all()))
@@ -238,7 +252,7 @@ def _survey(array: Any, name: str) -> tuple[float, float, bool]:
 
 
 def _not_finite(block: np.ndarray, start: int, name: str) -> InvalidInput:
-    index = np.unravel_index(np.argmin(np.abs(block) <= np.float64(_LARGEST)), block.shape)
+    index = np.unravel_index(np.argmin(np.abs(block) <= np.float64(_FLOAT32_MAX)), block.shape)
     place = "".join(f"[{position}]" for position in (index[0] + start, *index[1:]))
     value = "NaN or null" if np.isnan(block[index]) else f"{block[index]}, beyond float32's range"
     return InvalidInput(

@@ -15,7 +15,7 @@ from chainrule.formats.isolation import disposable_process
 from chainrule.formats.unpacking import gunzipped, open_zip
 from chainrule.limits import MB
 
-# A null becomes NaN, and is refused as one.
+# A null becomes NaN here, and `write_arrays` then refuses it.
 _NUMBER_TYPES = {int, float, bool, type(None)}
 
 
@@ -58,7 +58,10 @@ def read_json(document: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def _from_lists(values: Any, name: str) -> np.ndarray:
-    """NumPy alone would take "1.5" for a number, and its errors do not say where they are."""
+    """Convert nested lists to an array, and say where any fault is.
+
+    NumPy alone would accept the string "1.5" as a number, and its errors give no position.
+    """
     level: list[Any] = [values]
     shape: list[int] = []
     while level and type(level[0]) is list and len(shape) < MOST_AXES:

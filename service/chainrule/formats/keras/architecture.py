@@ -26,7 +26,7 @@ _TOP_KEYS = (
     MASK_RULES_KEY,
 )
 _SMALL_INTEGERS = ("uint8", "int8", "uint16", "int16")
-# In Keras's HDF5 files, this group lies among those of the layers.
+# Keras's HDF5 files have a group of this name beside the layers' groups, so no layer may use it.
 _RESERVED_NAME = "top_level_model_weights"
 
 
@@ -48,7 +48,7 @@ class Architecture(NamedTuple):
 
 
 def read_architecture(given: Document) -> Graph:
-    """Its input shape may be left out."""
+    """The graph that the architecture JSON describes. The JSON may omit the input shape."""
     return parse_architecture(given).graph
 
 
@@ -62,49 +62,60 @@ def parse_architecture(given: Document, keras_version: str | None = None) -> Arc
             field="class_name",
         )
     flat = FlatModel(_release(document, keras_version))
-    model, ends = flat.read(document)
+    model, model_outputs = flat.read(document)
     for position, declared in enumerate(model.inputs):
         flat.layers[flat.uses[position].layer] = _input_layer(flat, position, declared)
-    is_chain = class_name == "Sequential" and len(ends) == 1 and _is_chain(flat)
+    stays_sequential = (
+        class_name == "Sequential" and len(model_outputs) == 1 and _fits_sequential(flat)
+    )
     order = list(dict.fromkeys([flat.uses[0].layer, *range(len(flat.layers))]))
-    named = _with_portable_names([flat.layers[index] for index in order], keep_unnamed=is_chain)
+    named = _with_portable_names(
+        [flat.layers[index] for index in order], keep_unnamed=stays_sequential
+    )
     layers = dict(zip(order, with_names(named), strict=True))
     nodes: list[Node] = []
     counts: Counter[int] = Counter()
     for index, inputs, call in flat.uses:
         sources = tuple(nodes[use].outputs[number] for use, number in inputs)
-        nodes.append(Node(_called(layers[index], call), sources, counts[index]))
+        nodes.append(Node(_with_call_arguments(layers[index], call), sources, counts[index]))
         counts[index] += 1
-    outputs = [nodes[use].outputs[number] for use, number in ends]
+    outputs = [nodes[use].outputs[number] for use, number in model_outputs]
     name = _portable(model.part.name)
     keys = tuple(dict.fromkeys(map(_portable, model.output_keys)))
-    keys = keys if len(keys) == len(ends) else ()
+    keys = keys if len(keys) == len(model_outputs) else ()
     release = _mask_release(document, flat.release)
     graph = Graph(
-        name, nodes, outputs, is_sequential=is_chain, output_keys=keys, masks_like=release
+        name, nodes, outputs, is_sequential=stays_sequential, output_keys=keys, masks_like=release
     )
     names = [layers[index].name for index in range(len(layers))]
     return Architecture(graph, model.part, names, document.get("compile_config"))
 
 
 def _mask_release(document: dict[str, Any], release: tuple[int, ...]) -> MaskRelease:
-    """That of the Keras that wrote it. What people write gets masks that last, as documented."""
+    """The Keras release whose masking rules the model follows: the one that wrote it.
+
+    A hand-written architecture gets the rules of 3.15, under which a mask passes through recurrent
+    layers. See "Masks" in docs/reference/keras.md.
+    """
     if document.get(MASK_RULES_KEY) in get_args(MaskRelease):
         return document[MASK_RULES_KEY]
     is_newest = release >= (3, 16) or (release == (3,) and "compile_config" in document)
     return "2" if release < (3,) else "3.16" if is_newest else "3.15"
 
 
-def _called(layer: Layer, call: Call) -> Layer:
-    """`training=False` is kept only where it matters, so that other graphs stay plain."""
+def _with_call_arguments(layer: Layer, call: Call) -> Layer:
+    """The layer with its call arguments. `training=False` is kept only if it has an effect."""
     return layer.called(
         **call._asdict() | {"always_predicts": call.always_predicts and layer.has_two_modes}
     )
 
 
-def _is_chain(flat: FlatModel) -> bool:
-    """Whether a Sequential can hold the layers, once those of nested models have joined them."""
-    is_plain = all(_called(flat.layers[index], call).call == Call() for index, _, call in flat.uses)
+def _fits_sequential(flat: FlatModel) -> bool:
+    """Whether the flattened layers, including those of nested models, fit in a Sequential."""
+    is_plain = all(
+        _with_call_arguments(flat.layers[index], call).call == Call()
+        for index, _, call in flat.uses
+    )
     return (
         is_plain
         and len(flat.uses) == len(flat.layers)
@@ -114,7 +125,10 @@ def _is_chain(flat: FlatModel) -> bool:
 
 
 def _release(document: dict[str, Any], keras_version: str | None) -> tuple[int, ...]:
-    """It matters where releases define one name differently. What people write counts as 3."""
+    """The version of the Keras that wrote the document. A hand-written one counts as Keras 3.
+
+    This matters where releases give one name different meanings.
+    """
     version = str(keras_version or document.get("keras_version"))
     if numbers := re.match(r"([0-9])\.([0-9]{1,3})", version):
         return tuple(map(int, numbers.groups()))
@@ -143,13 +157,13 @@ def _input_layer(flat: FlatModel, position: int, given: Input) -> Layer:
 
 
 def _portable(name: str) -> str:
-    """A name that every Keras accepts, and that is one step of an HDF5 path."""
+    """A name that every Keras accepts, and that is a valid component of an HDF5 path."""
     name = re.sub(r"[^A-Za-z0-9_.-]", "_", name[:200])
     return name if name[:1].isalnum() else f"layer{name}"[:200]
 
 
 def _with_portable_names(layers: list[Layer], keep_unnamed: bool) -> list[Layer]:
-    """Nested models may use each other's names, so later ones get a number."""
+    """Make the names portable, and number those that nested models repeat."""
     given, taken = {layer.name for layer in layers}, {_RESERVED_NAME}
     named = []
     for layer in layers:

@@ -11,61 +11,74 @@ from chainrule.formats.keras.wiring import Arguments, Reference
 
 
 class CallOrder:
-    """Each call is known by a layer's name and a number."""
+    """Sorts a Functional model's calls as Keras does. A call is (layer name, call number)."""
 
     def __init__(
         self,
-        given: dict[str, Any],
+        layer_entries: dict[str, Any],
         calls: dict[str, list[Arguments]],
-        starts: list[str],
-        ends: list[Reference],
+        input_names: list[str],
+        model_outputs: list[Reference],
     ) -> None:
-        self._given, self._calls = given, calls
+        self._layer_entries, self._calls = layer_entries, calls
         used = {
             (name, number): [leaf for leaf in call.leaves() if isinstance(leaf, Reference)]
             for name in calls
             for number, call in enumerate(calls[name] or [Arguments([], {})])
         }
         self._is_keras_3 = any(call.is_keras_3 for each in calls.values() for call in each)
-        self._from_zero = {each.layer for each in chain(ends, *used.values()) if each.call == 0}
+        # The layers whose call 0 is referred to, which shows that their calls are numbered from 0.
+        self._numbered_from_zero = {
+            each.layer for each in chain(model_outputs, *used.values()) if each.call == 0
+        }
         for field_name, names in (
-            ("input_layers", starts),
-            ("output_layers", [end.layer for end in ends]),
+            ("input_layers", input_names),
+            ("output_layers", [end.layer for end in model_outputs]),
         ):
             for name in names or [""]:
-                if name not in given:
-                    hint = suggest(name, given)
+                if name not in layer_entries:
+                    hint = suggest(name, layer_entries)
                     message = f"{field_name} names {quoted(name)}, which is no layer. {hint}"
                     raise InvalidInput(message, field=field_name)
         feeds = {node: list(map(self._node, inputs)) for node, inputs in used.items()}
         require_no_loop(feeds)
         nodes, self.layers = keras_order(
-            feeds, itemgetter(0), [self._node(end, True) for end in ends]
+            feeds, itemgetter(0), [self._node(end, True) for end in model_outputs]
         )
-        if loose := sorted(given.keys() - {*self.layers, *starts}):
+        if unconnected := sorted(layer_entries.keys() - {*self.layers, *input_names}):
             raise InvalidInput(
-                f"The layers {quoted(loose)} do not lead to those that output_layers names. "
+                f"The layers {quoted(unconnected)} do not lead to those that output_layers names. "
                 "Remove them.",
                 field="output_layers",
             )
         self.steps = [node for node in nodes if calls[node[0]]]
 
-    def _node(self, reference: Reference, is_end: bool = False) -> tuple[str, int]:
-        """Keras counts a nested model's own construction as its first call, in some places."""
+    def _node(self, reference: Reference, is_model_output: bool = False) -> tuple[str, int]:
+        """The call that a reference means, with calls numbered from 0.
+
+        In some places Keras counts the construction of a nested model as its first call, so that
+        the numbers in the file are one too high.
+        """
         name, number, _ = reference
         if len(self._calls[name]) <= 1:
             return name, 0
-        class_name = self._given[name]["class_name"]
+        class_name = self._layer_entries[name]["class_name"]
         if self._is_keras_3:
-            number -= is_end and class_name in ("Functional", "Model")
+            number -= is_model_output and class_name in ("Functional", "Model")
         else:
-            number -= class_name in MODEL_CLASSES and name not in self._from_zero
+            number -= class_name in MODEL_CLASSES and name not in self._numbered_from_zero
         if not 0 <= number < len(self._calls[name]):
             raise _no_such_output(reference)
         return name, number
 
-    def find(self, made: dict[Any, list[Any]], reference: Reference, is_end: bool = False) -> Any:
-        outputs = made[self._node(reference, is_end)]
+    def find(
+        self,
+        outputs_by_call: dict[Any, list[Any]],
+        reference: Reference,
+        is_model_output: bool = False,
+    ) -> Any:
+        """The output that a reference means, among those of the calls made so far."""
+        outputs = outputs_by_call[self._node(reference, is_model_output)]
         if not 0 <= reference.output < len(outputs):
             raise _no_such_output(reference)
         return outputs[reference.output]

@@ -1,4 +1,4 @@
-"""A file's `compile()` arguments, from any Keras, as defaults for the jobs that train it on."""
+"""A file's `compile()` arguments, from any Keras, as defaults for jobs that train it further."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -50,14 +50,12 @@ def read_compile_config(
         return results
 
     def for_outputs(key: str, read: Callable[[Any], Any]) -> Any:
-        """By name where there are several, without those that have nothing."""
+        """Read one setting. With several outputs, give it by name for each output that has it."""
         if not outputs[1:]:
             return read(given.get(key))
         by_name = _by_output(given.get(key), outputs, key == "metrics")
-        if strangers := sorted(by_name.keys() - set(outputs)):
-            warnings.append(
-                f"The file's {key} names {quoted(strangers)}, which are no outputs here."
-            )
+        if unknown := sorted(by_name.keys() - set(outputs)):
+            warnings.append(f"The file's {key} names {quoted(unknown)}, which are no outputs here.")
         found = {name: read(by_name.get(name)) for name in outputs}
         return {name: value for name, value in found.items() if value not in (None, [])}
 
@@ -90,14 +88,14 @@ def _by_output(value: Any, outputs: Sequence[str], takes_lists: bool) -> dict[st
 
 
 def _unprefixed(output: str, metric: dict[str, Any]) -> dict[str, Any]:
-    """Keras 2 saves a metric's name with its output's in front, which a job adds again."""
+    """Remove the output's name that Keras 2 puts before a metric's name. A job adds it again."""
     return metric | {
         "config": metric["config"] | {"name": metric["config"]["name"].removeprefix(f"{output}_")}
     }
 
 
 def _flattened(value: object) -> list[Any]:
-    """Even one output's settings may come in a list or a dict."""
+    """The settings as a flat list. Even with one output, they may come in a list or a dict."""
     if isinstance(value, dict) and "class_name" not in value:
         value = list(value.values())
     if isinstance(value, list):
@@ -127,7 +125,9 @@ def read_optimizer(given: Any) -> dict[str, Any]:
     decay = None
     if isinstance(given, dict) and isinstance(given.get("class_name"), str):
         class_name, config = class_and_config(given, "optimizer")
-        config = {key: _as_typed(value) for key, value in config.items() if value is not None}
+        config = {
+            key: _shortest_decimal(value) for key, value in config.items() if value is not None
+        }
         is_nadam = class_name.lower() == "nadam"
         # Before 2.11, Nadam's fixed momentum schedule was a setting, under either name.
         for key in ("decay", "schedule_decay"):
@@ -155,8 +155,8 @@ def _decaying(optimizer: Optimizer, decay: object) -> Schedule:
         )
 
 
-def _as_typed(value: object) -> object:
-    """0.001 for the 0.0010000000474974513 that comes back from a float32 variable."""
+def _shortest_decimal(value: object) -> object:
+    """Undo float32 rounding: 0.0010000000474974513 becomes the 0.001 that the user typed."""
     if isinstance(value, float) and abs(value) < 1e38 and float(np.float32(value)) == value:
         return float(str(np.float32(value)))
     return value

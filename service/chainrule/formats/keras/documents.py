@@ -1,4 +1,7 @@
-"""Keras's JSON with the marks of its various serializers taken off. Nothing is ever imported."""
+"""Parsing Keras's JSON, without the wrappers and bookkeeping keys that its serializers add.
+
+A module that the JSON names is never imported.
+"""
 
 import json
 import re
@@ -10,7 +13,7 @@ from chainrule.limits import ARCHITECTURE_BYTES, JSON_DEPTH, check_limit
 
 Document = bytes | str | dict[str, Any]
 
-# Marks the class of an operation in Keras 3, where a layer may have the same name.
+# Put before the class name of a Keras 3 operation, because a layer may have the same name.
 OPERATION_PREFIX = "ops."
 
 _KERAS_PACKAGES = ("keras", "keras_core", "tf_keras", "tensorflow")
@@ -44,7 +47,8 @@ def _parse(text: bytes | str, what: str) -> Any:
     check_size(text, what)
     try:
         document = json.loads(text)  # Not orjson: Keras writes Infinity, and editors add a BOM.
-        json.dumps(document, ensure_ascii=False).encode()  # No reply could quote a lone surrogate.
+        # This refuses a lone surrogate, which could not be encoded in a response.
+        json.dumps(document, ensure_ascii=False).encode()
     except (ValueError, RecursionError) as error:
         place = ""
         if isinstance(error, json.JSONDecodeError):
@@ -71,7 +75,7 @@ def _plain(value: Any, what: str, depth: int) -> Any:
     if class_name in _WRAPPED_VALUES:
         return config.get("value") if isinstance(config, dict) else value.get("items", config)
     if class_name == "function" and isinstance(config, str):
-        # Keras 2 says "builtins" of every function, its own too.
+        # Keras 2 gives "builtins" as the module of every function, including its own.
         module = value.get("module", "builtins")
         is_built_in = module == "builtins" or str(module).split(".")[0] in _KERAS_PACKAGES
         return config if is_built_in else f"{module or '__main__'}.{config}"
@@ -80,7 +84,7 @@ def _plain(value: Any, what: str, depth: int) -> Any:
 
 
 def _qualified_name(component: dict[str, Any]) -> str:
-    """A user's own class keeps its module, so that it never passes for Keras's of that name."""
+    """The class name. A custom class keeps its module, so it is not mistaken for a Keras class."""
     name, module = str(component["class_name"]), component.get("module")
     registered = str(component.get("registered_name") or "")
     if module is None and ">" in registered:

@@ -29,8 +29,8 @@ def refuse_unknown_keys(given: dict[str, Any], known: Collection[str], hint: str
             raise InvalidInput(message, code="unknown_field", field=key)
 
 
-def check_model(config: dict[str, Any], is_chain: bool) -> None:
-    refuse_unknown_keys(config, _MODEL_KEYS + (() if is_chain else _FUNCTIONAL_KEYS))
+def check_model(config: dict[str, Any], is_sequential: bool) -> None:
+    refuse_unknown_keys(config, _MODEL_KEYS + (() if is_sequential else _FUNCTIONAL_KEYS))
     entries = config.get("layers")
     if not isinstance(entries, list) or not entries:
         raise InvalidInput("A model needs a list of one or more layers.", field="layers")
@@ -50,17 +50,17 @@ def check_model(config: dict[str, Any], is_chain: bool) -> None:
     require_float32(take_dtype(config))
 
 
-def check_entry(entry: Any, is_chain: bool) -> None:
+def check_entry(entry: Any, is_sequential: bool) -> None:
     if not isinstance(entry, dict) or "class_name" not in entry:
         raise not_serialized(entry, "layer")
-    known = _ENTRY_KEYS + (() if is_chain else ("inbound_nodes",))
+    known = _ENTRY_KEYS + (() if is_sequential else ("inbound_nodes",))
     refuse_unknown_keys(entry, known, "A layer's settings go inside `config`. ")
-    if not (is_chain or name_of(entry)):
+    if not (is_sequential or name_of(entry)):
         raise InvalidInput("Every layer of a Functional model needs a name.", field="name")
 
 
 def check_calls(
-    entry: dict[str, Any], calls: list[Arguments], starts: list[str], names: Collection[str]
+    entry: dict[str, Any], calls: list[Arguments], input_names: list[str], names: Collection[str]
 ) -> None:
     feeds = [
         [leaf.layer for leaf in call.leaves() if isinstance(leaf, Reference)] for call in calls
@@ -69,9 +69,9 @@ def check_calls(
         message = f"Its input {quoted(feed)} is no layer. {suggest(feed, names)}"
         raise InvalidInput(message, field="inbound_nodes")
     is_input = entry["class_name"] in INPUT_CLASSES
-    if starts.count(name_of(entry)) != is_input or is_input == bool(calls) or not all(feeds):
+    if input_names.count(name_of(entry)) != is_input or is_input == bool(calls) or not all(feeds):
         raise InvalidInput(
-            f"input_layers must name each InputLayer once, and names {quoted(starts)}. Every "
+            f"input_layers must name each InputLayer once, and names {quoted(input_names)}. Every "
             'other layer needs inbound_nodes, such as [[["layer_name", 0, 0]]].',
             field="inbound_nodes",
         )
@@ -84,6 +84,7 @@ def name_of(entry: Any) -> str:
 
 
 def subject(entry: Any, position: int) -> str:
+    """How an error message names the layer, such as "Layer 2 (Dense)"."""
     name = quoted(name_of(entry)) if name_of(entry) else position
     class_name = entry.get("class_name") if isinstance(entry, dict) else None
     return f"Layer {name} ({class_name[:80]})" if class_name else f"Layer {name}"

@@ -1,4 +1,8 @@
-"""The weights.h5 and model.keras that Keras 3 and tf-keras load. The HDF5 file has both layouts."""
+"""Writing the weights.h5 and model.keras that Keras 3 and tf-keras load.
+
+The HDF5 file has the weights in two layouts: the legacy one, by layer name under `model_weights`,
+and the newer one, by class and counter under `layers`.
+"""
 
 import io
 import json
@@ -62,29 +66,29 @@ def _write_layer(
     weights: dict[str, np.ndarray],
     specs: list[WeightSpec],
     legacy: h5py.Group,
-    placed: h5py.Group,
+    newer: h5py.Group,
     writer: Writer,
 ) -> None:
     legacy.attrs["weight_names"] = _strings([spec.name for spec in specs])
-    placed.create_group("vars")
+    newer.create_group("vars")
     for name, folder in ((spec.name, spec.folder) for spec in specs):
         values = weights[name].astype(np.int64 if name == "count" else np.float32, copy=False)
         # tf-keras keeps the inner layers of attention in private attributes.
         folder = f"_{folder}" if folder.endswith("_dense") and writer.version < "3" else folder
         for depth in range(1, folder.count("/") + 1):
-            placed.require_group("/".join([*folder.split("/")[:depth], "vars"]))
-        variables = placed.require_group(f"{folder}/vars".lstrip("/"))
+            newer.require_group("/".join([*folder.split("/")[:depth], "vars"]))
+        variables = newer.require_group(f"{folder}/vars".lstrip("/"))
         # A hard link: both layouts share the bytes, and Keras refuses soft ones.
         variables[str(len(variables))] = legacy.create_dataset(name, data=values, track_times=False)
 
 
 def _strings(items: list[str]) -> np.ndarray:
-    """Of variable length, because HDF5 allows an attribute of fixed-length ones only 64 KB."""
+    """Variable-length strings, because HDF5 limits an attribute of fixed-length ones to 64 KB."""
     return np.array(items, dtype=h5py.string_dtype())
 
 
 def read_own_weights(graph: Graph, data: bytes) -> Network:
-    """Only for what `write_weights` wrote: this reads in our own process, without checks."""
+    """Read what `write_weights` wrote. Never pass an upload: nothing is checked or isolated."""
     with open_hdf5(io.BytesIO(data) if isinstance(data, bytes) else data) as file:
         specs = graph.weight_specs
         paths = [f"model_weights/{name}/{spec.name}" for name in specs for spec in specs[name]]
@@ -92,7 +96,7 @@ def read_own_weights(graph: Graph, data: bytes) -> Network:
 
 
 def _view(array: h5py.Dataset, data: bytes) -> np.ndarray:
-    """h5py would make a copy, and keep other threads waiting meanwhile."""
+    """The array as a view of `data`. h5py would copy it, and block other threads meanwhile."""
     if (offset := array.id.get_offset()) is None:
         return array[()]
     return np.frombuffer(data, array.dtype, array.size, offset).reshape(array.shape)

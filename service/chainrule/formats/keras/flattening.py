@@ -41,13 +41,15 @@ class Part:
 
 
 class Output(NamedTuple):
-    """Of one use, by its place in the list of uses."""
+    """One output of one use of a layer. `use` is an index into `FlatModel.uses`."""
 
     use: int
     number: int = 0
 
 
 class Use(NamedTuple):
+    """One call of a layer. `layer` is an index into `FlatModel.layers`."""
+
     layer: int
     inputs: list[Output]
     call: Call
@@ -64,17 +66,17 @@ class Definition(NamedTuple):
 
     part: Part
     apply: Callable[[list[Output], Call], list[Output]]
-    # What it says of its inputs.
+    # The name, shape and dtype of each input, as far as its config declares them.
     inputs: list[Input]
     output_keys: tuple[str, ...] = ()
 
 
-class _Setting(NamedTuple):
-    """What the models around a layer do to it."""
+class _Context(NamedTuple):
+    """What a layer inherits from the models that enclose it."""
 
     is_frozen: bool = False
     # In Keras 3, a layer of a frozen nested model can be set to train again.
-    may_thaw: bool = False
+    may_unfreeze: bool = False
     # How many TimeDistributed layers hold it.
     time_axes: int = 0
     is_nested: bool = False
@@ -82,19 +84,19 @@ class _Setting(NamedTuple):
 
 @dataclass
 class FlatModel:
-    # Of the Keras that wrote the config, as far as is known: (2, 13) or just (3,).
+    # The version of the Keras that wrote the config, as far as it is known: (2, 13) or just (3,).
     release: tuple[int, ...]
     layers: list[Layer] = field(default_factory=list)
     # In an order in which they can run, with the inputs first.
     uses: list[Use] = field(default_factory=list)
-    _faults: list[InvalidInput] = field(default_factory=list)
+    _errors: list[InvalidInput] = field(default_factory=list)
     _dtypes: dict[Output, str | None] = field(default_factory=dict)
 
     def read(self, document: dict[str, Any]) -> tuple[Definition, list[Output]]:
         """The model, and its outputs."""
-        model = self._define_model(document, _Setting())
-        if self._faults:
-            raise all_at_once(self._faults)
+        model = self._define_model(document, _Context())
+        if self._errors:
+            raise all_at_once(self._errors)
         for given in model.inputs:
             self.layers.append(InputLayer(name=given.name))
             self._dtypes[self._use(len(self.layers) - 1, [], Call())[0]] = given.dtype
@@ -107,41 +109,43 @@ class FlatModel:
         return [Output(len(self.uses) - 1, number) for number in range(count)]
 
     @contextmanager
-    def _placed(self, field: str, subject: str = "") -> Iterator[None]:
-        """Like `within`, also for the faults that are put by to be reported together."""
-        known = len(self._faults)
+    def _within(self, field: str, subject: str = "") -> Iterator[None]:
+        """Like `within`, but it also applies to errors that are collected instead of raised."""
+        count_before = len(self._errors)
         with within(field, subject):
             yield
-        for fault in self._faults[known:]:
-            fault.place(field, subject)
+        for error in self._errors[count_before:]:
+            error.place(field, subject)
 
-    def _define_model(self, entry: dict[str, Any], setting: _Setting) -> Definition:
+    def _define_model(self, entry: dict[str, Any], context: _Context) -> Definition:
         if isinstance(entry.get("config"), list):  # A Sequential, up to Keras 2.2.2.
             entry = entry | {"config": {"layers": entry["config"]}}
         class_name, config = class_and_config(entry, "model")
-        is_chain = class_name == "Sequential"
-        with self._placed("config"):
-            entries.check_model(config, is_chain)
+        is_sequential = class_name == "Sequential"
+        with self._within("config"):
+            entries.check_model(config, is_sequential)
             if config.get("trainable") is False:
-                is_final = setting.is_frozen and not setting.may_thaw
-                may_thaw = setting.is_nested and self.release >= (3,) and not is_final
-                setting = setting._replace(is_frozen=True, may_thaw=may_thaw)
+                stays_frozen = context.is_frozen and not context.may_unfreeze
+                may_unfreeze = context.is_nested and self.release >= (3,) and not stays_frozen
+                context = context._replace(is_frozen=True, may_unfreeze=may_unfreeze)
             part = Part(class_name, str(config.get("name") or class_name.lower()))
-            define = self._define_chain if is_chain else self._define_graph
-            model = define(config, part, setting._replace(is_nested=True))
+            define = self._define_sequential if is_sequential else self._define_functional
+            model = define(config, part, context._replace(is_nested=True))
         if len(model.inputs) == 1 and model.inputs[0].shape is None:
             model.inputs[0] = model.inputs[0]._replace(shape=entries.built_shape(entry, config))
         return model
 
-    def _define_chain(self, config: dict[str, Any], part: Part, setting: _Setting) -> Definition:
+    def _define_sequential(
+        self, config: dict[str, Any], part: Part, context: _Context
+    ) -> Definition:
         members: list[Definition] = []
         for position, entry in enumerate(config["layers"]):
-            with self._placed(f"layers.{position}", entries.subject(entry, position)):
-                entries.check_entry(entry, is_chain=True)
+            with self._within(f"layers.{position}", entries.subject(entry, position)):
+                entries.check_entry(entry, is_sequential=True)
                 if position and entry["class_name"] in INPUT_CLASSES:
                     raise InvalidInput("An InputLayer must come first. Move or remove it.")
-                with self._put_by():
-                    members.append(self._define(entry, setting))
+                with self._collecting_errors():
+                    members.append(self._define(entry, context))
         part.parts = [member.part for member in members]
         # As in Keras, a shape counts only where nothing earlier has set one.
         leading = members[: 1 + (config["layers"][0]["class_name"] in INPUT_CLASSES)]
@@ -159,38 +163,49 @@ class FlatModel:
         return Definition(part, apply, [Input(*first)])
 
     @contextmanager
-    def _put_by(self) -> Iterator[None]:
+    def _collecting_errors(self) -> Iterator[None]:
+        """Keep an InvalidInput instead of raising it, so that all are reported together."""
         try:
             yield
-        except InvalidInput as fault:
-            self._faults.append(fault)
+        except InvalidInput as error:
+            self._errors.append(error)
 
-    def _define_graph(self, config: dict[str, Any], part: Part, setting: _Setting) -> Definition:
+    def _define_functional(
+        self, config: dict[str, Any], part: Part, context: _Context
+    ) -> Definition:
         given = {name_of(entry): entry for entry in config["layers"]}
-        starts = [each.layer for each in references(config.get("input_layers"), "input_layers")]
+        input_names = [
+            each.layer for each in references(config.get("input_layers"), "input_layers")
+        ]
         calls: dict[str, list[Arguments]] = {}
         members: dict[str, Definition] = {}
         bound: dict[str, list[tuple[list[Reference], Call]]] = {}
         for position, entry in enumerate(config["layers"]):
-            with self._placed(f"layers.{position}", entries.subject(entry, position)):
-                entries.check_entry(entry, is_chain=False)
+            with self._within(f"layers.{position}", entries.subject(entry, position)):
+                entries.check_entry(entry, is_sequential=False)
                 name = name_of(entry)
                 calls[name] = read_calls(entry)
-                entries.check_calls(entry, calls[name], starts, given)
-                with self._put_by():
-                    members[name], bound[name] = self._define_called(entry, calls[name], setting)
-        ends = references(config.get("output_layers"), "output_layers")
-        order = CallOrder(given, calls, starts, ends)
+                entries.check_calls(entry, calls[name], input_names, given)
+                with self._collecting_errors():
+                    members[name], bound[name] = self._define_called(entry, calls[name], context)
+        model_outputs = references(config.get("output_layers"), "output_layers")
+        order = CallOrder(given, calls, input_names, model_outputs)
         keys = config["output_layers"]
-        keys = tuple(sorted(keys)) if isinstance(keys, dict) and len(keys) == len(ends) else ()
+        keys = (
+            tuple(sorted(keys))
+            if isinstance(keys, dict) and len(keys) == len(model_outputs)
+            else ()
+        )
         part.parts = [members[name].part for name in order.layers if name in members]
 
         def apply(tensors: list[Output], outer: Call) -> list[Output]:
-            if len(tensors) != len(starts):
-                raise InvalidInput(f"The model {quoted(part.name)} takes {len(starts)} input(s).")
+            if len(tensors) != len(input_names):
+                raise InvalidInput(
+                    f"The model {quoted(part.name)} takes {len(input_names)} input(s)."
+                )
             made = {
                 (name, 0): members[name].apply([each], outer)
-                for name, each in zip(starts, tensors, strict=True)
+                for name, each in zip(input_names, tensors, strict=True)
             }
             for name, number in order.steps:
                 inputs, call = bound[name][number]
@@ -198,57 +213,60 @@ class FlatModel:
                 made[name, number] = members[name].apply(
                     [order.find(made, each) for each in inputs], call
                 )
-            return [order.find(made, each, is_end=True) for each in ends]
+            return [order.find(made, each, is_model_output=True) for each in model_outputs]
 
-        inputs = [members[name].inputs[0] for name in starts if name in members]
+        inputs = [members[name].inputs[0] for name in input_names if name in members]
         return Definition(part, apply, inputs or [Input()], keys)
 
     def _define_called(
-        self, entry: dict[str, Any], calls: list[Arguments], setting: _Setting
+        self, entry: dict[str, Any], calls: list[Arguments], context: _Context
     ) -> tuple[Definition, list[tuple[list[Reference], Call]]]:
-        class_name, known = str(entry["class_name"]), len(self.layers)
+        """Define a layer of a Functional model, and give the inputs and arguments of each call."""
+        class_name, count_before = str(entry["class_name"]), len(self.layers)
         if class_name not in MODEL_CLASSES:
             config = class_and_config(entry, "layer")[1]
             if is_operation(class_name, config, calls):
                 config["name"] = name_of(entry).replace("/", "_")
                 layer, inputs = read_operation(class_name, config, calls)
-                return self._define_layers([layer], name_of(entry), setting), [(inputs, Call())]
-        member = self._define(entry, setting)
+                return self._define_layers([layer], name_of(entry), context), [(inputs, Call())]
+        member = self._define(entry, context)
         is_model = member.part.index is None
-        return member, [bind(call, self.layers[known:], is_model, self.release) for call in calls]
+        return member, [
+            bind(call, self.layers[count_before:], is_model, self.release) for call in calls
+        ]
 
-    def _define(self, entry: dict[str, Any], setting: _Setting) -> Definition:
+    def _define(self, entry: dict[str, Any], context: _Context) -> Definition:
         if entry["class_name"] in MODEL_CLASSES:
-            return self._define_model(entry, setting)
+            return self._define_model(entry, context)
         class_name, config = class_and_config(entry, "layer")
         shape, name = take_input_shape(class_name, config), name_of(entry)
         if name:
             config["name"] = name.replace("/", "_")
         if class_name in INPUT_CLASSES:
             return self._define_input(config, shape, Part(class_name, name))
-        if setting.may_thaw and config.get("trainable") is True:
-            setting = setting._replace(is_frozen=False)
+        if context.may_unfreeze and config.get("trainable") is True:
+            context = context._replace(is_frozen=False)
         inner = config.get("layer") if class_name == "TimeDistributed" else None
         if isinstance(inner, dict) and inner.get("class_name") in MODEL_CLASSES:
             if config.get("trainable") is False:
-                setting = setting._replace(is_frozen=True, may_thaw=self.release >= (3,))
-            with self._placed("config.layer"):
-                model = self._define_model(inner, setting._replace(time_axes=setting.time_axes + 1))
+                context = context._replace(is_frozen=True, may_unfreeze=self.release >= (3,))
+            with self._within("config.layer"):
+                model = self._define_model(inner, context._replace(time_axes=context.time_axes + 1))
             return Definition(
                 Part(class_name, name, None, model.part.parts), model.apply, [Input(shape=shape)]
             )
         layers = translate_layer(class_name, config, self.release < (3,))
-        return self._define_layers(layers, name, setting)._replace(inputs=[Input(shape=shape)])
+        return self._define_layers(layers, name, context)._replace(inputs=[Input(shape=shape)])
 
-    def _define_layers(self, layers: list[Layer], name: str, setting: _Setting) -> Definition:
-        """One of Keras's layers, which may be a few of ours in a row."""
+    def _define_layers(self, layers: list[Layer], name: str, context: _Context) -> Definition:
+        """Define one Keras layer, which may have become several engine layers in sequence."""
         start = len(self.layers)
         part = Part(type(layers[0]).__name__, name, start)
         for layer in layers:
-            for _ in range(setting.time_axes):
-                layer = _at_each_step(layer)
+            for _ in range(context.time_axes):
+                layer = _time_distributed(layer)
             self.layers.append(
-                layer.model_copy(update={"trainable": False}) if setting.is_frozen else layer
+                layer.model_copy(update={"trainable": False}) if context.is_frozen else layer
             )
         check_layer_count(len(self.layers), len(self._dtypes))
 
@@ -265,7 +283,7 @@ class FlatModel:
             name = InputLayer.parse(config).name
 
         def apply(tensors: list[Output], _: Call) -> list[Output]:
-            # A nested model would convert what it is given.
+            # A nested model would cast its input to this dtype, and only float32 is supported.
             if dtype not in (self._dtypes.get(tensors[0]), "string"):
                 require_float32(dtype)
             return tensors
@@ -273,8 +291,11 @@ class FlatModel:
         return Definition(part, apply, [Input(name, shape, dtype)])
 
 
-def _at_each_step(layer: Layer) -> Layer:
-    """For a layer of a model inside TimeDistributed. One that joins cell by cell needs no help."""
+def _time_distributed(layer: Layer) -> Layer:
+    """Wrap one layer of a model that is inside TimeDistributed.
+
+    A merge that works elementwise, or on an axis counted from the end, needs no wrapper.
+    """
     if layer.mask_rules == ("any", "all") and getattr(layer, "axis", -1) < 0:
         return layer
     return TimeDistributed(name=layer.name, layer=layer)

@@ -18,7 +18,7 @@ from chainrule.formats.keras.documents import Document, load_document
 from chainrule.formats.keras.matching import match_arrays
 from chainrule.formats.model_files import StoredLayer
 
-# A weight and four optimizer slots, all in float64.
+# The most that a file needs for one parameter: a weight and four optimizer slots, in float64.
 _BYTES_PER_PARAMETER = 40
 _BYTES_OF_STRUCTURE = 64 * limits.MB
 _MOST_GUESSES = 20
@@ -69,7 +69,11 @@ def _add_vocabularies(configs: list[dict[str, Any]], vocabularies: list[dict[str
 
 
 def import_weights(architecture: Graph | Document, path: Path) -> ImportedModel:
-    """The weights of any Keras file. Pass JSON as it came: a graph has lost its nested models."""
+    """Load the weights of any Keras file into `architecture`.
+
+    Pass the original JSON where there is one. A Graph is flat, and no longer shows the nested
+    models by which the file groups its weights.
+    """
     _check_size(path)
     if isinstance(architecture, Graph):
         parsed = Architecture.of(architecture)
@@ -132,7 +136,10 @@ def _refuse_flipped_kernels(graph: Graph, backend: str | None) -> None:
 
 
 def _shaped_by_weights(architecture: Architecture, stored: list[StoredLayer]) -> Architecture:
-    """Early tf.keras saved no input shape for a model that learned it in `fit`."""
+    """Infer the input shape from the weights.
+
+    Early tf.keras saved no input shape for a model that was first built by `fit`.
+    """
     for shape in _plausible_shapes(stored):
         with suppress(ChainruleError):
             shaped = architecture._replace(graph=architecture.graph.with_input_shape(shape))

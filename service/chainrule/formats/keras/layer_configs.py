@@ -10,8 +10,8 @@ from chainrule.formats.keras.documents import class_and_config
 INPUT_CLASSES = ("InputLayer", "Input")
 
 _CODE_LAYERS = ("Lambda", "TFSMLayer")
-# Keras has these, so they are no slip for a layer with a similar name.
-_LACKING = re.compile(
+# Keras layers that the engine lacks. They are reported as unsupported, not as misspellings.
+_UNSUPPORTED_LAYERS = re.compile(
     r".*3D(Transpose)?|ConvLSTM.*|LocallyConnected.*|CuDNN.*|.*Cells?|RNN|.*Lookup|Hash.*"
     r"|(Group|Unit|Spectral|RMS)Normalization|(Alpha|Gaussian)Dropout|(Additive|Group.*)Attention"
     r"|Random(Crop|Height|Width|Hue|Shear|Saturation)|CenterCrop|EinsumDense|ThresholdedReLU"
@@ -67,7 +67,7 @@ def require_float32(dtype: str) -> None:
 
 def translate_layer(class_name: str, config: dict[str, Any], is_keras_2: bool) -> list[Layer]:
     """The layer, followed by its activation if that was given as a layer of its own."""
-    _refuse_foreign(class_name, config)
+    _refuse_unsupported(class_name, config)
     dtype = take_dtype(config)
     # Early Keras 2 put the type of an Embedding's indices here.
     if (
@@ -89,7 +89,7 @@ def translate_layer(class_name: str, config: dict[str, Any], is_keras_2: bool) -
     elif activation == "softmax_v2":  # The name under which tf.nn.softmax is saved.
         config["activation"] = "softmax"
     if is_keras_2:
-        _as_keras_2_means_it(class_name, config)
+        _apply_keras_2_meanings(class_name, config)
     if class_name in ("Bidirectional", "TimeDistributed"):
         return _with_inner_layers(class_name, config, is_keras_2)
     if class_name in ("BatchNormalizationV1", "BatchNormalizationV2"):  # TensorFlow 1.13's names.
@@ -97,7 +97,7 @@ def translate_layer(class_name: str, config: dict[str, Any], is_keras_2: bool) -
     return [Layer.from_keras({"class_name": class_name, "config": config}), *following]
 
 
-def _as_keras_2_means_it(class_name: str, config: dict[str, Any]) -> None:
+def _apply_keras_2_meanings(class_name: str, config: dict[str, Any]) -> None:
     for key in ("activation", "recurrent_activation"):
         if config.get(key) == "hard_sigmoid":
             config[key] = "hard_sigmoid_keras2"
@@ -119,7 +119,7 @@ def _with_inner_layers(class_name: str, config: dict[str, Any], is_keras_2: bool
     return [wrapper, *(TimeDistributed(layer=layer) for layer in following)]
 
 
-def _refuse_foreign(class_name: str, config: dict[str, Any]) -> None:
+def _refuse_unsupported(class_name: str, config: dict[str, Any]) -> None:
     if class_name in _CODE_LAYERS:
         raise InvalidInput(
             f"{class_name} layers hold code, which is never run here. Use built-in layers "
@@ -127,11 +127,11 @@ def _refuse_foreign(class_name: str, config: dict[str, Any]) -> None:
             code="unknown_layer",
             field="class_name",
         )
-    if _LACKING.fullmatch(class_name) or "." in class_name or ">" in class_name:
+    if _UNSUPPORTED_LAYERS.fullmatch(class_name) or "." in class_name or ">" in class_name:
         cause = "Keras has it, and chainrule does not"
         cause = (
             cause
-            if _LACKING.fullmatch(class_name)
+            if _UNSUPPORTED_LAYERS.fullmatch(class_name)
             else "it is custom code, which is never run here"
         )
         message = f"The layer {quoted(class_name)} is not supported: {cause}."

@@ -22,7 +22,9 @@ def match_arrays(
 ) -> list[str]:
     """The HDF5 path of each weight, in `get_weights()` order, with every shape checked.
 
-    Keras goes by position. Names decide only between branches, which a wrong order swaps silently.
+    Layers are matched by position, as in Keras. With `trust_names`, a model that is not Sequential
+    is matched by name if all names agree, because a wrong order could swap the weights of its
+    branches without any error.
     """
     graph, model = architecture.graph, architecture.model
     leaves = _with_weights(architecture, model.leaves())
@@ -85,7 +87,10 @@ def _pair_by_position(architecture: Architecture, stored: list[StoredLayer]) -> 
 
 
 def _split_nested(architecture: Architecture, model: Part, arrays: Arrays) -> Pairs:
-    """A nested model has one group, with the weights that were trainable at the time first."""
+    """Divide a nested model's arrays among its layers.
+
+    They are all in one group, and those that were trainable when it was saved come first.
+    """
     leaves = _with_weights(architecture, model.leaves())
     weights = [(leaf, spec) for leaf in leaves for spec in _specs(architecture, leaf)]
     if len(weights) != len(arrays):
@@ -93,7 +98,8 @@ def _split_nested(architecture: Architecture, model: Part, arrays: Arrays) -> Pa
             f"The nested model {quoted(model.name)} has {len(weights)} weight arrays, "
             f"but the file has {len(arrays)}."
         )
-    # Paths tell more than the config does, which may have been saved with other layers frozen.
+    # Prefer the layer names in the arrays' paths. The config may have been saved with other layers
+    # frozen, so the order that it implies is only a fallback.
     by_name = {leaf.name: leaf for leaf in leaves}
     folders = ([name for name in path.split("/")[:-1] if name in by_name] for path, _ in arrays)
     owners = [by_name[names[-1]] for names in folders if names]
@@ -106,7 +112,10 @@ def _split_nested(architecture: Architecture, model: Part, arrays: Arrays) -> Pa
 def _pair_by_class(
     architecture: Architecture, model: Part, stored: list[StoredLayer], depth: int
 ) -> Pairs:
-    """The newer layout: groups named by class and counter. Keras 2.13 counted in twos."""
+    """The newer layout: groups named by class and counter.
+
+    Only the order of the counters is used, because Keras 2.13 counted in twos.
+    """
     groups: dict[str, dict[int, list[StoredLayer]]] = defaultdict(lambda: defaultdict(list))
     for layer in stored:
         place = (layer["place"] or [])[depth:]
@@ -125,7 +134,7 @@ def _pair_by_class(
 
 
 def _by_folder(specs: list[WeightSpec], layers: list[StoredLayer], depth: int) -> Arrays:
-    """The arrays of a layer's inner layers, which the file lists alphabetically."""
+    """A layer's arrays in the order of `specs`. The file lists inner layers alphabetically."""
     folders = [
         [name for name in spec.folder.split("/") if name not in ("", "layer")] for spec in specs
     ]

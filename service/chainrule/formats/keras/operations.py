@@ -1,4 +1,4 @@
-"""The fixed table of plain operations, such as `x + y`. A file names them, and holds no code."""
+"""The fixed table of supported operations, such as `x + y`. A file only names them."""
 
 from typing import Any, NamedTuple
 
@@ -29,7 +29,7 @@ _NEUTRAL = {
 
 class _Entry(NamedTuple):
     kind: type[Operation]
-    # Each Keras's names for it. We write the first.
+    # The operation's names in each Keras, separated by spaces. Exports use the first.
     keras_3: str
     keras_2: str
     # The names of its further arguments, in Keras 3 and in Keras 2.
@@ -37,19 +37,23 @@ class _Entry(NamedTuple):
     module: str = "numpy"
 
 
-_SECOND, _AXIS = (("x2", "y"),), (("axis", "axis"),)
-_ALONG = (*_AXIS, ("keepdims", "keepdims"))
+_SECOND_OPERAND, _AXIS = (("x2", "y"),), (("axis", "axis"),)
+_REDUCTION_ARGUMENTS = (*_AXIS, ("keepdims", "keepdims"))
 _TABLE = {
-    "add": _Entry(Binary, "Add", "__operators__.add math.add nn.bias_add AddV2 Add", _SECOND),
-    "subtract": _Entry(Binary, "Subtract", "math.subtract Sub", _SECOND),
-    "multiply": _Entry(Binary, "Multiply", "math.multiply Mul", _SECOND),
-    "divide": _Entry(Binary, "TrueDivide Divide", "math.truediv math.divide RealDiv", _SECOND),
-    "maximum": _Entry(Binary, "Maximum", "math.maximum Maximum", _SECOND),
-    "minimum": _Entry(Binary, "Minimum", "math.minimum Minimum", _SECOND),
-    "logical_and": _Entry(Binary, "LogicalAnd", "math.logical_and", _SECOND),
-    "logical_or": _Entry(Binary, "LogicalOr", "math.logical_or", _SECOND),
-    "power": _Entry(Elementwise, "Power", "math.pow", _SECOND),
-    "not_equal": _Entry(Elementwise, "NotEqual", "math.not_equal", _SECOND),
+    "add": _Entry(
+        Binary, "Add", "__operators__.add math.add nn.bias_add AddV2 Add", _SECOND_OPERAND
+    ),
+    "subtract": _Entry(Binary, "Subtract", "math.subtract Sub", _SECOND_OPERAND),
+    "multiply": _Entry(Binary, "Multiply", "math.multiply Mul", _SECOND_OPERAND),
+    "divide": _Entry(
+        Binary, "TrueDivide Divide", "math.truediv math.divide RealDiv", _SECOND_OPERAND
+    ),
+    "maximum": _Entry(Binary, "Maximum", "math.maximum Maximum", _SECOND_OPERAND),
+    "minimum": _Entry(Binary, "Minimum", "math.minimum Minimum", _SECOND_OPERAND),
+    "logical_and": _Entry(Binary, "LogicalAnd", "math.logical_and", _SECOND_OPERAND),
+    "logical_or": _Entry(Binary, "LogicalOr", "math.logical_or", _SECOND_OPERAND),
+    "power": _Entry(Elementwise, "Power", "math.pow", _SECOND_OPERAND),
+    "not_equal": _Entry(Elementwise, "NotEqual", "math.not_equal", _SECOND_OPERAND),
     "clip": _Entry(
         Elementwise,
         "Clip",
@@ -68,10 +72,10 @@ _TABLE = {
     "silu": _Entry(Elementwise, "Silu", "nn.silu", module="nn"),
     "softmax": _Entry(Elementwise, "Softmax", "nn.softmax", module="nn"),
     "cast": _Entry(Elementwise, "Cast", "cast", module="core"),
-    "sum": _Entry(Reduction, "Sum", "math.reduce_sum", _ALONG),
-    "mean": _Entry(Reduction, "Mean", "math.reduce_mean", _ALONG),
-    "max": _Entry(Reduction, "Max Amax", "math.reduce_max", _ALONG),
-    "any": _Entry(Reduction, "Any", "math.reduce_any", _ALONG),
+    "sum": _Entry(Reduction, "Sum", "math.reduce_sum", _REDUCTION_ARGUMENTS),
+    "mean": _Entry(Reduction, "Mean", "math.reduce_mean", _REDUCTION_ARGUMENTS),
+    "max": _Entry(Reduction, "Max Amax", "math.reduce_max", _REDUCTION_ARGUMENTS),
+    "any": _Entry(Reduction, "Any", "math.reduce_any", _REDUCTION_ARGUMENTS),
     "concatenate": _Entry(Joining, "Concatenate", "concat", _AXIS),
     "stack": _Entry(Joining, "Stack", "stack", _AXIS),
     "expand_dims": _Entry(Rearranging, "ExpandDims", "expand_dims", _AXIS),
@@ -135,7 +139,7 @@ def read_operation(
 
 
 def _with_constants(tensors: list[Any], constants: Any) -> list[Any]:
-    """TensorFlow 2.0 to 2.3 keep them apart, by position."""
+    """Insert the constant operands, which TensorFlow 2.0 to 2.3 store separately by position."""
     for position in (0, 1):
         if isinstance(constants, dict) and str(position) in constants:
             tensors.insert(position, constants[str(position)])
@@ -143,6 +147,7 @@ def _with_constants(tensors: list[Any], constants: Any) -> list[Any]:
 
 
 def _settings(kind: type[Operation], first: Any, values: list[Any]) -> tuple[list[Reference], dict]:
+    """Split an operation's arguments into its input tensors and the engine layer's settings."""
     if kind is Binary:
         tensors = [each for each in (first, *values) if isinstance(each, Reference)]
         constant = first if tensors == values else None if len(tensors) == 2 else values[0]
@@ -176,7 +181,7 @@ def _index_part(part: Any) -> Any:
 def write_operation(
     layer: Operation, inputs: list[Reference], is_keras_3: bool
 ) -> tuple[dict[str, Any], Arguments]:
-    """Its entry, and its call."""
+    """The operation's entry in the config's list of layers, and the arguments of its call."""
     entry, first = _TABLE[layer.function], inputs if isinstance(layer, Joining) else inputs[0]
     values: list[Any]
     if isinstance(layer, Binary):

@@ -23,14 +23,14 @@ class Reference(NamedTuple):
 
 
 class Arguments(NamedTuple):
-    """Lists and objects in which tensors stand: references when read, and names when written."""
+    """The arguments of one call. A Reference, at any depth, stands for a tensor."""
 
     positional: list[Any]
     keywords: dict[str, Any]
     is_keras_3: bool = True
 
     def leaves(self) -> list[Any]:
-        """In the order in which Keras walks back through them."""
+        """The flattened arguments, in the order in which Keras visits them to sort the graph."""
         keywords = self.keywords if self.is_keras_3 else list(self.keywords.values())
         return list(flattened([self.positional, keywords]))
 
@@ -46,7 +46,7 @@ def flattened(value: Any) -> Iterator[Any]:
 
 
 def references(value: Any, field: str) -> list[Reference]:
-    """For what must be tensors throughout."""
+    """The references in `value`, flattened. Anything else in it, except None, is refused."""
     leaves = [leaf for leaf in flattened(_resolved(value)) if leaf is not None]
     for leaf in (leaf for leaf in leaves if not isinstance(leaf, Reference)):
         raise _malformed(leaf, field)
@@ -114,7 +114,10 @@ def _malformed(value: object, field: str) -> InvalidInput:
 def bind(
     given: Arguments, called: list[Layer], is_model: bool, release: tuple[int, ...]
 ) -> tuple[list[Reference], Call]:
-    """The inputs in the engine's order, and the other arguments. `called` are the layers inside."""
+    """Convert a call's arguments to its input tensors, in the engine's order, and a Call.
+
+    `called` holds the engine layers that make up the layer or nested model that is called.
+    """
     keywords, kind = dict(given.keywords), None if is_model else called[0]
 
     def taken(name: str) -> list[Reference]:
@@ -138,7 +141,7 @@ def bind(
     if len(masks) > max(1, len(inputs)) or (positions and isinstance(kind, layers.Softmax)):
         keywords["mask"] = masks
     if keywords.get("training") is False:
-        # These releases record `training=False` for every Dropout, and override it in `fit`.
+        # Keras 3.0 to 3.15 record `training=False` for every Dropout, and override it in `fit`.
         settings["always_predicts"] = is_model or not (3,) <= release < (3, 16)
     if keywords.get("training") is False or not any(layer.has_two_modes for layer in called):
         keywords.pop("training", None)
@@ -175,6 +178,8 @@ def unbind(layer: Layer, inputs: list[Any], is_keras_3: bool) -> Arguments:
 
 
 def written_call(arguments: Arguments, shape_of: Callable[[Reference], list[Any]]) -> Any:
+    """One entry of `inbound_nodes`, in the notation of Keras 2 or Keras 3."""
+
     def written(value: Any) -> Any:
         if isinstance(value, list):
             return list(map(written, value))

@@ -39,7 +39,7 @@ class Writer:
         """`keras` asks for a file that this Keras loads."""
         self._graph, self._dialects = graph, Dialects(graph)
         self._keras = self._dialects.chosen(keras)
-        # Whose definitions the file follows. Our reader goes by it.
+        # The release whose definitions the file follows. Our own importer relies on it too.
         self.version = "3.16.0" if self._keras == 3 else "2.15.0"
         self._references = {
             name: Reference(node.layer.name, node.use, number)
@@ -78,7 +78,7 @@ class Writer:
         return [None, *self._graph.shapes[self._graph.makers[node.name].outputs[reference.output]]]
 
     def class_names(self) -> dict[str, str]:
-        """Of the layers, by name, in the order in which Keras will expect their weights."""
+        """Class names by layer name, in the order in which Keras expects the weights."""
         feeds = {
             (name, use): [leaf[:2] for leaf in call.leaves() if isinstance(leaf, Reference)]
             for name, calls in self._calls.items()
@@ -113,7 +113,8 @@ class Writer:
         text = json.dumps(
             document | ({MASK_RULES_KEY: graph.masks_like} if graph.has_masks else {})
         )
-        check_size(text)  # With its defaults spelled out, it must still be one that we can read.
+        # Writing out the defaults makes the JSON longer, and it must still be importable.
+        check_size(text)
         return text
 
     def _with_calls(self, name: str) -> dict[str, Any]:
@@ -126,7 +127,8 @@ class Writer:
 
     def _entry(self, layer: Layer) -> dict[str, Any]:
         if isinstance(layer, InputLayer):
-            # tf-keras fails on Keras 3's name for the shape, and so never gives other numbers.
+            # tf-keras fails on `batch_shape`. That is intended in a file for Keras 3 alone, which
+            # tf-keras might otherwise load and compute differently.
             key = "batch_shape" if self._keras == 3 else "batch_input_shape"
             shape = None if layer.shape is None else [None, *layer.shape]
             shape = [None, *layer.text_shape] if layer.dtype == "string" else shape
@@ -166,6 +168,7 @@ class Writer:
         for key in config.keys() & {"activation", "recurrent_activation"}:
             config[key] = renamed.get(config[key], config[key])
         if self._keras == 2:
-            # This does nothing in tf-keras. Keras 3 fails on it, and so never gives other numbers.
+            # tf-keras ignores this key and Keras 3 fails on it. That is intended in a file for
+            # tf-keras alone, which Keras 3 might otherwise load and compute differently.
             config["dynamic"] = False
         return config

@@ -9,29 +9,30 @@ import onnx
 from onnx import helper, numpy_helper
 
 BATCH = "rows"
-# Those of 2023, which runtimes have had since.
+# These versions date from 2023, so runtimes released since then support them.
 _OPSETS, _IR_VERSION = {"": 18, "ai.onnx.ml": 3}, 8
 _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "IsNaN")
 
 
 class Value:
-    """A number or an array beside one of these becomes a constant of its type."""
+    """A tensor in the ONNX graph. Numbers and arrays used with it become constants of its dtype."""
 
     def __init__(self, builder: "Builder", name: str, dtype: Any) -> None:
         self.builder, self.name, self.dtype = builder, name, np.dtype(dtype)
 
     def to(self, operator: str, *others: Any, **attributes: Any) -> "Value":
-        """For an operator whose operands all have one type."""
+        """Apply an operator to this value and `others`, which are cast to its dtype."""
         operands = [self.like(each) for each in (self, *others)]
         dtype = bool if operator in _COMPARISONS else self.dtype
         return self.builder.node(operator, operands, dtype, **attributes)
 
     def along(self, operator: str, *integers: Any, **attributes: Any) -> "Value":
-        """For an operator whose further operands are axes, sizes or positions."""
+        """Apply an operator whose other operands are int64 axes, sizes or indices."""
         operands = [self.builder.value(each, np.int64) for each in integers]
         return self.builder.node(operator, [self, *operands], self.dtype, **attributes)
 
     def like(self, given: Any) -> "Value":
+        """`given` as a Value with this one's dtype."""
         return self.builder.value(given, self.dtype)
 
     def cast(self, dtype: Any) -> "Value":
@@ -82,16 +83,16 @@ class Builder:
         self._outputs: list[onnx.ValueInfoProto] = []
 
     def fresh_name(self) -> str:
-        # No column or layer has a name with white space at its start.
+        # The leading space avoids collisions: no column or layer has a name that starts with one.
         return f" {next(self._numbers)}"
 
     def input(self, name: str, dtype: Any, row_shape: Sequence[int]) -> Value:
-        self._inputs.append(_described(name, dtype, row_shape))
+        self._inputs.append(_value_info(name, dtype, row_shape))
         return Value(self, name, dtype)
 
     def output(self, name: str, value: Value, row_shape: Sequence[int]) -> None:
         self._nodes.append(helper.make_node("Identity", [value.name], [name]))
-        self._outputs.append(_described(name, value.dtype, row_shape))
+        self._outputs.append(_value_info(name, value.dtype, row_shape))
 
     def value(self, given: Any, dtype: Any) -> Value:
         if isinstance(given, Value):
@@ -106,14 +107,14 @@ class Builder:
     def nodes(
         self, operator: str, inputs: Sequence[Value], dtypes: Sequence[Any], **attributes: Any
     ) -> list[Value]:
-        """For an operator with several results."""
+        """Add one node that has several outputs, with a dtype for each."""
         results = [Value(self, self.fresh_name(), dtype) for dtype in dtypes]
         reads, writes = ([each.name for each in values] for values in (inputs, results))
         self._nodes.append(helper.make_node(operator, reads, writes, **attributes))
         return results
 
     def body(self) -> "Builder":
-        """For the graph inside a loop, which sees this one's values."""
+        """A builder for the body of a loop. The body can use this graph's values."""
         inner = Builder()
         inner._numbers = self._numbers
         return inner
@@ -141,5 +142,5 @@ def _element_type(dtype: Any) -> int:
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
-def _described(name: str, dtype: Any, row_shape: Sequence[int]) -> onnx.ValueInfoProto:
+def _value_info(name: str, dtype: Any, row_shape: Sequence[int]) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, _element_type(dtype), [BATCH, *row_shape])

@@ -1,4 +1,4 @@
-"""The engine's functions of one number, by their names there, with the same settings."""
+"""The engine's elementwise functions in ONNX, with the engine's names and parameters."""
 
 import math
 from collections.abc import Callable

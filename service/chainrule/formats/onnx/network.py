@@ -13,7 +13,10 @@ from chainrule.formats.onnx.operations import Translation
 def outputs_for(
     network: Network, inputs: Sequence[Value], shapes: Sequence[tuple[int, ...]]
 ) -> list[Value]:
-    """`shapes` are those of each input's rows."""
+    """Add the network to the graph of `inputs`, and return its outputs.
+
+    `shapes` has the shape of one row of each input.
+    """
     recording = Recording(1, network.dtype)
     tensors = [
         recording.tensor(np.zeros((1, *shape), dtype), has_batch=True)

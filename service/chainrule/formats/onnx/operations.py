@@ -1,6 +1,7 @@
 """The engine's operations in ONNX. Each method has the name and the arguments of its operation.
 
-The network is recorded for one row, and a tensor that has the batch gets an open first axis.
+The first argument after `self` is the operation's result. The network is recorded for a batch of
+one row, and the batch axis becomes dynamic in ONNX.
 """
 
 import math
@@ -27,25 +28,31 @@ class Translation:
         self._an_input = next(iter(inputs.values()))
 
     def value(self, tensor: Tensor) -> Value:
-        """Operands first, with a stack of our own, since a network can be deeper than Python's."""
-        waiting = [tensor]
-        while waiting:
-            if (y := waiting[-1]) in self._values:
-                waiting.pop()
+        """Translate a tensor, after the tensors that it is computed from.
+
+        This uses an explicit stack, because a deep network would exceed Python's recursion limit.
+        """
+        stack = [tensor]
+        while stack:
+            if (y := stack[-1]) in self._values:
+                stack.pop()
                 continue
             name, arguments, options = self._call_for(y)
             given = (*arguments, *options.values())
             operands = (
                 t for each in given for t in (each if type(each) in (list, tuple) else [each])
             )
-            if lacking := [t for t in operands if type(t) is Tensor and t not in self._values]:
-                waiting += lacking
+            if untranslated := [t for t in operands if type(t) is Tensor and t not in self._values]:
+                stack += untranslated
             else:
                 self._values[y] = getattr(self, name)(y, *arguments, **options)
         return self._values[tensor]
 
     def _call_for(self, y: Tensor) -> Call:
-        """The outermost call that has a translation. A product of patches is a convolution."""
+        """The outermost of the calls that produced `y` that has a translation.
+
+        A matrix product of image patches is translated as one convolution.
+        """
         known = (call for call in reversed(y.calls) if hasattr(self, call.name))
         call = next(known, Call("_constant", (), {}))
         for inner in call.arguments[0].calls if call.name == "product" else ():
@@ -62,45 +69,45 @@ class Translation:
         rows = self._builder.node("Shape", [self._an_input], np.int64, end=1)
         return value.along("Tile", joined([rows, rows.like([1] * (len(y.shape) - 1))], 0))
 
-    def _of(self, x: Tensor | float) -> Any:
-        """Only indices stay in float64."""
+    def _operand(self, x: Tensor | float) -> Any:
+        """A tensor's ONNX value in float32, or a number unchanged. Only indices skip this cast."""
         return self._values[x].cast(np.float32) if isinstance(x, Tensor) else x
 
     def seen_as(self, y: Tensor, x: Tensor, *_: int) -> Value:
         return self._values[x] if x.shape == y.shape else _shaped(self._values[x], y)
 
     def apply(self, _: Tensor, formula: Callable[..., Any], x: Tensor, *settings: float) -> Value:
-        return FORMULAS[formula.__name__](self._of(x), *settings)
+        return FORMULAS[formula.__name__](self._operand(x), *settings)
 
     def add(self, _: Tensor, a: Tensor, b: Tensor | float) -> Value:
-        return self._of(a) + self._of(b)
+        return self._operand(a) + self._operand(b)
 
     def subtract(self, _: Tensor, a: Tensor, b: Tensor | float) -> Value:
-        return self._of(a) - self._of(b)
+        return self._operand(a) - self._operand(b)
 
     def times(self, _: Tensor, a: Tensor, b: Tensor | float) -> Value:
-        return self._of(a) * self._of(b)
+        return self._operand(a) * self._operand(b)
 
     def divide(self, _: Tensor, a: Tensor, b: Tensor | float) -> Value:
-        return self._of(a) / self._of(b)
+        return self._operand(a) / self._operand(b)
 
     def maximum(self, _: Tensor, a: Tensor, b: Tensor) -> Value:
-        return self._of(a).to("Max", self._of(b))
+        return self._operand(a).to("Max", self._operand(b))
 
     def leaky_relu(self, _: Tensor, x: Tensor, slopes: Tensor) -> Value:
-        return self._of(x).to("PRelu", self._of(slopes))
+        return self._operand(x).to("PRelu", self._operand(slopes))
 
     def scale_and_shift(self, _: Tensor, x: Tensor, factors: Tensor, shifts: Tensor) -> Value:
-        return self._of(x) * self._of(factors) + self._of(shifts)
+        return self._operand(x) * self._operand(factors) + self._operand(shifts)
 
     def product(self, _: Tensor, x: Tensor, kernel: Tensor) -> Value:
-        factor = self._of(kernel)
-        return self._of(x) @ (
+        factor = self._operand(kernel)
+        return self._operand(x) @ (
             factor if len(kernel.shape) == 2 else factor.reshape(-1, kernel.shape[-1])
         )
 
     def transposed(self, _: Tensor, weight: Tensor) -> Value:
-        return self._of(weight).reshape(-1, weight.shape[-1]).transpose(1, 0)
+        return self._operand(weight).reshape(-1, weight.shape[-1]).transpose(1, 0)
 
     def head_products(
         self,
@@ -113,7 +120,7 @@ class Translation:
         flips_b: bool = False,
     ) -> Value:
         left, right = (
-            self._of(x)
+            self._operand(x)
             .reshape(-1, x.shape[1], heads, x.shape[2] // heads)
             .transpose(0, 2, *((3, 1) if flips else (1, 3)))
             for x, flips in ((a, flips_a), (b, flips_b))
@@ -123,7 +130,7 @@ class Translation:
     def _convolution(
         self, _: Tensor, x: Tensor, window: Window, kernel: Tensor, groups: int = 1
     ) -> Value:
-        """ONNX has the channels before the sizes, and a kernel's filters first."""
+        """ONNX has channels before the spatial axes, and a kernel's filters on its first axis."""
         sizes, rank = x.shape[1:-1], len(window.size)
         steps = window.output_sizes(sizes)
         cells = [window.coordinates(axis, sizes[axis], steps[axis]) for axis in range(rank)]
@@ -131,9 +138,9 @@ class Translation:
         after = [
             max(0, int(each[-1, -1]) + 1 - size) for each, size in zip(cells, sizes, strict=True)
         ]
-        filters = self._of(kernel).reshape(*window.size, -1, kernel.shape[-1])
+        filters = self._operand(kernel).reshape(*window.size, -1, kernel.shape[-1])
         y = (
-            self._of(x)
+            self._operand(x)
             .transpose(0, rank + 1, *range(1, rank + 1))
             .to(
                 "Conv",
@@ -150,16 +157,16 @@ class Translation:
     def depthwise(self, y: Tensor, x: Tensor, weights: Tensor, window: Window) -> Value:
         return self._convolution(y, x, window, weights, groups=x.shape[-1])
 
-    def _runs(self, x: Tensor, run: int, positions: Array) -> Value:
-        """Of each row: the runs at those positions, which take the place of the middle axis."""
-        runs = self._of(x).reshape(-1, _row_size(x) // run, run)
+    def _gather_runs(self, x: Tensor, run: int, positions: Array) -> Value:
+        """Split each row into runs of `run` consecutive values, and gather those at `positions`."""
+        runs = self._operand(x).reshape(-1, _row_size(x) // run, run)
         if (positions == PADDING).any():
-            # ONNX counts that position from the end.
+            # PADDING is -1, which ONNX reads as the last run, so append a run of zeros.
             runs = runs.along("Pad", [0, 0, 0, 0, 1, 0])
         return runs.take(self._builder.value(positions, np.int32), 1)
 
     def take(self, y: Tensor, x: Tensor, positions: Array, _: tuple[int, ...]) -> Value:
-        return _shaped(self._runs(x, _row_size(y) // positions.size, positions.ravel()), y)
+        return _shaped(self._gather_runs(x, _row_size(y) // positions.size, positions.ravel()), y)
 
     def add_back(self, y: Tensor, x: Tensor, positions: Array, _: tuple[int, ...]) -> Value:
         run, targets = _row_size(x) // positions.size, positions.ravel()
@@ -167,52 +174,52 @@ class Translation:
         places = np.arange(len(order)) - np.searchsorted(targets[order], targets[order])
         sources = np.full((_row_size(y) // run, places.max() + 1), PADDING)
         sources[targets[order], places] = order
-        return _shaped(self._runs(x, run, sources).along("ReduceSum", [2]), y)
+        return _shaped(self._gather_runs(x, run, sources).along("ReduceSum", [2]), y)
 
     def blend(
         self, y: Tensor, x: Tensor, pixels: Array, shares: Array, _: tuple[int, ...]
     ) -> Value:
-        weighted = self._runs(x, x.shape[-1], pixels) * shares[..., None]
+        weighted = self._gather_runs(x, x.shape[-1], pixels) * shares[..., None]
         return _shaped(weighted.along("ReduceSum", [2]), y)
 
     def maximum_pool(self, y: Tensor, x: Tensor, window: Window, **_: bool) -> Value:
         pixels = covered_pixels(window, x.shape[1:-1])
         inside = np.where(pixels == PADDING, pixels.max(axis=1, keepdims=True), pixels)
-        return _shaped(self._runs(x, x.shape[-1], inside).along("ReduceMax", [2]), y)
+        return _shaped(self._gather_runs(x, x.shape[-1], inside).along("ReduceMax", [2]), y)
 
     def concatenate(self, _: Tensor, parts: Sequence[Tensor], axis: int) -> Value:
-        return joined([self._of(part) for part in parts], axis)
+        return joined([self._operand(part) for part in parts], axis)
 
     def look_up(self, _: Tensor, table: Tensor, indices: Tensor, *__: Any) -> Value:
-        return self._of(table).take(self._values[indices], 0)
+        return self._operand(table).take(self._values[indices], 0)
 
     def weighted_sum(self, _: Tensor, rows: Tensor, weights: Tensor) -> Value:
-        summed = self._of(weights).reshape(-1, 1, weights.shape[1]) @ self._of(rows)
+        summed = self._operand(weights).reshape(-1, 1, weights.shape[1]) @ self._operand(rows)
         return summed.reshape(-1, rows.shape[-1])
 
     def sum_along(self, _: Tensor, x: Tensor, axis: int) -> Value:
-        return self._of(x).along("ReduceSum", [axis])
+        return self._operand(x).along("ReduceSum", [axis])
 
     def repeat_along(self, _: Tensor, x: Tensor, axis: int, length: int) -> Value:
-        return self._of(x).along("Tile", np.where(np.arange(len(x.shape)) == axis, length, 1))
+        return self._operand(x).along("Tile", np.where(np.arange(len(x.shape)) == axis, length, 1))
 
     def standardize(self, y: Tensor, x: Tensor, width: int, epsilon: float) -> Value:
-        runs = self._of(x).reshape(-1, width)
+        runs = self._operand(x).reshape(-1, width)
         return _shaped(runs.to("LayerNormalization", np.ones(width), epsilon=float(epsilon)), y)
 
     def softmax(self, _: Tensor, x: Tensor) -> Value:
-        return self._of(x).to("Softmax")
+        return self._operand(x).to("Softmax")
 
     def log_softmax(self, _: Tensor, x: Tensor) -> Value:
-        return self._of(x).to("LogSoftmax")
+        return self._operand(x).to("LogSoftmax")
 
     def sparsemax(self, _: Tensor, x: Tensor) -> Value:
-        """The level is the highest of those at which the k largest values would sum to 1."""
-        values, width = self._of(x), x.shape[-1]
+        """The threshold is the maximum over k of (the sum of the k largest values − 1) / k."""
+        values, width = self._operand(x), x.shape[-1]
         count = self._builder.value([width], np.int64)
         ranked, _indices = self._builder.nodes("TopK", [values, count], [values.dtype, np.int64])
-        levels = (ranked.along("CumSum", -1) - 1) / np.arange(1, width + 1)
-        return (values - levels.along("ReduceMax", [-1])).to("Relu")
+        thresholds = (ranked.along("CumSum", -1) - 1) / np.arange(1, width + 1)
+        return (values - thresholds.along("ReduceMax", [-1])).to("Relu")
 
     def scan(
         self,
@@ -228,9 +235,9 @@ class Translation:
         dropout: None,
         gives_states: bool,
     ) -> Value:
-        sequence, units = self._of(x).reshape(-1, x.shape[1], x.shape[3]), weights[1].shape[0]
-        first, real = (self._of(each) if each else None for each in (initial, mask))
-        values = list(map(self._of, weights))
+        sequence, units = self._operand(x).reshape(-1, x.shape[1], x.shape[3]), weights[1].shape[0]
+        first, real = (self._operand(each) if each else None for each in (initial, mask))
+        values = list(map(self._operand, weights))
         return scanned(cell, formulas, sequence, values, units, walk, first, real, gives_states)
 
 

@@ -1,4 +1,7 @@
-"""The engine's scan as ONNX's Scan. Its LSTM and GRU operators know no masks with holes."""
+"""The engine's `scan` as ONNX's Scan.
+
+ONNX's LSTM and GRU operators are not used, because they cannot mask steps in mid-sequence.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -21,23 +24,31 @@ def _step(
     cell: Cell,
     gate: Activate,
     activate: Activate,
-    given: list[Value],
+    from_input: list[Value],
     state: list[Value],
-    through: Callable[[Value, int], Value],
+    recurrent_product: Callable[[Value, int], Value],
 ) -> list[Value]:
-    """`given` is the input's part of each gate. `through` applies a gate's recurrent weights."""
+    """The new states after one step of a SimpleRNN, an LSTM or a GRU.
+
+    `from_input` has the input's contribution to each gate. `recurrent_product` multiplies a state
+    by the recurrent weights of the gate with that number.
+    """
     h = state[0]
     if not cell.resets:
-        sums = [each + through(h, number) for number, each in enumerate(given)]
+        sums = [each + recurrent_product(h, number) for number, each in enumerate(from_input)]
         if cell.states == 1:
             return [activate(sums[0])]
-        admit, forget, candidate, show = sums
-        c = gate(forget) * state[1] + gate(admit) * activate(candidate)
-        return [gate(show) * activate(c), c]
-    keep, reset = (gate(given[number] + through(h, number)) for number in range(2))
-    recalled = reset * through(h, 2) if cell.resets == "after" else through(reset * h, 2)
-    candidate = activate(given[2] + recalled)
-    return [candidate + keep * (h - candidate)]
+        input_gate, forget_gate, candidate, output_gate = sums
+        c = gate(forget_gate) * state[1] + gate(input_gate) * activate(candidate)
+        return [gate(output_gate) * activate(c), c]
+    update, reset = (gate(from_input[number] + recurrent_product(h, number)) for number in range(2))
+    from_state = (
+        reset * recurrent_product(h, 2)
+        if cell.resets == "after"
+        else recurrent_product(reset * h, 2)
+    )
+    candidate = activate(from_input[2] + from_state)
+    return [candidate + update * (h - candidate)]
 
 
 def scanned(
@@ -51,7 +62,7 @@ def scanned(
     mask: Value | None,
     gives_states: bool,
 ) -> Value:
-    """As `scan` does, for an `x` with the axes (rows, steps, features)."""
+    """The ONNX form of the engine's `scan`, for an `x` with the axes (rows, steps, features)."""
     (kernel, recurrent, bias), outer, body = weights, x.builder, x.builder.body()
     columns = np.arange(cell.gates * units).reshape(cell.gates, units)
     # A GRU that resets after its product has a fourth bias, for the input's part of the candidate.
@@ -60,23 +71,25 @@ def scanned(
     rows = outer.node("Shape", [x], np.int64, end=1)
     zeros = x.like(np.zeros(units)).along("Expand", joined([rows, rows.like([units])], 0))
     first = [initial.take(k, 1) if initial else zeros for k in range(cell.states)] + [zeros]
-    factors = [recurrent.take(each, 1) for each in columns]
-    state_bias = bias.take(2, 0) if cell.resets == "after" else None
+    gate_kernels = [recurrent.take(each, 1) for each in columns]
+    recurrent_bias = bias.take(2, 0) if cell.resets == "after" else None
 
-    def through(h: Value, number: int) -> Value:
-        y = h @ factors[number]
-        return y + state_bias if state_bias and number == 2 else y
+    def recurrent_product(h: Value, number: int) -> Value:
+        y = h @ gate_kernels[number]
+        return y + recurrent_bias if recurrent_bias and number == 2 else y
 
-    # The states, and then the last output.
+    # The loop carries the cell's states, followed by the previous step's output.
     old = [body.input(body.fresh_name(), x.dtype, [units]) for _ in first]
     at_step = body.input(body.fresh_name(), x.dtype, [cell.gates * units])
     gate, activate = (partial(_activated, each) for each in formulas)
-    new = _step(cell, gate, activate, [at_step.take(each, 1) for each in columns], old, through)
+    new = _step(
+        cell, gate, activate, [at_step.take(each, 1) for each in columns], old, recurrent_product
+    )
     new.append(output := new[0])
     if mask:
-        is_real = body.input(body.fresh_name(), x.dtype, []).reshape(-1, 1) > 0
-        new = [now.where(is_real, before) for now, before in zip(new, old, strict=True)]
-        output = output.where(is_real, 0) if walk.zeroes_masked else new[-1]
+        is_unmasked = body.input(body.fresh_name(), x.dtype, []).reshape(-1, 1) > 0
+        new = [now.where(is_unmasked, before) for now, before in zip(new, old, strict=True)]
+        output = output.where(is_unmasked, 0) if walk.zeroes_masked else new[-1]
     for each in (*new, output):
         body.output(body.fresh_name(), each, [units])
     sequences = [

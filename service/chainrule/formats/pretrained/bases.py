@@ -17,7 +17,7 @@ BaseName = Literal["mobilenetv3_large", "mobilenetv3_small", "resnet18"]
 DEFAULT_BASE: BaseName = "mobilenetv3_large"
 
 _SIDE = 224
-# Of ImageNet's colours, from 0 to 1.
+# The mean and standard deviation of ImageNet's RGB channels, for pixel values from 0 to 1.
 _MEAN, _DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 _FILE = "model.safetensors"
 _TIMM_NAMES = {
@@ -29,12 +29,12 @@ _TIMM_NAMES = {
     "moving_mean": "running_mean",
     "moving_variance": "running_var",
 }
-# PyTorch's kernels start with the output's channels.
+# The transposition from PyTorch's kernel layout, with the output channels first, to Keras's.
 _AXES = {"kernel": (2, 3, 1, 0), "depthwise_kernel": (2, 3, 0, 1)}
 
 
 class Base(NamedTuple):
-    build: Callable[[networks.Frozen, str], list[str]]
+    build: Callable[[networks.FrozenBuilder, str], list[str]]
     repository: str
     revision: str
     sha256: str
@@ -65,17 +65,23 @@ BASES: dict[str, Base] = {
 @cache
 def base_graph(name: str) -> Graph:
     """From pixels of 0 to 255 to a row of features. Its layers are frozen."""
-    net = networks.Frozen()
+    net = networks.FrozenBuilder()
     x = net.add("InputLayer", "image", shape=(_SIDE, _SIDE, 3))
     scaling = {"scale": (1 / 255 / _DEVIATION).tolist(), "offset": (-_MEAN / _DEVIATION).tolist()}
-    ends = BASES[name].build(net, net.add("Rescaling", "colours", x, **scaling))
-    means = [net.add("GlobalAveragePooling2D", f"{end}_features", end) for end in ends]
+    feature_maps = BASES[name].build(net, net.add("Rescaling", "colours", x, **scaling))
+    means = [
+        net.add("GlobalAveragePooling2D", f"{feature_map}_features", feature_map)
+        for feature_map in feature_maps
+    ]
     net.add("Concatenate", "features", *means)
     return net.graph(name)
 
 
 def load_base(name: str, folder: Path | None, downloads: Path | None) -> Network:
-    """From the operator's `folder`, or without one from the hub, once, into `downloads`."""
+    """Load a base from the operator's `folder`, or else from the Hugging Face Hub.
+
+    A file from the hub is cached in `downloads`.
+    """
     from safetensors.numpy import load
 
     base, graph = BASES[name], base_graph(name)

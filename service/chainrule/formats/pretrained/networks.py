@@ -1,6 +1,7 @@
 """The pretrained networks' layers, named after timm's weights with underscores for dots.
 
-Each gives the tensors whose means over the picture are the features.
+Each network's function returns feature maps. `base_graph` averages each over the image, and
+concatenates the results.
 """
 
 from itertools import count
@@ -8,7 +9,8 @@ from typing import Any
 
 from chainrule.engine.graph.builder import Builder
 
-# For each stage, its blocks: kernel size, widened channels, channels, stride and squeezed channels.
+# The blocks of each stage: kernel size, expanded channels, output channels, stride, and
+# squeeze-and-excitation channels (0 for none).
 _Stages = list[list[tuple[int, int, int, int, int]]]
 _LARGE: _Stages = [
     [(3, 16, 16, 1, 0)],
@@ -27,7 +29,7 @@ _SMALL: _Stages = [
 ]
 
 
-class Frozen(Builder):
+class FrozenBuilder(Builder):
     def frozen(self, kind: str, name: str, x: str, **config: Any) -> str:
         return self.add(kind, name, x, trainable=False, **config)
 
@@ -41,7 +43,7 @@ class Frozen(Builder):
         stride: int = 1,
         activation: str = "",
     ) -> str:
-        """With no `filters`, each channel is filtered by itself."""
+        """A convolution, batch normalization and any activation. `filters=0` makes it depthwise."""
         config: dict[str, Any] = {"kernel_size": size, "strides": stride, "use_bias": False}
         if stride == 1:
             config["padding"] = "same"
@@ -53,11 +55,11 @@ class Frozen(Builder):
         else:
             x = self.frozen("DepthwiseConv2D", name, x, **config)
         x = self.frozen("BatchNormalization", norm, x, epsilon=1e-5)
-        # A few photos would only spoil the statistics, so even fine-tuning keeps them.
+        # Keep ImageNet's batch statistics even in fine-tuning: a few photos would spoil them.
         self.call_last(always_predicts=True)
         return self.add("Activation", f"{norm}_act", x, activation=activation) if activation else x
 
-    def excited(self, x: str, name: str, channels: int, squeezed: int) -> str:
+    def squeeze_and_excite(self, x: str, name: str, channels: int, squeezed: int) -> str:
         gate = self.add("GlobalAveragePooling2D", f"{name}_mean", x, keepdims=True)
         for part, filters, activation in (
             ("reduce", squeezed, "relu"),
@@ -74,42 +76,46 @@ class Frozen(Builder):
         return self.add("Multiply", name, x, gate)
 
 
-def _mobilenet_v3(net: Frozen, x: str, stages: _Stages, relu_stages: int) -> list[str]:
-    """Howard and others, 2019."""
-    x, channels, ends = net.convolution(x, "conv_stem", "bn1", 16, 3, 2, "hard_silu"), 16, []
+def _mobilenet_v3(net: FrozenBuilder, x: str, stages: _Stages, relu_stages: int) -> list[str]:
+    """MobileNetV3 (Howard et al., 2019)."""
+    x, channels, feature_maps = (
+        net.convolution(x, "conv_stem", "bn1", 16, 3, 2, "hard_silu"),
+        16,
+        [],
+    )
     for stage, blocks in enumerate(stages):
         activation = "relu" if stage < relu_stages else "hard_silu"
-        for number, (size, wide, filters, stride, squeezed) in enumerate(blocks):
+        for number, (size, expanded, filters, stride, squeezed) in enumerate(blocks):
             name, y = f"blocks_{stage}_{number}", x
             norms = (f"{name}_bn{each}" for each in count(1))
             if stage:
-                y = net.convolution(y, f"{name}_conv_pw", next(norms), wide, 1, 1, activation)
+                y = net.convolution(y, f"{name}_conv_pw", next(norms), expanded, 1, 1, activation)
             y = net.convolution(y, f"{name}_conv_dw", next(norms), 0, size, stride, activation)
-            y = net.excited(y, f"{name}_se", wide, squeezed) if squeezed else y
-            ends.append(y)
+            y = net.squeeze_and_excite(y, f"{name}_se", expanded, squeezed) if squeezed else y
+            feature_maps.append(y)
             y = net.convolution(y, f"{name}_conv_pw{'l' * bool(stage)}", next(norms), filters, 1)
             x = net.add("Add", f"{name}_add", x, y) if stride == 1 and filters == channels else y
             channels = filters
     name = f"blocks_{len(stages)}_0"
     return [
-        *ends,
+        *feature_maps,
         net.convolution(x, f"{name}_conv", f"{name}_bn1", 6 * channels, 1, 1, "hard_silu"),
     ]
 
 
-def mobilenet_v3_large(net: Frozen, x: str) -> list[str]:
+def mobilenet_v3_large(net: FrozenBuilder, x: str) -> list[str]:
     return _mobilenet_v3(net, x, _LARGE, 3)
 
 
-def mobilenet_v3_small(net: Frozen, x: str) -> list[str]:
+def mobilenet_v3_small(net: FrozenBuilder, x: str) -> list[str]:
     return _mobilenet_v3(net, x, _SMALL, 2)
 
 
-def resnet_18(net: Frozen, x: str) -> list[str]:
-    """He and others, 2015."""
+def resnet_18(net: FrozenBuilder, x: str) -> list[str]:
+    """ResNet-18 (He et al., 2015)."""
     x = net.convolution(x, "conv1", "bn1", 64, 7, 2, "relu")
     x = net.add("ZeroPadding2D", "pool_pad", x, padding=1)
-    x, ends = net.add("MaxPooling2D", "pool", x, pool_size=3, strides=2), []
+    x, feature_maps = net.add("MaxPooling2D", "pool", x, pool_size=3, strides=2), []
     for stage, filters in enumerate((64, 128, 256, 512), 1):
         for number in range(2):
             name, stride = f"layer{stage}_{number}", 2 if stage > 1 and not number else 1
@@ -122,5 +128,5 @@ def resnet_18(net: Frozen, x: str) -> list[str]:
             x = net.add(
                 "Activation", f"{name}_act", net.add("Add", f"{name}_add", x, y), activation="relu"
             )
-            ends.append(x)
-    return ends
+            feature_maps.append(x)
+    return feature_maps

@@ -32,7 +32,8 @@ __all__ = ["PACKED_SIGNATURES", "ReadOptions", "read_table"]
 
 _XLS_SIGNATURE = b"\xd0\xcf\x11\xe0"
 PACKED_SIGNATURES = (GZIP_SIGNATURE, ZIP_SIGNATURE, b"PAR1", _XLS_SIGNATURE)
-# JSON below a comment or a fence is still JSON, and a header such as "[id],name" is not.
+# Matches the start of JSON, even after a // comment or a Markdown code fence. It does not match a
+# CSV header such as "[id],name".
 _JSON_START = re.compile(rb'\s*(?:(?://|```).*\s*)?(?:\{|\[\s*(?:[\[\]{"]|-?[0-9.]+\s*[,\]]|\Z))')
 _OTHER_FORMATS = {
     rb"(?i)(?:\xef\xbb\xbf)?(?:%[^\n]*\n|\s)*@(?:relation|attribute)\s": "ARFF",
@@ -51,10 +52,11 @@ def read_table(
     known: Sequence[Column] = (),
     is_for_model: bool = False,
 ) -> Table:
-    """Store the table in `source` at `destination`.
+    """Read the table file `source`, and store it at `destination`.
 
-    `known` are a model's columns, its target last. They keep their names and types, and all
-    others are read as text.
+    `known` holds a model's columns, with its target last. If it is given, those columns keep their
+    names and types, and all others are read as text. `is_for_model` says that the file came with a
+    request to a model, and is not being uploaded as a dataset.
     """
     options = options or ReadOptions()
     with tempfile.TemporaryDirectory(dir=destination.parent) as scratch:
@@ -147,6 +149,7 @@ def _refuse_other_formats(path: Path, options: ReadOptions) -> None:
         return
     is_binary = len(start) - len(start.translate(None, _CONTROL_BYTES)) > max(2, len(start) / 25)
     is_page = start.lstrip().lower().startswith((b"<!doctype", b"<html", b"<?xml", b"%pdf"))
+    # A Python pickle starts with the byte 0x80.
     if is_binary or is_page or start.startswith(b"\x80"):
         raise InvalidInput(
             "The file is in none of the formats that are read. Send a table as CSV, TSV, xlsx, "

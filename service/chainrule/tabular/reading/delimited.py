@@ -1,4 +1,7 @@
-"""CSV, TSV and their kin. Python's csv module studies the first rows, and `splitting` the rest."""
+"""CSV, TSV and other delimited text.
+
+Python's csv module reads the first rows to find the layout, and `splitting` reads the data.
+"""
 
 import csv
 import re
@@ -12,7 +15,13 @@ from chainrule.errors import InvalidInput, option_fix
 from chainrule.limits import MB
 from chainrule.tabular.cells import Cells, clean_text, parse_number
 from chainrule.tabular.reading.footnotes import TAIL_ROWS, find_notes, notes_left_out
-from chainrule.tabular.reading.layout import HEAD_ROWS, Row, find_layout, ragged, usual_width
+from chainrule.tabular.reading.layout import (
+    HEAD_ROWS,
+    Row,
+    find_layout,
+    ragged_row_error,
+    usual_width,
+)
 from chainrule.tabular.reading.options import ReadOptions
 from chainrule.tabular.reading.source import Source, one_line
 from chainrule.tabular.reading.splitting import Block
@@ -29,22 +38,24 @@ csv.field_size_limit(2**31 - 1)
 def open_delimited(
     text: Text, scratch: Path, options: ReadOptions, known: Collection[str]
 ) -> Source:
-    # The head reaches well past any lines that the options leave out.
-    least = 60 + (options.header or 0) + (options.skip or 0)
-    path, lines = text.path, _first_lines(text.path, least)
+    # Read well past any lines that the options skip.
+    min_lines = 60 + (options.header or 0) + (options.skip or 0)
+    path, lines = text.path, _first_lines(text.path, min_lines)
     delimiter = options.delimiter or _find_delimiter(_below_comments(lines)[:100])
     is_padded = delimiter == " " or re.search(f'{re.escape(delimiter)} +"', "".join(lines))
     quote = None if options.quotes is False else _find_quote(lines[:200], delimiter)
-    # R quotes all names, or else does not separate by commas.
-    may_name_rows = delimiter in " \t" or all(line.startswith('"') for line in lines[:2])
+    # R writes row names with no header cell above them. Such a file is separated by spaces or tabs,
+    # or else its lines start with a quoted name.
+    may_have_row_names = delimiter in " \t" or all(line.startswith('"') for line in lines[:2])
     if is_padded or quote != '"':
         path = _rewritten(path, scratch / "rewritten", delimiter, quote)
-        lines = _first_lines(path, least)
+        lines = _first_lines(path, min_lines)
     rows = islice(_numbered_rows(lines, delimiter), HEAD_ROWS)
     head = [Row(line, list(map(clean_text, cells))) for line, cells in rows]
     if len(head) > 1 and sum(len(line.encode()) for line in lines) < path.stat().st_size:
-        head.pop()  # It may go on in a line that was not read.
-    layout = find_layout(_tidied(head, delimiter, may_name_rows), options, known)
+        # The last row may continue on a line that was not read.
+        head.pop()
+    layout = find_layout(_with_repaired_header(head, delimiter, may_have_row_names), options, known)
     start = sum(len(line.encode()) for line in lines[: layout.body_line - 1])
     end, notes = _body_end(path, start, options.footer, delimiter, bool(known))
     # With one column, a blank line is a missing value, unless every line end was doubled.
@@ -60,7 +71,7 @@ def _below_comments(lines: list[str]) -> list[str]:
 
 
 def _find_quote(lines: list[str], delimiter: str) -> str:
-    """Single quotes count where whole cells are wrapped in them, and none is left open."""
+    """The quote character. It is a single quote only if those often wrap whole cells."""
     start = f"(?:^|{re.escape(delimiter)}) *'"
     opened = [len(re.findall(start, line)) for line in lines]
     closed = re.compile(f"{start}(?:[^']|'')*' *(?={re.escape(delimiter)}|\\s*$)")
@@ -69,8 +80,8 @@ def _find_quote(lines: list[str], delimiter: str) -> str:
     return "'" if sum(len(closed.findall(line)) for line in lines) >= 0.9 * sum(opened) else '"'
 
 
-def _tidied(head: list[Row], delimiter: str, may_name_rows: bool) -> list[Row]:
-    """With a name for every column, in the headers that NumPy and R write."""
+def _with_repaired_header(head: list[Row], delimiter: str, may_have_row_names: bool) -> list[Row]:
+    """Repair the headers that NumPy's savetxt and R write, so that every column has a cell."""
     rows = [row for row in head if row.filled]
     comments = list(takewhile(lambda row: re.match(r"#( (?!of )|$)", row.cells[0]), rows))
     if comments and len(rows) > len(comments):
@@ -82,7 +93,7 @@ def _tidied(head: list[Row], delimiter: str, may_name_rows: bool) -> list[Row]:
             comments[-1].cells = [name.strip() for name in names]
         for comment in comments[: -1 if names else None] if delimiter == " " else ():
             comment.cells = [" ".join(comment.cells)]
-    elif may_name_rows and len(rows) > 2:
+    elif may_have_row_names and len(rows) > 2:
         header, *data = rows
         are_longer = all(len(row.cells) == len(header.cells) + 1 for row in data)
         are_names = len({row.cells[0] for row in data}) == len(data)
@@ -91,11 +102,11 @@ def _tidied(head: list[Row], delimiter: str, may_name_rows: bool) -> list[Row]:
     return head
 
 
-def _first_lines(path: Path, least: int) -> list[str]:
+def _first_lines(path: Path, min_lines: int) -> list[str]:
     lines: list[str] = []
     size = 0
     with path.open(encoding="utf-8", newline="") as file:
-        while len(lines) < HEAD_ROWS and (size < _HEAD_BYTES or len(lines) < least):
+        while len(lines) < HEAD_ROWS and (size < _HEAD_BYTES or len(lines) < min_lines):
             line = file.readline(_LONGEST_ROW)
             if not line:
                 break
@@ -167,7 +178,11 @@ def _spaced(lines: Iterable[str]) -> Iterator[str]:
 
 
 def _rewritten(source: Path, path: Path, delimiter: str, quote: str | None) -> Path:
-    """In the one dialect that `Block` reads: no quote behind a space, and no runs of spaces."""
+    """Copy the file into the only dialect that `Block` reads.
+
+    That dialect has double quotes, no space before an opening quote, and no runs of spaces as
+    delimiters.
+    """
 
     def rows(strict: bool) -> Iterator[list[str]]:
         quoting = csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE
@@ -196,7 +211,7 @@ def _body_end(
         end -= len(line := lines.pop())
         footer = footer and footer - (not _is_blank(line.decode(errors="replace"), delimiter))
     tail = lines[-TAIL_ROWS:]
-    # Lines are rows only where no cell spans several.
+    # An odd number of quotes suggests a cell that spans lines, and then lines are not rows.
     if footer is not None or any(line.count(b'"') % 2 for line in tail):
         return end, []
     texts = (line.decode(errors="replace") for line in tail)
@@ -232,7 +247,7 @@ class _Body:
                 if block.spans_lines and not self.quotes_checked:
                     self._check_quotes()
                 if not block.size:
-                    raise self._fault()
+                    raise self._row_error()
                 position += block.size
                 yield list(block.columns())
 
@@ -246,9 +261,9 @@ class _Body:
         # A quote that is left open on the last line swallows nothing.
         return block if block.size >= left else split(text + b'"\n')
 
-    def _check_row(self, odd_row: bytes) -> None:
-        if not _is_blank(odd_row.decode(), self.delimiter):
-            raise self._fault()
+    def _check_row(self, ragged_row: bytes) -> None:
+        if not _is_blank(ragged_row.decode(), self.delimiter):
+            raise self._row_error()
 
     def _rows(self, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
         with self.path.open(encoding="utf-8", newline="") as file:
@@ -256,17 +271,17 @@ class _Body:
             yield from _numbered_rows(lines, self.delimiter, self.first_line, strict=strict)
 
     def _check_quotes(self) -> None:
-        """A stray quote runs on, and the rows that it passes would be lost."""
+        """Refuse an unclosed quote, which would swallow the rows after it."""
         for _ in self._rows(strict=True):
             pass
         self.quotes_checked = True
 
-    def _fault(self) -> InvalidInput:
-        """Blocks do not count lines, so look again."""
+    def _row_error(self) -> InvalidInput:
+        """The error for a bad row. Blocks do not count lines, so this reads the file again."""
         self._check_quotes()
         for line, cells in self._rows():
             if len(cells) != self.width and not _is_blank("".join(cells), self.delimiter):
-                return ragged(Row(line, cells), self.width)
+                return ragged_row_error(Row(line, cells), self.width)
         return _too_long("A row")
 
     def place(self, row: int) -> str:

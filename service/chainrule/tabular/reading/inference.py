@@ -1,4 +1,4 @@
-"""What one column means, judged from a sample of its cells."""
+"""Inferring one column's type and notation from a sample of its cells."""
 
 import re
 from collections import Counter
@@ -16,7 +16,7 @@ from chainrule.tabular.cells import (
     Misfit,
     Quantity,
     as_text,
-    holds,
+    contains_any,
     is_missing,
     parse_number,
     read_cell,
@@ -24,7 +24,7 @@ from chainrule.tabular.cells import (
 from chainrule.tabular.dates import date_parts, is_date, is_season, may_start_with_year
 from chainrule.tabular.table import MISSING_MARKERS, TEXT_TYPES, Column
 
-# Longer runs of digits do not survive as numbers.
+# A float64 holds this many decimal digits exactly.
 _LONGEST_EXACT = 15
 
 _FRACTION = re.compile(r"\d[.,]\d")
@@ -34,35 +34,40 @@ _REGIONS = frozenset(("EU", "EMEA", "APAC", "APJ", "LATAM", "MEA", "ANZ", "EUROP
 
 @dataclass
 class Guess:
-    """The ways to read a column that fit all its cells so far."""
+    """The readings of a column that fit all its cells so far.
+
+    A reading is a candidate Column: a type together with a decimal mark or a date order.
+    """
 
     readings: list[Column]
     # A cell, such as 1,234 or 01/02/2024, on which two readings disagree.
-    doubtful: Any = None
+    ambiguous_cell: Any = None
     # Whether one cell such as 007 would make this a column of codes.
     digits_only: bool = False
-    # Cleared when a second look at a suspicious cell changed nothing.
-    watchful: bool = field(default=True, compare=False)
+    # Whether to look for suspect cells. It is cleared once a new guess has changed nothing.
+    seeks_suspects: bool = field(default=True, compare=False)
 
     @property
-    def _lacks_marks(self) -> bool:
-        return self.readings[0].type == "number" and len(self.readings) > 1 and not self.doubtful
+    def _lacks_decimal_mark(self) -> bool:
+        return (
+            self.readings[0].type == "number" and len(self.readings) > 1 and not self.ambiguous_cell
+        )
 
     @property
-    def is_open(self) -> bool:
-        """Whether a fraction or a code among the numbers could still change it."""
-        return self.watchful and (self._lacks_marks or self.digits_only)
+    def may_change(self) -> bool:
+        """Whether a later cell, such as 1,5 or 007, could still change the guess."""
+        return self.seeks_suspects and (self._lacks_decimal_mark or self.digits_only)
 
     def first_suspect(self, cells: Cells) -> int | None:
-        """Where a cell fits, but shows something that the sample did not."""
-        if not self.is_open:
+        """The index of the first cell that fits, but may change the guess: a fraction or a code."""
+        if not self.may_change:
             return None
         if not isinstance(cells, pa.Array):
             cells = pa.array(map(as_text, cells), pa.string())
         elif cells.type != pa.string() and not pa.types.is_integer(cells.type):
             return None
         cells = cells.cast(pa.string())
-        if self._lacks_marks and holds(cells, ".,"):
+        if self._lacks_decimal_mark and contains_any(cells, ".,"):
             position = pc.index(pc.match_substring_regex(cells, _FRACTION.pattern), True).as_py()
             if position >= 0:
                 return position
@@ -99,12 +104,18 @@ def guess_column(
         fitting = [index for index, result in enumerate(results) if len(result) == len(present)]
         if fitting and not fixed and _is_label_with_number(readings[0], results[fitting[0]]):
             return as_labels
-        is_rival = kind == "date" and (base.order == "year_first" or _suggest_year_first(texts))
-        if not is_rival:
+        may_be_year_first = kind == "date" and (
+            base.order == "year_first" or _suggest_year_first(texts)
+        )
+        if not may_be_year_first:
             fitting = [each for each in fitting if readings[each].order != "year_first"] or fitting
         if fitting:
-            doubts = (v for v in present if len({results[each][v] for each in fitting}) > 1)
-            return Guess([readings[index] for index in fitting], next(doubts, None), digits_only)
+            ambiguous_cells = (
+                v for v in present if len({results[each][v] for each in fitting}) > 1
+            )
+            return Guess(
+                [readings[index] for index in fitting], next(ambiguous_cells, None), digits_only
+            )
         best = max(results, key=len)
         strays = Counter({value: count for value, count in present.items() if value not in best})
         if fixed or _are_mistakes(kind, strays, best, present.total()):
@@ -113,7 +124,10 @@ def guess_column(
 
 
 def _suggest_year_first(texts: list[str]) -> bool:
-    """As in 24-01-15 and 24-01-16: a year changes less than a day does, and is not far ahead."""
+    """Whether dates such as 24-01-15 and 24-01-16 seem to start with the year.
+
+    A year takes fewer distinct values than a day does, and is not far in the future.
+    """
     dates = [parts for parts in map(date_parts, texts) if may_start_with_year(parts)]
     firsts, lasts = ({parts[key] for parts in dates} for key in ("first", "year"))
     if not dates or firsts == {"01"} or int(max(firsts)) > date.today().year % 100 + 1:
@@ -122,13 +136,13 @@ def _suggest_year_first(texts: list[str]) -> bool:
 
 
 def _is_code(text: str) -> bool:
-    """Digits that a number would not keep, such as 02134."""
+    """Whether these are digits that a number would not preserve, such as 02134."""
     return text.isdigit() and (len(text) > _LONGEST_EXACT or (len(text) > 1 and text[0] == "0"))
 
 
 def _first_code(cells: pa.Array) -> int | None:
-    """`_is_code` for a block of digits."""
-    if holds(cells, " "):
+    """The index of the first cell for which `_is_code` holds, in an array of digit strings."""
+    if contains_any(cells, " "):
         cells = pc.ascii_trim_whitespace(cells)
     _, offsets, data = cells.buffers()
     if not data:
@@ -157,7 +171,7 @@ def _readings(
     if column.type == "time":
         return [column]
     if column.type == "date":
-        column = column if is_known else _dated(column, present)
+        column = column if is_known else _with_date_notation(column, present)
         return [replace(column, **variant) for variant in variants if "order" in variant]
     unit = _unit(present)
     # A currency's sign leaves a number as it is, so a model that saw none can take one.
@@ -166,8 +180,8 @@ def _readings(
     return [replace(column, **variant) for variant in variants if "decimal" in variant]
 
 
-def _dated(column: Column, present: Counter[Any]) -> Column:
-    """With the kind of zone and of year that these cells have."""
+def _with_date_notation(column: Column, present: Counter[Any]) -> Column:
+    """The column with `zone` and `has_short_years` set from these cells."""
     dates = [date_parts(as_text(value)) for value in present]
     offsets = {parts.get("zone_hours", "") + parts.get("zone_minutes", "") for parts in dates}
     has_offsets = any(offset.strip("+-0") for offset in offsets)
@@ -177,7 +191,10 @@ def _dated(column: Column, present: Counter[Any]) -> Column:
 
 
 def _boolean_labels(present: Counter[Any]) -> tuple[str, ...]:
-    """Both words in the letter case of the commonest one, since the other may be rare."""
+    """The words for false and true, in the letter case of the commonest word in the cells.
+
+    The other word may be too rare to be in the sample.
+    """
     words = (as_text(value) for value, _ in present.most_common() if isinstance(value, str))
     word = next((word for word in words if word.isalpha()), None)
     if word is None:
@@ -226,23 +243,24 @@ def _is_label_with_number(column: Column, values: dict[Any, Any]) -> bool:
 
 
 def _are_mistakes(kind: str, strays: Counter[Any], values: dict[Any, Any], total: int) -> bool:
+    """Whether the cells that do not fit the type are errors, rather than a sign of labels."""
     texts = list(map(as_text, strays))
     if kind == "date" and values and all(map(is_date, texts)):
         return True
     # Durations and scores such as 25:70 look like times.
     if kind == "boolean" or (kind == "time" and (not values or any(":" in t for t in texts))):
         return False
-    return _are_strays(strays, values, total)
+    return _are_rare_errors(strays, values, total)
 
 
-def _are_strays(strays: Counter[Any], values: dict[Any, Any], total: int) -> bool:
-    """Whether the misfits look like mistakes among measurements, and not like more labels."""
+def _are_rare_errors(strays: Counter[Any], values: dict[Any, Any], total: int) -> bool:
+    """Whether the cells that do not fit look like errors among measurements, not more labels."""
     if values and any(
         as_text(stray).lower().lstrip("+-") in ("inf", "infinity") for stray in strays
     ):
         return True
     if _are_few_labels(values):
-        # 2, 3, 4 and 5more are labels, but not when the odd one comes just once.
+        # Values such as 2, 3, 4 and "5more" are labels, unless the text occurs only once.
         return strays.total() == 1 and total > 2
     if len(values) > 10 and len(strays) <= 3:
         return True
@@ -255,7 +273,11 @@ def _are_strays(strays: Counter[Any], values: dict[Any, Any], total: int) -> boo
 
 
 def has_region_codes(sample: Counter[Any], na_is_usual: bool) -> bool:
-    """Among these, NA is North America or Namibia. It `na_is_usual` if it fills gaps elsewhere."""
+    """Whether the labels are region or country codes, where NA is North America or Namibia.
+
+    `na_is_usual` says that NA marks missing values in other columns. Two-letter codes alone are
+    then not enough evidence.
+    """
     labels = set(map(as_text, sample)) - set(MISSING_MARKERS)
     are_codes = bool(labels) and all(re.fullmatch("[A-Z]{2}", label) for label in labels)
     return not _REGIONS.isdisjoint(map(str.upper, labels)) or (are_codes and not na_is_usual)

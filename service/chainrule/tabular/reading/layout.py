@@ -17,6 +17,7 @@ HEAD_ROWS = 1_600
 _OTHER_HEADER = option_fix("Take the column names from another line", header=None)
 _LONGEST_PREAMBLE = 50
 _MOST_EXTRA_HEADERS = 3
+# How many rows and columns are examined to find the columns that hold numbers or dates.
 _TYPED_ROWS = 40
 _TYPED_COLUMNS = 60
 
@@ -36,7 +37,7 @@ class Layout:
     names: list[str]
     header_line: int | None
     data_line: int
-    # Empty rows above the first filled one count from here.
+    # Where the body starts. Unlike `data_line`, it includes empty rows above the first filled one.
     body_line: int
     warnings: list[dict[str, Any]]
 
@@ -49,14 +50,14 @@ class Layout:
 
 
 def usual_width(rows: Sequence[Sequence[str]]) -> int:
-    """The commonest length, with each row counted by its cells, so that titles count little."""
+    """The commonest row length. Rows are weighted by their filled cells, so titles count little."""
     weights = Counter[int]()
     for row in rows:
         weights[len(row)] += sum(map(bool, row))
     return max(weights, key=weights.__getitem__, default=0)
 
 
-def ragged(row: Row, width: int) -> InvalidInput:
+def ragged_row_error(row: Row, width: int) -> InvalidInput:
     found = f"{len(row.cells)} cells" if len(row.cells) != 1 else f"only {quoted(row.cells[0])}"
     return InvalidInput(
         f"Line {row.line} has {found}, but the table has {width} columns. "
@@ -82,7 +83,7 @@ def find_layout(head: list[Row], options: ReadOptions, known: Collection[str]) -
     data = rows[top + has_header + (options.skip or 0) :]
     above = rows[: len(rows) - len(data)]
     body = [row for row in head if not above or row.line > above[-1].line]
-    # A model answers a row of empty cells too.
+    # For a model, rows of empty cells are data too, since each gets a prediction.
     if not (data or (known and has_header and (data := [row for row in body if row.cells]))):
         raise no_rows()
     if has_header and options.skip is None:
@@ -100,7 +101,7 @@ def find_layout(head: list[Row], options: ReadOptions, known: Collection[str]) -
 
 
 def _check_one_header(data: list[Row], width: int) -> None:
-    """Surveys put the questions, and instruments the units, in further rows below the names."""
+    """Refuse extra header rows below the names, such as a survey's questions or units."""
     for count in range(min(_MOST_EXTRA_HEADERS, len(data) - 1), 0, -1):
         below = [row for row in data[count : count + _TYPED_ROWS] if len(row.cells) == width]
         columns = range(min(width, _TYPED_COLUMNS, len(data[0].cells)))
@@ -131,10 +132,10 @@ def _names(header: Row, data: list[Row], width: int) -> list[str]:
     if len(header.cells) != width:
         # A delimiter at the end of the header alone, or of the data rows alone, is harmless.
         shared = min(width, len(header.cells))
-        odd = next((row for row in data if len(row.cells) != len(header.cells)), None)
-        if odd and any(any(row.cells[shared:]) for row in (header, *data)):
-            raise ragged(odd, len(header.cells))
-        width = width if odd else len(header.cells)
+        mismatched = next((row for row in data if len(row.cells) != len(header.cells)), None)
+        if mismatched and any(any(row.cells[shared:]) for row in (header, *data)):
+            raise ragged_row_error(mismatched, len(header.cells))
+        width = width if mismatched else len(header.cells)
     return (header.cells + [""] * width)[:width]
 
 
@@ -157,17 +158,19 @@ def _find_top(
     expects_none = bool(known) and all(name.startswith("column_") for name in known)
     if not expects_none and _is_header(rows[top], rows[top + 1 :], typed):
         return top, True
-    # With no header to end them, only lone remarks can be told from rows with missing values.
+    # Without a header, a title cannot be told from a row with missing values. So rows at the top
+    # are dropped only if each is a single cell of text.
     are_remarks = all(row.filled == 1 and _is_word(row.cells[0]) for row in rows[:top])
     return top if are_remarks and width > 2 and not options.skip else 0, False
 
 
 def _is_word(cell: str) -> bool:
+    """Whether the cell is text: neither a missing value nor what `_is_value` accepts."""
     return bool(_present([cell])) and not _is_value(cell)
 
 
 def _is_value(cell: str) -> bool:
-    """A number, a date or a boolean: nothing that a column would be named."""
+    """Whether the cell is a number, date, time or boolean, and so an unlikely column name."""
     number = parse_number(cell, ".") or parse_number(cell, ",")
     if number:
         return not (number[1] or "")[-1:].isalpha()
@@ -179,7 +182,7 @@ def _present(cells: Sequence[str]) -> list[str]:
 
 
 def _typed_columns(rows: list[Row], width: int) -> list[int]:
-    """The columns that mostly hold values, judged well below any title."""
+    """The columns that mostly hold values, judged by the last rows to avoid any title."""
     body = [row.cells for row in rows[1:] if len(row.cells) == width][-_TYPED_ROWS:]
     columns = sorted({*range(min(width, _TYPED_COLUMNS)), max(0, width - 1)})
     present = {column: _present([cells[column] for cells in body]) for column in columns}
@@ -197,7 +200,7 @@ def _words_and_values(row: Row, typed: list[int]) -> tuple[list[str], list[str]]
 
 
 def _table_top(rows: list[Row], typed: list[int]) -> int:
-    """Titles and notes fill fewer cells than the table below them."""
+    """The index of the table's first row. Titles and notes above it fill fewer cells."""
     filled = [row.filled for row in rows]
     most = max(filled)
     for index, row in enumerate(rows[: filled.index(most) + 1]):
@@ -214,12 +217,12 @@ def _is_header(row: Row, below: list[Row], typed: list[int]) -> bool:
     if not below:
         return not any(map(_is_value, row.cells))
     if not words and not values:
-        return not _recurs(row, below)
+        return not _labels_recur(row, below)
     if len(words) >= len(values) or _is_series(values, below[0], typed):
         return True
     if not words:
         return False
-    if len(set(values)) == len(values) and not _recurs(row, below) and _are_years(values):
+    if len(set(values)) == len(values) and not _labels_recur(row, below) and _are_years(values):
         return True
     raise InvalidInput(
         f"Line {row.line} could be the header or data: it holds both {quoted(words[0])} and "
@@ -238,7 +241,7 @@ def _are_years(values: list[str]) -> bool:
 
 
 def _is_series(values: list[str], following: Row, typed: list[int]) -> bool:
-    """Names such as 0, 1, 2 or 2019, 2020, above a row that is nothing of the kind."""
+    """Whether the values are names such as 0, 1, 2 or 2019, 2020, and the next row's are not."""
 
     def is_series(cells: list[str]) -> bool:
         if len(cells) < 2 or not all(cell.isascii() and cell.isdigit() for cell in cells):
@@ -253,8 +256,11 @@ def _is_series(values: list[str], following: Row, typed: list[int]) -> bool:
     return is_series(values) and not (is_series(below) or _are_years(below[:1] or [""]))
 
 
-def _recurs(row: Row, below: list[Row]) -> bool:
-    """Among text columns that repeat their labels, a row of data has labels that come again."""
+def _labels_recur(row: Row, below: list[Row]) -> bool:
+    """Whether the row's labels recur below it, which suggests that it is data, not a header.
+
+    Only the columns that repeat their labels are considered.
+    """
     others = [other.cells for other in below if len(other.cells) == len(row.cells)]
     columns = list(zip(*(cells for cells in others if cells != row.cells), strict=True))
     repeating = [

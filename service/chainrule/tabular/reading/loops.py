@@ -8,18 +8,23 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import register_jitable
 
 _LF, _CR, _QUOTE, _MINUS, _ZERO = b'\n\r"-0'
-# What the cells of a column have shown.
+# A column's traits, as bit flags. HAS_GAP means an empty cell, and HAS_OTHER a cell that is not a
+# plain number. IS_TEXT means that most cells of a tile were not, so `parse` gave up on the column.
 HAS_POINT, HAS_COMMA, HAS_LEADING_ZERO, HAS_GAP, HAS_OTHER, IS_TEXT = 1, 2, 4, 8, 16, 32
+# `parse` handles this many rows at a time, column by column.
 TILE_ROWS = 64
 # This many digits are exact as a float, so their quotient by a power of ten is correctly rounded.
 _MOST_DIGITS = 15
 
+# Numbers are parsed eight characters at a time, as the bytes of a little-endian 64-bit word.
 _WORD = np.uint64
 _NONE, _ONE, _ALL = _WORD(0), _WORD(1), _WORD(2**64 - 1)
+# Each repeats one byte eight times. XOR with "0" turns a digit's character into its value, and
+# adding 0x76 sets the top bit of a value above 9.
 _ZEROS, _PAST_NINE, _TOP_BITS = (_WORD(byte * (2**64 // 255)) for byte in (_ZERO, 0x76, 0x80))
 _POINT, _COMMA = (_WORD(mark ^ _ZERO) for mark in b".,")
 
-# Counting references to the arrays would take most of the time.
+# `_nrt=False` turns off Numba's reference counting of arrays, which would take most of the time.
 _OPTIONS: Any = {"error_model": "numpy", "_nrt": False}
 _compiled: Any = numba.njit(cache=True, nogil=True, **_OPTIONS)
 _inlined: Any = register_jitable(forceinline=True, **_OPTIONS)
@@ -27,7 +32,7 @@ _inlined: Any = register_jitable(forceinline=True, **_OPTIONS)
 
 @_inlined
 def _at(values: np.ndarray, position: int) -> Any:
-    """Numba checks each signed index for being negative."""
+    """`values[position]` with an unsigned index, which skips Numba's check for a negative one."""
     return values[np.uint64(position)]
 
 
@@ -44,7 +49,7 @@ def flag_ends(data: np.ndarray, delimiter: int, ends_cell: np.ndarray) -> int:
 
 @_inlined
 def _next_end(ends: np.ndarray, at: int) -> int:
-    """`ends` has a bit for each byte."""
+    """The first position from `at` on whose bit is set. `ends` has one bit per byte of data."""
     word = _at(ends, at >> 6) >> _WORD(at & 63)
     while not word:
         at = (at | 63) + 1
@@ -62,10 +67,11 @@ def split(
     keeps_blanks: bool,
     bounds: np.ndarray,
 ) -> tuple[int, int, int, bool]:
-    """Note where each cell begins, up to the end or to a row that does not fit.
+    """Record in `bounds` where each cell begins, from byte `at` and row `row` on.
 
-    Gives the number of rows, where that odd row begins and ends, and whether a quoted cell spans
-    lines. A row whose quote is still open has no end.
+    It stops at the end of the data, or at a row with the wrong number of cells. It returns the
+    number of rows so far, the start and end of that bad row, and whether a quoted cell spans lines.
+    The end is -1 if a quote is still open, and equals the start if no row was bad.
     """
     width, spans_lines = bounds.shape[1] - 1, False
     while at < len(data):
@@ -95,6 +101,7 @@ def split(
 def unquote(
     data: np.ndarray, starts: np.ndarray, nexts: np.ndarray, text: np.ndarray, offsets: np.ndarray
 ) -> None:
+    """Copy cells without their quotes into the `text` and `offsets` of an Arrow string array."""
     size = 0
     for row in range(len(starts)):
         at, end = starts[row], nexts[row] - 1
@@ -112,15 +119,16 @@ def unquote(
 
 @_inlined
 def _digits(word: Any, length: int) -> tuple[Any, Any]:
-    """The last `length` of eight characters as digits, and a 1 in each byte that is no digit."""
+    """The digit values of a word's last `length` bytes, and a 1 in each byte that is no digit."""
+    # The mask is shifted in two halves, because a shift by all 64 bits is undefined.
     half = _WORD(32 - 4 * min(max(length, 0), 8))
     digits = (word ^ _ZEROS) & (_ALL << half << half)
     return digits, ((digits | (digits + _PAST_NINE)) & _TOP_BITS) >> _WORD(7)
 
 
 @_inlined
-def _joined(digits: Any) -> Any:
-    """Eight digits as a number: pairs first, and then fours."""
+def _eight_digit_number(digits: Any) -> Any:
+    """The number that eight digit bytes spell. They are combined into pairs, fours, then all."""
     digits = (digits * _WORD(10 << 8 | 1) >> _WORD(8)) & _WORD(0x00FF00FF00FF00FF)
     digits = (digits * _WORD(100 << 16 | 1) >> _WORD(16)) & _WORD(0x0000FFFF0000FFFF)
     return digits * _WORD(10_000 << 32 | 1) >> _WORD(32)
@@ -128,12 +136,17 @@ def _joined(digits: Any) -> Any:
 
 @_inlined
 def _bytes_after(place: Any) -> Any:
+    """How many bytes of the word follow the one byte that is set to 1 in `place`."""
     return place * _WORD(0x0706050403020100) >> _WORD(56)
 
 
 @_inlined
 def _number(first: Any, last: Any, length: int) -> tuple[float, int]:
-    """A cell such as 12.5, from the 16 bytes that end with it. With no branch, it vectorises."""
+    """The value and traits of a cell such as 12.5, from the 16 bytes that end with it.
+
+    `mark` flags the byte that is not a digit, which must be a decimal point or comma. The code
+    compiles without branches, so that the caller's loop vectorises.
+    """
     (high, high_mark), (low, low_mark) = _digits(first, length - 8), _digits(last, length)
     mark, has_mark = high_mark | low_mark, (high_mark | low_mark) != _NONE
     written = high & high_mark * _WORD(255) | low & low_mark * _WORD(255)
@@ -150,7 +163,7 @@ def _number(first: Any, last: Any, length: int) -> tuple[float, int]:
     places = np.int64(_bytes_after(mark)) + 8 * (high_mark != _NONE)
     power = (1e8 if places & 8 else 1.0) * (1e4 if places & 4 else 1.0)
     power *= (1e2 if places & 2 else 1.0) * (1e1 if places & 1 else 1.0)
-    number = np.int64(_joined(high) * _WORD(10**8) + _joined(low)) / power
+    number = np.int64(_eight_digit_number(high) * _WORD(10**8) + _eight_digit_number(low)) / power
     traits = has_mark * (HAS_POINT if is_point else HAS_COMMA)
     return number if is_plain else np.inf, traits if is_plain else HAS_OTHER
 
@@ -164,9 +177,10 @@ def parse(
     numbers: np.ndarray,
     traits: np.ndarray,
 ) -> None:
-    """An empty cell gives NaN, and one that is no plain number an infinity.
+    """Parse the cells into `numbers`, and record each column's `traits`.
 
-    `words` has, for each place in the data, the eight bytes that begin 16 before it.
+    An empty cell gives NaN, and one that is not a plain number gives an infinity. `words[i]` holds
+    the eight bytes that start at `data[i - 16]`. `work` is scratch space for one tile.
     """
     firsts, lasts, lengths, signs = work[0], work[1], work[2], work[3]
     for first in range(0, len(bounds), TILE_ROWS):
@@ -191,7 +205,7 @@ def parse(
             traits[column] = found | IS_TEXT * (2 * others > len(tile))
 
 
-# It is over sooner than Python's lock could be taken back.
+# This keeps the GIL, because it finishes in less time than it would take to reacquire it.
 @numba.njit(cache=True, fastmath={"reassoc", "nsz", "nnan"})
 def summary(numbers: np.ndarray) -> tuple[float, float, float, float, bool]:
     """The least and the greatest, the sum, the sum of squares, and whether all are whole."""

@@ -1,4 +1,4 @@
-"""What users can say about a table file when the reader cannot tell."""
+"""The options with which users override what is detected about a table file."""
 
 import codecs
 from collections.abc import Collection
@@ -95,7 +95,7 @@ class ReadOptions(Schema):
         return types
 
     def added_to(self, earlier: dict[str, Any]) -> dict[str, Any]:
-        """The options that were given, after those with which a stored table was first read."""
+        """Merge these options into those with which a stored table was first read."""
         given = {name: value for name, value in self if value is not None and value != []}
         return earlier | {
             name: [*earlier.get(name, ()), *value] if isinstance(value, list) else value
@@ -103,7 +103,7 @@ class ReadOptions(Schema):
         }
 
     def refuse(self, kind: str, *options: str) -> None:
-        """An option that can have no effect on this kind of file is a mistake."""
+        """Raise if any of `options` was given, since they have no effect on this kind of file."""
         for option in options:
             if getattr(self, option) not in (None, []):
                 message = f"The option `{option}` does not apply to {kind}. Leave it out."

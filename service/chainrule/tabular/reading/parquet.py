@@ -35,10 +35,11 @@ def open_parquet(path: Path, scratch: Path, options: ReadOptions, is_request: bo
 
 
 def _check_declared_size(path: Path) -> None:
-    """Here, since starting the other process takes longer than a refusal should."""
+    """Refuse an oversized request in this process, since a disposable one is slow to start."""
     from pyarrow.parquet import read_metadata
 
-    with suppress(pa.ArrowException, OSError):  # That process says what is wrong.
+    # If the file is damaged, the disposable process reports that.
+    with suppress(pa.ArrowException, OSError):
         footer = read_metadata(path)
         check_request_size(footer.num_rows, footer.num_columns)
 
@@ -69,7 +70,7 @@ def unpack(path: str, destination: str) -> list[str]:
 
 
 def _simplified(cells: pa.Array) -> pa.Array:
-    """One of the few types that the other formats give."""
+    """Convert the cells to one of the few Arrow types that the other readers produce."""
     kind = cells.type
     if pa.types.is_dictionary(kind):
         return _simplified(cells.dictionary_decode())
@@ -77,18 +78,19 @@ def _simplified(cells: pa.Array) -> pa.Array:
         moments = cells.cast(pa.timestamp("ms", getattr(kind, "tz", None)), safe=False)
         pc.min_max(moments).as_py()  # Fails for years that Python cannot hold.
         return moments
+    # Databases store ids as such decimals, with more digits than a float holds.
     if pa.types.is_decimal(kind) and kind.scale == 0:
         # Databases keep ids so, with more digits than a float has.
         return cells.cast(pa.string())
     if pa.types.is_decimal(kind) or kind in (pa.float16(), pa.float32()):
-        # Through text, so that 0.1 stays 0.1.
+        # Convert through text, so that 0.1 does not become 0.10000000149.
         return cells.cast(pa.string()).cast(pa.float64())
     if pa.types.is_integer(kind) or kind in (pa.float64(), pa.bool_()):
         return cells
     if kind in (pa.string(), pa.large_string(), pa.string_view()):
         return cells.cast(pa.string())
     if kind in (pa.binary(), pa.large_binary(), pa.binary_view()):
-        # Hive and Impala store text so.
+        # Hive and Impala store text as binary.
         with suppress(pa.ArrowInvalid):
             return cells.cast(pa.string())
     return pa.array(map(as_text, cells.to_pylist()), pa.string())

@@ -33,7 +33,7 @@ _CLUTTER = re.compile(r"(?i)(^|/)(\.[^./]|__MACOSX/|(thumbs\.db|desktop\.ini)$)"
 _PART_OF_WORD = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 _UTF8_FLAG = 0x800
 _BATCH_PHOTOS, _BATCH_BYTES, _THREADS = 256, 32 * limits.MB, 2
-_MOST_NAMED = 90
+_MOST_UNREADABLE_WARNINGS = 90
 
 
 class _Entry(NamedTuple):
@@ -45,7 +45,7 @@ class _Entry(NamedTuple):
 
 
 def holds_photos(archive: zipfile.ZipFile) -> bool:
-    """A workbook may hold pictures too."""
+    """Whether this is a zip of photos. A workbook is not, although it may hold pictures."""
     names = archive.namelist()
     is_document = "[Content_Types].xml" in names or "content.xml" in names
     return not is_document and any(map(_PICTURE.search, names))
@@ -57,23 +57,23 @@ def photo_table(contents: Sequence[Any]) -> Table:
 
 
 def write_photos(archive: zipfile.ZipFile, destination: Path, is_for_model: bool) -> None:
-    """For a model every photo counts. A dataset goes without the unreadable ones."""
+    """Store the photos as a table. Unreadable ones are left out of a dataset, but not a request."""
     entries, others = _entries(archive, is_for_model)
     sizes: list[tuple[int, int]] = []
     labels, counts, unreadable = Profile(LABEL), Counter[str](), list[InvalidInput]()
 
     def size_of(entry: _Entry, content: bytes) -> tuple[int, int] | InvalidInput | None:
         try:
-            # A model's photos are decoded next in any case.
+            # Photos for a prediction are not checked here, because they are decoded next anyway.
             return None if is_for_model else checked_size(content, quoted(entry.file))
         except InvalidInput as refusal:
             return refusal
 
     with pa.ipc.new_file(str(destination), _SCHEMA) as writer, ThreadPoolExecutor(_THREADS) as pool:
-        for some in _batches(entries):
-            contents, rows = [archive.read(entry.member) for entry in some], []
+        for batch_entries in _batches(entries):
+            contents, rows = [archive.read(entry.member) for entry in batch_entries], []
             for entry, content, size in zip(
-                some, contents, pool.map(size_of, some, contents), strict=True
+                batch_entries, contents, pool.map(size_of, batch_entries, contents), strict=True
             ):
                 if isinstance(size, InvalidInput):
                     unreadable.append(size)
@@ -140,14 +140,17 @@ def _is_photo(archive: zipfile.ZipFile, name: str, member: zipfile.ZipInfo) -> b
 
 
 def _without_wrappers(paths: list[list[str]]) -> list[list[str]]:
-    """People zip the folder that holds the classes' folders."""
+    """Drop the outer folders that all paths share: people zip the parent of the class folders."""
     while len({path[0] for path in paths if path}) == 1 and any(path[1:] for path in paths):
         paths = [path[1:] for path in paths]
     return paths
 
 
 def _parts_of(paths: list[list[str]], is_for_model: bool) -> dict[str, str]:
-    """The part that each top folder stands for, as train or seg_train does, if they all do."""
+    """Map each top folder to the split that it names, as train and seg_train do.
+
+    The result is empty unless every top folder names a split, and they name at least two.
+    """
     parts = {}
     for top in {path[0] for path in paths if path}:
         named = {_PART_OF_WORD.get(word, word) for word in re.findall("[a-z]+", top.lower())}
@@ -188,7 +191,7 @@ def _warnings(
 ) -> list[dict[str, Any]]:
     found = [
         warning(each.code, f"{each.message} It was left out.", IMAGE.name)
-        for each in unreadable[:_MOST_NAMED]
+        for each in unreadable[:_MOST_UNREADABLE_WARNINGS]
     ]
     if more := len(unreadable) - len(found):
         found.append(warning("unreadable_image", f"{more:,} more were left out.", IMAGE.name))

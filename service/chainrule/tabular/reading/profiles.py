@@ -22,8 +22,10 @@ from chainrule.tabular.table import ARROW_TYPES, TEXT_TYPES, Column, json_value
 # Beyond this many distinct values, counting stops and the profile says null.
 MOST_DISTINCT = 10_000
 _TOP_VALUES = 10
-_LOOKED_AT, _LONGEST_LOOK, _NEW_SHARE = 1_000, 500, 0.05
-# Without spaces, two characters count as a word.
+# To tell text from categories: how many labels are examined, how many characters of each, and the
+# expected share of unseen labels from which long labels count as text.
+_SAMPLED_LABELS, _SAMPLED_CHARACTERS, _UNSEEN_SHARE = 1_000, 500, 0.05
+# In scripts without spaces, every two characters count as a word.
 _WORD = re.compile(f"[{UNSPACED}]{{1,2}}|[^ \t\n{UNSPACED}]+")
 _DIGIT = re.compile("[0-9]")
 _NUMERIC = re.compile(r"[+-]?[0-9][0-9.,]*")
@@ -40,8 +42,9 @@ class Profile:
         self._missing_as: set[str] = set()
         self._distinct = pa.array([], ARROW_TYPES[column.type])
         self._bounds: list[Any] = []
-        # Once there are too many labels to count: the first ones, and how often they have come.
-        self._followed: tuple[pa.Array, np.ndarray] | None = None
+        # Once there are too many labels, only those seen so far are counted. These are those labels
+        # and their counts.
+        self._tracked: tuple[pa.Array, np.ndarray] | None = None
 
     def add(self, cells: pa.Array, raw: Cells) -> None:
         self.missing += cells.null_count
@@ -63,8 +66,8 @@ class Profile:
         self._missing_as.update(map(as_text, gaps))
 
     def _add_labels(self, values: pa.Array) -> None:
-        if self._followed:
-            labels, counts = self._followed
+        if self._tracked:
+            labels, counts = self._tracked
             found = pc.index_in(values, labels).drop_null().to_numpy()
             counts += np.bincount(found, minlength=len(labels))
             return
@@ -72,7 +75,7 @@ class Profile:
         names, totals = (field.to_pylist() for field in counted.flatten())
         self.counts.update(dict(zip(names, totals, strict=True)))
         if len(self.counts) > MOST_DISTINCT:
-            self._followed = pa.array(list(self.counts)), np.array(list(self.counts.values()))
+            self._tracked = pa.array(list(self.counts)), np.array(list(self.counts.values()))
 
     def _add_ordered(self, values: pa.Array) -> None:
         if self.column.type == "number":
@@ -83,11 +86,12 @@ class Profile:
             self._distinct = pc.unique(pa.concat_arrays([self._distinct, values]))
 
     def _add_numbers(self, values: pa.Array) -> pa.Array:
-        """Gives those that may be new."""
+        """Update the statistics, and return the values that may not be in `_distinct` yet."""
         low, high, total, squares, is_whole = summary(values.to_numpy())
         self._bounds = [min([low, *self._bounds]), max([high, *self._bounds])]
         self.total, self.squares = self.total + total, self.squares + squares
         self.is_whole = self.is_whole and is_whole
+        # True once every whole number between the minimum and the maximum has been seen.
         is_complete = self.is_whole and len(self._distinct) > self._bounds[1] - self._bounds[0]
         return values[:0] if is_complete else values
 
@@ -114,27 +118,31 @@ class Profile:
         if kind != "date" or not self._bounds:
             return column
         first_year = first_year_around(min(self._bounds).year, max(self._bounds).year)
-        # Where all times are in UTC, a later one means the same with or without its zone.
+        # If all times were in UTC, future cells are accepted with or without a zone.
         zone = None if column.zone == "utc" else column.zone
         return replace(column, first_year=first_year, zone=zone)
 
     def _text_type(self) -> Any:
         distinct = len(self.counts)
-        counted = self._followed[1].sum() if self._followed else self.counts.total()
+        counted = self._tracked[1].sum() if self._tracked else self.counts.total()
         once = sum(count == 1 for count in self.counts.values())
-        words = [_WORD.findall(label[:_LONGEST_LOOK]) for label in islice(self.counts, _LOOKED_AT)]
-        length = sum(map(len, words)) / max(1, len(words))
+        words = [
+            _WORD.findall(label[:_SAMPLED_CHARACTERS])
+            for label in islice(self.counts, _SAMPLED_LABELS)
+        ]
+        mean_words = sum(map(len, words)) / max(1, len(words))
         is_unique = distinct >= 20 and distinct >= 0.95 * counted
-        is_varied = distinct > 100 and (distinct > counted / 2 or length > 12)
-        # By Good and Turing's estimate, that share of new rows would have an unknown label.
-        if length >= 4 and (is_varied or once >= max(8, _NEW_SHARE * counted)):
+        is_varied = distinct > 100 and (distinct > counted / 2 or mean_words > 12)
+        # `once / counted` is the Good–Turing estimate of the share of new rows with an unseen
+        # label.
+        if mean_words >= 4 and (is_varied or once >= max(8, _UNSEEN_SHARE * counted)):
             return "text"
         if not is_unique and not is_varied:
             return "category"
-        return "text" if length >= 2 and _share_words(words) else "identifier"
+        return "text" if mean_words >= 2 and _share_words(words) else "identifier"
 
     def warnings(self, finished: Column, fixed: bool) -> list[dict[str, Any]]:
-        found = self._lookalikes() if finished.type == "category" else []
+        found = self._similar_label_warnings() if finished.type == "category" else []
         if finished.type == "date" and finished.has_short_years and self._bounds:
             message = (
                 f"The two-digit years in {quoted(finished.name)} were read as "
@@ -142,9 +150,13 @@ class Profile:
                 "them in full."
             )
             found.append(warning("two_digit_years", message, finished.name))
-        return found if fixed or finished.type not in TEXT_TYPES else found + self._mixture()
+        return (
+            found
+            if fixed or finished.type not in TEXT_TYPES
+            else found + self._mixed_column_warnings()
+        )
 
-    def _mixture(self) -> list[dict[str, Any]]:
+    def _mixed_column_warnings(self) -> list[dict[str, Any]]:
         words = [label for label in self.counts if not _NUMERIC.fullmatch(label)]
         if not words or 2 * sum(map(self.counts.__getitem__, words)) >= self.counts.total():
             return []
@@ -157,7 +169,7 @@ class Profile:
         fixes = [option_fix(label, types=f"{name}:number", missing=_shortened(words[0]))]
         return [warning("mixed_column", message, name, fixes)]
 
-    def _lookalikes(self) -> list[dict[str, Any]]:
+    def _similar_label_warnings(self) -> list[dict[str, Any]]:
         """Labels that differ only in case or a final period are often one label, typed twice."""
         seen: dict[str, str] = {}
         for label, _ in self.counts.most_common():
@@ -173,7 +185,7 @@ class Profile:
 
 
 def _share_words(labels: list[list[str]]) -> bool:
-    """Titles and queries are made of words that come again. Codes are mostly digits."""
+    """Whether the labels reuse words, as titles and queries do. Codes are mostly digits."""
     words = [word.lower() for label in labels for word in label]
     plain = [word for word in words if not _DIGIT.search(word)]
     return len(plain) >= 0.45 * len(words) and 5 <= len(set(plain)) < 0.6 * len(plain)

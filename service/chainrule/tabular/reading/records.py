@@ -55,7 +55,7 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def is_json_lines(path: Path) -> bool:
-    """In one indented document, the first line is not a whole object."""
+    """Whether the first line is a whole object and another follows, unlike in indented JSON."""
     lines = [line.strip() for _, line in islice(_lines(path), 2)]
     return len(lines) == 2 and lines[0][0] == lines[1][0] == "{" and lines[0].rstrip(",")[-1] == "}"
 
@@ -95,6 +95,7 @@ def open_records(path: Path, options: ReadOptions) -> Source:
         names |= keys
         rows += len(block)
         check_width(len(names))
+        # Records with different keys can make a table that is far larger than the file.
         check_expansion(rows * len(names) * 64, path.stat().st_size)
         gathered.append((len(block), {key: _column(block, key) for key in keys}))
     if not names:

@@ -1,4 +1,4 @@
-"""A stored table again, with other types for some of its columns."""
+"""Copying a stored table with new types for some of its columns."""
 
 import tempfile
 from collections.abc import Iterator

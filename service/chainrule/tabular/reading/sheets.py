@@ -50,15 +50,25 @@ def _texts(row: list[Any]) -> list[str]:
 
 
 def _with_units(column: Sequence[Any]) -> Sequence[Any]:
-    """A sheet keeps 50% as 0.5, so a column's numbers share a scale whatever their formats."""
+    """Turn [number, unit] cells into Quantity values, with the whole column on one scale.
+
+    A sheet stores 50% as 0.5. If the percentages are at least as many as the plain numbers, those
+    become percentages too. Otherwise the percentages become fractions.
+    """
     if list not in map(type, column):
         return column
-    shares = sum(type(cell) is list and cell[1] == "%" for cell in column)
-    are_shares = shares >= sum(type(cell) in (int, float) for cell in column) and shares > 0
+    percentages = sum(type(cell) is list and cell[1] == "%" for cell in column)
+    is_percent_column = (
+        percentages >= sum(type(cell) in (int, float) for cell in column) and percentages > 0
+    )
 
     def with_unit(cell: Any) -> Any:
         if type(cell) is not list:
-            return Quantity(100 * cell, "%") if are_shares and type(cell) in (int, float) else cell
-        return cell[0] / 100 if cell[1] == "%" and not are_shares else Quantity(*cell)
+            return (
+                Quantity(100 * cell, "%")
+                if is_percent_column and type(cell) in (int, float)
+                else cell
+            )
+        return cell[0] / 100 if cell[1] == "%" and not is_percent_column else Quantity(*cell)
 
     return list(map(with_unit, column))

@@ -22,12 +22,13 @@ class Source:
     blocks: Callable[[], Iterable[list[Cells]]]
     # Where a row, counted from 0, is in the file: "line 12".
     place: Callable[[int], str]
+    # How the file was read: its format, delimiter, header line and so on.
     reading: dict[str, Any]
     warnings: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def is_grid(self) -> bool:
-        """Whether people may have laid it out, with empty rows and totals."""
+        """Whether it is delimited text or a worksheet, which may have empty rows and totals."""
         return "header" in self.reading
 
 

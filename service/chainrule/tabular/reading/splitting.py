@@ -14,12 +14,16 @@ import pyarrow as pa
 from chainrule.tabular.cells import cast_to_numbers
 from chainrule.tabular.reading import loops
 
-# Whole words are read, also at the ends.
+# Spare bytes on both sides of the text, because the loops read whole 64-bit words past its ends.
 _PADDING = 64
 
 
 class Block:
-    """The whole rows at the start of some text, which ends with a line end."""
+    """The complete rows at the start of some text, split into cells.
+
+    The text must end with a line break. `bounds` has the offset of each cell, and `size` is the
+    number of bytes that the rows take.
+    """
 
     def __init__(
         self,
@@ -27,9 +31,9 @@ class Block:
         delimiter: str,
         width: int,
         keeps_blanks: bool,
-        check_odd_row: Callable[[bytes], None],
+        check_ragged_row: Callable[[bytes], None],
     ) -> None:
-        """A row with another number of cells is left out, unless `check_odd_row` raises."""
+        """A row with another number of cells is left out, unless `check_ragged_row` raises."""
         padded = _empty(len(text) + 2 * _PADDING, dtype=np.uint8)
         self.data = data = padded[_PADDING:-_PADDING]
         data[:], padded[-_PADDING:] = np.frombuffer(text, np.uint8), 0
@@ -45,11 +49,12 @@ class Block:
             )
             self.spans_lines |= spans
             if start < end:
-                check_odd_row(data[start:end].tobytes())
+                check_ragged_row(data[start:end].tobytes())
         self.bounds, self.size = bounds[:rows], start if end < 0 else end
 
     @cached_property
     def parsed(self) -> tuple[np.ndarray, list[int]]:
+        """The numbers of each column, and each column's trait flags from `loops`."""
         rows, width = len(self.bounds), self.bounds.shape[1] - 1
         numbers, traits = _empty(width, rows, dtype=float), np.zeros(width, np.int64)
         work = np.empty((4, loops.TILE_ROWS), np.int64)
@@ -61,7 +66,7 @@ class Block:
 
 
 class SplitCells(Sequence[Any]):
-    """One column of a block. A slice of it is Arrow's strings, in which an empty cell is null."""
+    """One column of a block. Slicing gives an Arrow string array, with null for an empty cell."""
 
     def __init__(self, block: Block, column: int) -> None:
         self._block, self._column = block, column
@@ -77,12 +82,16 @@ class SplitCells(Sequence[Any]):
         return pa.Array.from_buffers(pa.string(), len(starts), list(map(pa.py_buffer, parts)))
 
     def numbers(self, unless: int) -> pa.Array | None:
-        """If every cell is empty or a number with no unit, and none has one of these traits."""
+        """The column as floats, or None unless every cell is empty or a number without a unit.
+
+        It is also None if the column has any of the trait flags in `unless`.
+        """
         numbers, traits = self._block.parsed[0][self._column], self._block.parsed[1][self._column]
         if traits & (unless | loops.IS_TEXT):
             return None
         if traits & loops.HAS_OTHER:
-            # Such as 1e-05, which may have any trait.
+            # Cells such as 1e-05 were not parsed, so their traits are unknown. Arrow converts them,
+            # unless the caller excludes a trait other than a comma, which Arrow refuses anyway.
             rows = np.flatnonzero(np.isinf(numbers))
             if unless & ~loops.HAS_COMMA or (others := cast_to_numbers(self[rows])) is None:
                 return None
@@ -92,7 +101,7 @@ class SplitCells(Sequence[Any]):
 
 
 def _empty(*shape: int, dtype: Any) -> np.ndarray:
-    """Arrow's pool reuses memory, where NumPy would have the system clear new pages each time."""
+    """Like np.empty, but from Arrow's pool, which reuses memory that is already paged in."""
     return np.ndarray(shape, dtype, pa.allocate_buffer(math.prod(shape) * np.dtype(dtype).itemsize))
 
 

@@ -36,14 +36,15 @@ def read_text(source: Path, scratch: Path, named: str | None) -> Text:
     encoding = named or _encoding_of(sample)
     pieces = _decoded(source, encoding)
     if encoding == "utf-8" and not sample.startswith(codecs.BOM_UTF8):
-        deque(pieces, maxlen=0)  # Only to meet any bad byte.
+        # Decode the whole file, only to raise an error at any invalid byte.
+        deque(pieces, maxlen=0)
         return Text(source, encoding, [])
     path = scratch / "utf-8"
     with path.open("w", encoding="utf-8", newline="") as copy:
         copy.write(next(pieces, "").removeprefix("\ufeff"))
         copy.writelines(pieces)
     is_guess = not named and encoding in _CODE_PAGES
-    return Text(path, encoding, [_guessed(sample, encoding)] if is_guess else [])
+    return Text(path, encoding, [_guessed_encoding_warning(sample, encoding)] if is_guess else [])
 
 
 def _encoding_of(sample: bytes) -> str:
@@ -56,7 +57,7 @@ def _encoding_of(sample: bytes) -> str:
     return found if found and found != "ascii" else "utf-8"
 
 
-def _guessed(sample: bytes, encoding: str) -> dict[str, Any]:
+def _guessed_encoding_warning(sample: bytes, encoding: str) -> dict[str, Any]:
     words = map(re.Match.group, re.finditer(r'[^\t\r\n ,;"]+', sample.decode(encoding, "replace")))
     example = next((word for word in words if not word.isascii()), "")
     cause = f"The file is not Unicode, and was read as {encoding}, which gives {quoted(example)}."

@@ -1,4 +1,4 @@
-"""Rows that add up the others. The sums show them in any language, and with no label."""
+"""Detecting a row of totals. Checking the sums finds one in any language, or without a label."""
 
 import math
 import re
@@ -40,18 +40,19 @@ def check_totals(values: list[Any], profiles: list[Profile], is_first: bool) -> 
             raise totals_row(
                 f"The column {quoted(profile.column.name)} has {quoted(label)} on {place}"
             )
-    stands_out = bool(labels) and all(p.counts[label] <= 1 for p, label in labels)
-    fewest = _FEWEST_ROWS if stands_out else _FEWEST_UNLABELLED_ROWS
+    has_unique_labels = bool(labels) and all(p.counts[label] <= 1 for p, label in labels)
+    fewest = _FEWEST_ROWS if has_unique_labels else _FEWEST_UNLABELLED_ROWS
     sums = [p for p, value in numbers if p.present > fewest and _is_sum(p, value)]
     # A row of totals may hold means in some columns. In a wide table, a few match by chance.
-    if sums and (4 if stands_out else 2) * len(sums) >= len(numbers):
+    if sums and (4 if has_unique_labels else 2) * len(sums) >= len(numbers):
         name = quoted(sums[0].column.name)
         raise totals_row(f"In the column {name}, {place} is the sum of all others", is_first)
 
 
 def _is_sum(profile: Profile, value: float) -> bool:
     others = profile.total - value
-    # Small counts, one like value among tiny ones, and values that cancel all match by chance.
+    # Rule out chance matches: small counts, one equal value among tiny ones, and values that
+    # cancel. In the last two cases, the squares of the other values add up to about value² or more.
     if (profile.is_whole and abs(value) < 10) or not profile.squares < 1.99 * value * value:
         return False
     # A sum of rounded numbers differs a little from the rounded sum.

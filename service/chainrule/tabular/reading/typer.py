@@ -29,8 +29,9 @@ from chainrule.tabular.reading.splitting import SplitCells
 from chainrule.tabular.reading.totals import is_total, totals_row
 from chainrule.tabular.table import TEXT_TYPES, Column
 
-# Most columns are plain at a glance. The others get a longer look.
-_PLAIN_ROWS, _GLANCE_ROWS = 3, 30
+# Sample sizes. The first guess uses 3 rows of a column that is known to hold plain numbers, and 30
+# of any other. If that gives text or fails, or a later cell disagrees, `_SAMPLE_ROWS` are added.
+_PLAIN_ROWS, _QUICK_ROWS = 3, 30
 _SAMPLE_ROWS = 500
 _LONGEST_MARKER = 200
 _SKIP_FIRST_ROW = option_fix("Leave out this row, as one of names or units", skip="1")
@@ -53,13 +54,15 @@ class Typer:
             with_options(self._known.get(name, replace(unknown, name=name)), types, options)
             for name in names
         ]
+        # For each column, whether a model or the options set its type, so that it is not inferred.
         self.fixed = [bool(known) or name in types for name in names]
         self.options, self.is_for_model = options, bool(known)
-        # The columns in which NA was taken for a label without being told.
+        # The columns in which NA was inferred to be a label, not a missing value.
         self.with_na_label: set[int] = set()
         self._years: dict[int, set[int]] = defaultdict(set)
         self._samples = [Counter[Any]() for _ in names]
         self._guesses: list[Guess] = []
+        # For each column, the readings of its guess that remain once the whole file is considered.
         self._choices: list[list[Column]] = []
         # Decimal marks and date orders that some column cannot be read without.
         self._proven: set[tuple[str, Any]] = set()
@@ -68,15 +71,16 @@ class Typer:
     def columns(self) -> list[Column]:
         return [choices[0] for choices in self._choices]
 
-    def study(self, block: list[Cells]) -> None:
+    def guess_types(self, block: list[Cells]) -> None:
         """Make the first guesses, from rows spread over the first block."""
         for index, cells in enumerate(block):
-            self._guesses.append(self._glance(index, cells) or self._look(index, cells))
+            self._guesses.append(self._quick_guess(index, cells) or self._full_guess(index, cells))
         if not self._known and "NA" not in (*self.options.missing, *self.options.not_missing):
-            self._keep_regions()
+            self._keep_na_as_region()
         self._choose()
 
-    def _keep_regions(self) -> None:
+    def _keep_na_as_region(self) -> None:
+        """Read NA as a label in columns of region or country codes."""
         are_text = [guess.readings[0].type in TEXT_TYPES for guess in self._guesses]
         pairs = list(zip(self._samples, are_text, strict=True))
         is_usual = any("NA" in sample for sample, is_text in pairs if not is_text)
@@ -92,20 +96,21 @@ class Typer:
         guess.readings = [replace(reading, **settings) for reading in guess.readings]
         self._bases[index] = replace(self._bases[index], **settings)
 
-    def _glance(self, index: int, cells: Cells) -> Guess | None:
+    def _quick_guess(self, index: int, cells: Cells) -> Guess | None:
+        """Guess from a few rows. Returns None if they look like text or have a stray cell."""
         is_plain = isinstance(cells, SplitCells) and cells.numbers(HAS_COMMA) is not None
-        self._samples[index] = _spread(cells, _PLAIN_ROWS if is_plain else _GLANCE_ROWS)
+        self._samples[index] = _even_sample(cells, _PLAIN_ROWS if is_plain else _QUICK_ROWS)
         with suppress(StrayText):
             guess = self._guess(index)
             return guess if guess.readings[0].type not in TEXT_TYPES else None
         return None
 
-    def _look(self, index: int, cells: Cells) -> Guess:
-        self._samples[index] |= _spread(cells, _SAMPLE_ROWS)
+    def _full_guess(self, index: int, cells: Cells) -> Guess:
+        self._samples[index] |= _even_sample(cells, _SAMPLE_ROWS)
         try:
             return self._guess(index)
         except StrayText as stray:
-            raise self._stray(index, stray) from None
+            raise self._stray_text_error(index, stray) from None
 
     def _try_convert(self, index: int, cells: Cells) -> pa.Array | int:
         """The typed cells, or the position of one that challenges the guess."""
@@ -117,16 +122,19 @@ class Typer:
         return arrays[0] if position is None else position
 
     def _plain_numbers(self, index: int, cells: SplitCells) -> pa.Array | None:
-        """Where the cells' text has nothing to tell that their numbers do not."""
-        column, *rivals = self._choices[index]
-        if rivals or column.type != "number" or column.missing_numbers:
+        """The fast path: the numbers that were parsed in place, or None if the text is needed."""
+        column, *alternatives = self._choices[index]
+        if alternatives or column.type != "number" or column.missing_numbers:
             return None
-        if self._guesses[index].is_open:
+        if self._guesses[index].may_change:
             return cells.numbers(unless=HAS_POINT | HAS_COMMA | HAS_LEADING_ZERO)
         return cells.numbers(unless=HAS_COMMA if column.decimal == "." else HAS_POINT)
 
     def convert(self, index: int, cells: Cells) -> tuple[pa.Array, Cells]:
-        """The typed cells and the raw ones. Each new guess rules a reading out for good."""
+        """The typed cells and the raw ones. A cell that contradicts the guess leads to a new guess.
+
+        The loop ends because a reading that has been ruled out never returns.
+        """
         if isinstance(cells, SplitCells):
             if (numbers := self._plain_numbers(index, cells)) is not None:
                 return numbers, numbers
@@ -134,14 +142,14 @@ class Typer:
         while isinstance(result := self._try_convert(index, cells), int):
             before = self._guesses[index]
             self._samples[index] |= Counter(as_list(cells[result : result + _SAMPLE_ROWS]))
-            guess = self._guesses[index] = self._look(index, cells)
-            guess.watchful = guess != before
+            guess = self._guesses[index] = self._full_guess(index, cells)
+            guess.seeks_suspects = guess != before
             self._choices[index] = self._choices_for(guess)
         if self._choices[index][0].has_short_years and not self._known:
             self._years[index].update(pc.unique(pc.year(result)).drop_null().to_pylist())
         return result, cells
 
-    def settle(self) -> None:
+    def finalize(self) -> None:
         """After the last block: use what all columns have shown, and refuse what is unclear."""
         for index, years in self._years.items():
             is_birth = bool(_BIRTH.search(self._bases[index].name))
@@ -152,7 +160,9 @@ class Typer:
         self._choose()
         for index, (guess, choices) in enumerate(zip(self._guesses, self._choices, strict=True)):
             if len(choices) > 1:
-                raise _ambiguous(choices, guess.doubtful, self._find(index, guess.doubtful)[1])
+                raise _ambiguity_error(
+                    choices, guess.ambiguous_cell, self._find(index, guess.ambiguous_cell)[1]
+                )
 
     def _guess(self, index: int) -> Guess:
         base, sample, fixed = self._bases[index], self._samples[index], self.fixed[index]
@@ -160,32 +170,39 @@ class Typer:
         return guess_column(base, sample, fixed=fixed, is_known=is_known, variants=self._variants)
 
     def _choose(self) -> None:
+        """Narrow each column's readings, using the notations that other columns have proven."""
         settled = (guess.readings[0] for guess in self._guesses if len(guess.readings) == 1)
-        # A model's own styles need no proof, and each holds only for its own column.
-        usual = {(name, _style(column)) for name, column in self._known.items()}
-        self._proven = {_style(each) for each in settled if (each.name, _style(each)) not in usual}
+        # A column in the notation that the model already has for it proves nothing about the
+        # others.
+        usual = {(name, _notation(column)) for name, column in self._known.items()}
+        self._proven = {
+            _notation(each) for each in settled if (each.name, _notation(each)) not in usual
+        }
         self._choices = list(map(self._choices_for, self._guesses))
 
     def _choices_for(self, guess: Guess) -> list[Column]:
-        """One reading, or two while nothing says which is meant."""
+        """The one reading to use, or several while the column is still ambiguous."""
         first = guess.readings[0]
         if len(guess.readings) == 1:
             return guess.readings
-        shown = [reading for reading in guess.readings if _style(reading) in self._proven]
+        proven = [reading for reading in guess.readings if _notation(reading) in self._proven]
         delimiter, known = self._source.reading.get("delimiter"), self._known.get(first.name)
-        if len(shown) == 1:
-            # One program wrote all of a text file. Other cells may each have a style of their own.
-            is_disputed = known and known.decimal != shown[0].decimal and not delimiter
-            return guess.readings if is_disputed and guess.doubtful is not None else shown
+        if len(proven) == 1:
+            # One program wrote all of a delimited file, so its columns share a notation. In other
+            # formats, each column may have its own.
+            is_disputed = known and known.decimal != proven[0].decimal and not delimiter
+            return guess.readings if is_disputed and guess.ambiguous_cell is not None else proven
         if first.type == "number" and delimiter == ",":
             return [first]
         if known:
-            usual = [reading for reading in guess.readings if _style(reading) == _style(known)]
+            usual = [
+                reading for reading in guess.readings if _notation(reading) == _notation(known)
+            ]
             if usual:
                 return usual
-        if guess.doubtful is None:
+        if guess.ambiguous_cell is None:
             return [replace(first, order=None)]
-        is_plain = first.type == "number" and "," not in guess.doubtful and delimiter != ";"
+        is_plain = first.type == "number" and "," not in guess.ambiguous_cell and delimiter != ";"
         return [first] if is_plain else guess.readings
 
     def _find(self, index: int, value: Any) -> tuple[int, str]:
@@ -198,7 +215,7 @@ class Typer:
             row += len(block[index])
         return row, self._source.place(row)
 
-    def _stray(self, index: int, stray: StrayText) -> InvalidInput:
+    def _stray_text_error(self, index: int, stray: StrayText) -> InvalidInput:
         column, text = stray.column, as_text(stray.value)
         row, place = self._find(index, stray.value)
         if (
@@ -223,21 +240,25 @@ class Typer:
 
 
 def read_rows(rows: list[list[Any]], known: list[Column]) -> list[pa.Array] | None:
-    """Values in the order of a model's columns, read as a file's are. None if they cannot be."""
+    """Type rows of values by the rules for a file's cells, or return None if that fails.
+
+    Each row has its values in the order of the model's columns, `known`.
+    """
     if any(isinstance(value, list | dict) for values in rows for value in values):
         return None
     block, names = list(map(as_cells, zip(*rows, strict=True))), [each.name for each in known]
     typer = Typer(Source(names, lambda: [block], str, {}), names, ReadOptions(), known)
     with suppress(InvalidInput):
-        typer.study(block)
+        typer.guess_types(block)
         for index, cells in enumerate(block):
             typer.convert(index, cells)
-        typer.settle()
+        typer.finalize()
         return list(map(read_cells, typer.columns, block))
     return None
 
 
-def _spread(cells: Cells, count: int) -> Counter[Any]:
+def _even_sample(cells: Cells, count: int) -> Counter[Any]:
+    """Count the values of about `count` evenly spaced cells."""
     return Counter(as_list(cells[:: max(1, len(cells) // count)]))
 
 
@@ -261,12 +282,13 @@ def with_options(column: Column, types: dict[str, Any], options: ReadOptions) ->
     )
 
 
-def _style(column: Column) -> tuple[str, Any]:
+def _notation(column: Column) -> tuple[str, Any]:
+    """A column's type, with its decimal mark or its date order."""
     return column.type, column.decimal if column.type == "number" else column.order
 
 
 def _other_readings(column: Column, text: str) -> Iterator[Fix]:
-    """Options under which a cell that does not fit its column would."""
+    """Suggest options under which a cell that does not fit its column could be read."""
     if column.type == "number":
         yield from (_decimal_fix(mark) for mark in ".," if parse_number(text, mark))
     if column.type == "date" and is_date(text):
@@ -284,17 +306,17 @@ def _order_fix(order: str) -> Fix:
     return option_fix(f"Read dates with the {order.replace('_', ' ')}", dates=order)
 
 
-def _ambiguous(choices: list[Column], value: Any, place: str) -> InvalidInput:
+def _ambiguity_error(choices: list[Column], value: Any, place: str) -> InvalidInput:
     column, orders = choices[0], [str(choice.order) for choice in choices]
     if column.type == "number":
-        option, doubt = "decimal", "a fraction or a number of thousands"
+        option, meanings = "decimal", "a fraction or a number of thousands"
         fixes = list(map(_decimal_fix, ".,"))
     else:
-        option, doubt = "dates", " or ".join(order.replace("_", " ") for order in orders)
+        option, meanings = "dates", " or ".join(order.replace("_", " ") for order in orders)
         fixes = list(map(_order_fix, orders))
     return InvalidInput(
         f"In the column {quoted(column.name)}, {quoted(as_text(value))} on {place} could be "
-        f"{doubt}, and no other cell tells which.",
+        f"{meanings}, and no other cell tells which.",
         code=f"ambiguous_{option}",
         field=option,
         fixes=fixes,

@@ -23,8 +23,8 @@ from chainrule.tabular.reading.typer import Typer
 from chainrule.tabular.table import ARROW_TYPES, Column, Table, finish_table, respelt
 
 _SYNC_BYTES = 8 * MB
-# Dashes alone rule off one part of a sheet from another.
-_FILLING = Column("", "text", markers=("", "-", "--", "–", "—"))
+# Reads blank cells and dashes as missing. Sheets use a row of dashes to separate their parts.
+_BLANK_COLUMN = Column("", "text", markers=("", "-", "--", "–", "—"))
 
 
 def write_table(
@@ -40,14 +40,17 @@ def write_table(
         if first is None:
             raise no_rows()
         typer = Typer(source, names, options, known)
-        typer.study(first)
+        typer.guess_types(first)
         blocks = chain([first], blocks)
         while not _write_pass(source, blocks, typer, destination, pool):
             blocks = _read_ahead(source, pool)
 
 
 def _without_target(names: list[str], known: Sequence[Column]) -> list[str]:
-    """Where columns are known only by position, those after an absent target keep their names."""
+    """The names for a file with no header and one column fewer than the model has.
+
+    The absent column is taken to be the target, so the columns after it keep their original names.
+    """
     every = [*names, f"column_{len(known)}"]
     types, target = {column.name: column.type for column in known}, known[-1].name
     if types.keys() != set(every):
@@ -64,16 +67,20 @@ def _without_target(names: list[str], known: Sequence[Column]) -> list[str]:
 
 def _read_ahead(source: Source, pool: Executor) -> Iterator[list[Cells]]:
     blocks = (block for block in source.blocks() if block and len(block[0]))
-    coming = pool.submit(next, blocks, None)
-    while block := coming.result():
-        coming = pool.submit(next, blocks, None)
+    next_block = pool.submit(next, blocks, None)
+    while block := next_block.result():
+        next_block = pool.submit(next, blocks, None)
         yield block
 
 
 def _write_pass(
     source: Source, blocks: Iterable[list[Cells]], typer: Typer, path: Path, pool: Executor
 ) -> bool:
-    """False if a column's type changed. The pass still goes on, to meet every other surprise."""
+    """Write the whole table once. Returns False if a column's reading changed on the way.
+
+    The caller then starts another pass. This one still reads to the end, so that it finds all other
+    changes first.
+    """
     columns, options = typer.columns, typer.options
     with _Writer(path, columns, pool, source.is_grid, not typer.is_for_model) as writer:
         for block in blocks:
@@ -82,19 +89,19 @@ def _write_pass(
                 writer.write(list(arrays), list(raw))
             else:
                 columns = []
-        typer.settle()
+        typer.finalize()
         if typer.columns != columns:
             return False
         writer.wait()
-        if not (writer.ends or typer.is_for_model):
+        if not (writer.first_and_last or typer.is_for_model):
             raise no_rows()
         if source.is_grid and not typer.is_for_model:
-            first, last = (list(row.to_pylist()[0].values()) for row in writer.ends)
+            first, last = (list(row.to_pylist()[0].values()) for row in writer.first_and_last)
             if options.footer is None:
                 check_totals(last, writer.profiles, is_first=False)
             if options.skip is None:
                 check_totals(first, writer.profiles, is_first=True)
-        finish_table(writer.file, _findings(source, writer, typer))
+        finish_table(writer.file, _table_description(source, writer, typer))
     return True
 
 
@@ -102,18 +109,18 @@ class _Writer:
     """Profiles and writes one batch at a time, in the background."""
 
     def __init__(
-        self, path: Path, columns: list[Column], pool: Executor, is_grid: bool, is_kept: bool
+        self, path: Path, columns: list[Column], pool: Executor, is_grid: bool, is_permanent: bool
     ) -> None:
         self.profiles = [Profile(column) for column in columns]
         self.schema = pa.schema([(column.name, ARROW_TYPES[column.type]) for column in columns])
         self.file = pa.ipc.new_file(str(path), self.schema)
         # The first row and the last.
-        self.ends: list[pa.RecordBatch] = []
+        self.first_and_last: list[pa.RecordBatch] = []
         self._empty_rows: list[np.ndarray] = []
         self._rows_seen = 0
         self._pool, self._is_grid = pool, is_grid
         self._writing: Future[None] | None = None
-        self._path, self._is_kept, self._unsynced_bytes = path, is_kept, 0
+        self._path, self._is_permanent, self._unsynced_bytes = path, is_permanent, 0
         self._syncing: Future[None] = Future()
         self._syncing.set_result(None)
 
@@ -146,20 +153,28 @@ class _Writer:
         self.file.write_batch(batch)
         self._sync_ahead(batch.get_total_buffer_size())
         if len(batch):
-            self.ends = [self.ends[0] if self.ends else batch[:1], batch[-1:]]
+            self.first_and_last = [
+                self.first_and_last[0] if self.first_and_last else batch[:1],
+                batch[-1:],
+            ]
 
     def _sync_ahead(self, written: int) -> None:
-        """The disk works meanwhile, so that little is left when the finished file is synced."""
+        """Run fsync in the background now and then, so that the final one has little to do."""
         self._unsynced_bytes += written
-        if self._is_kept and self._unsynced_bytes > _SYNC_BYTES and self._syncing.done():
+        if self._is_permanent and self._unsynced_bytes > _SYNC_BYTES and self._syncing.done():
             self._syncing.result()
             self._syncing, self._unsynced_bytes = self._pool.submit(_sync, self._path), 0
 
     def empty_rows(self) -> list[int]:
-        """Less those at the end if there are several, which a spreadsheet has left over."""
+        """The positions of the empty rows, without a run of several at the end of the file.
+
+        Spreadsheets leave such rows behind.
+        """
         rows = np.concatenate([*self._empty_rows, np.empty(0, int)])
         is_trailing = rows + np.arange(len(rows), 0, -1) == self._rows_seen
-        return (rows[~is_trailing] if self.ends and is_trailing.sum() > 1 else rows).tolist()
+        return (
+            rows[~is_trailing] if self.first_and_last and is_trailing.sum() > 1 else rows
+        ).tolist()
 
 
 def _sync(path: Path) -> None:
@@ -172,14 +187,14 @@ def _taken(cells: Cells, rows: np.ndarray) -> Cells:
 
 
 def _empty_rows(arrays: list[pa.Array], block: list[Cells]) -> np.ndarray:
-    """A row of NA is a row. One of empty cells is not."""
+    """The indices of the rows that have only blanks or dashes. A row of NA is not empty."""
     has_gaps = all(column.null_count for column in arrays)
     if not (has_gaps and reduce(pc.and_, map(pc.is_null, arrays)).true_count):
         return np.empty(0, int)
-    return np.flatnonzero(reduce(pc.and_, (read_cells(_FILLING, c).is_null() for c in block)))
+    return np.flatnonzero(reduce(pc.and_, (read_cells(_BLANK_COLUMN, c).is_null() for c in block)))
 
 
-def _findings(source: Source, writer: _Writer, typer: Typer) -> Table:
+def _table_description(source: Source, writer: _Writer, typer: Typer) -> Table:
     """The table's description, with no rows."""
     profiles = writer.profiles
     # A delimiter at the end of every line leaves a column with neither name nor values.
