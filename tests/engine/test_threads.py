@@ -6,7 +6,7 @@ import pytest
 from chainrule.engine import layers as L  # noqa: N812
 from chainrule.engine.fitting.optimizers import Optimizer
 from chainrule.engine.runtime import threads
-from chainrule.engine.runtime.threads import note_pace, using_threads
+from chainrule.engine.runtime.threads import record_timing, using_threads
 from tests.engine.networks import blobs, optimizer, sequential, train
 
 LOSS = "sparse_categorical_crossentropy"
@@ -67,7 +67,7 @@ def test_recurrent_layers_on_several_threads_agree_with_one_thread():
 def test_the_weights_do_not_depend_on_who_computes_the_parts(monkeypatch):
     def weights(is_alone):
         monkeypatch.setattr(
-            threads._Team, "note_pace", lambda team, *_: setattr(team, "is_alone", is_alone)
+            threads._Team, "record_timing", lambda team, *_: setattr(team, "is_alone", is_alone)
         )
         return dense_weights(3, 110, epochs=4)
 
@@ -94,6 +94,6 @@ def test_a_team_mostly_works_the_quicker_way(shared_seconds, is_mostly_alone):
         team = threads._team.get()
         for _ in range(200):
             choices.append(team.is_alone)
-            note_pace(0.02 if team.is_alone else shared_seconds, steps=100)
+            record_timing(0.02 if team.is_alone else shared_seconds, steps=100)
     assert choices.count(is_mostly_alone) >= 140
     assert set(choices) == {False, True}

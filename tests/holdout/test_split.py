@@ -57,5 +57,5 @@ def test_a_rows_hash_follows_its_cells_and_not_their_layout(tmp_path):
     assert len(set(hashes.tolist())) == 5
     assert np.array_equal(hashes.reshape(-1, 6), np.tile(hashes[:6], (4000, 1)))
     assert np.array_equal(sum_cells(hash_cells(table, table.names)), hashes)
-    respelt = table_of(tmp_path, NUMBER=numbers[:6], Text=texts[:6])
-    assert np.array_equal(hash_columns(respelt, respelt.names), hashes[:6])
+    match_spelling = table_of(tmp_path, NUMBER=numbers[:6], Text=texts[:6])
+    assert np.array_equal(hash_columns(match_spelling, match_spelling.names), hashes[:6])

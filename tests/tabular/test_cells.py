@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from chainrule.tabular.cells import Misfit, read_cell, read_cells
+from chainrule.tabular.cells import InvalidCell, read_cell, read_cells
 from chainrule.tabular.table import Column
 
 COLUMNS = [
@@ -33,8 +33,8 @@ def test_a_whole_column_is_read_as_each_of_its_cells_would_be(column, cells):
     try:
         for cell in cells:
             expected.append(read_cell(column, cell))
-    except Misfit:
-        with pytest.raises(Misfit) as caught:
+    except InvalidCell:
+        with pytest.raises(InvalidCell) as caught:
             read_cells(column, pa.array(cells, pa.string()))
         assert caught.value.index == len(expected)
     else:
@@ -48,5 +48,5 @@ def test_a_json_number_is_the_same_label_as_its_text():
 
 @pytest.mark.parametrize("value", [10**400, float("inf"), [1], {"a": 1}, "1,2,3", "5 kg"])
 def test_what_is_not_a_finite_number_is_a_misfit(value):
-    with pytest.raises(Misfit):
+    with pytest.raises(InvalidCell):
         read_cell(Column("v", "number"), value)

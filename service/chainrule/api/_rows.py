@@ -22,7 +22,7 @@ from chainrule.model.trained import TrainedModel
 from chainrule.serving.bulk import PredictDatasetRequest
 from chainrule.serving.cache import Served
 from chainrule.serving.inputs import from_rows
-from chainrule.serving.kept import Kept, kept_from_objects, kept_from_table, without_keys
+from chainrule.serving.kept import Kept, kept_from_objects, kept_from_table, without_kept_columns
 from chainrule.serving.tensors import check_finite
 from chainrule.tabular.reading import PACKED_SIGNATURES, ReadOptions, read_table
 from chainrule.tabular.reading.photos import photo_table
@@ -150,11 +150,11 @@ def keys_in(
     if type(given) is dict:
         rows = RowsRequest.parse(given).instances
         kept = kept_from_objects(rows, asked)
-        return given | {"instances": without_keys(model, rows, kept)}, kept
+        return given | {"instances": without_kept_columns(model, rows, kept)}, kept
     kept = kept_from_table(given, asked)
     if not given.photo_column:
         kept = _as_written(model, body, query, kept)
-    return without_keys(model, given, kept), kept
+    return without_kept_columns(model, given, kept), kept
 
 
 def _as_written(model: TrainedModel, body: bytes, query: RowsQuery, kept: Kept) -> Kept:

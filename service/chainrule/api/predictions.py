@@ -29,9 +29,9 @@ from chainrule.model.explanations import Explainer
 from chainrule.records import as_objects
 from chainrule.serving import bulk, predicting
 from chainrule.serving.cache import Served
-from chainrule.serving.encoding import as_exported_takes, as_lists, input_names
+from chainrule.serving.encoding import as_lists, encode_for_export, input_names
 from chainrule.serving.forecasts import windows_for
-from chainrule.serving.kept import Kept, with_keys_apart
+from chainrule.serving.kept import Kept, split_off_kept_columns
 from chainrule.serving.replies import Encoded, Prediction
 from chainrule.serving.results import MEDIA_TYPES, WarningTally, check_form, write_chunks
 from chainrule.web import (
@@ -121,7 +121,7 @@ def encode(name: str, query: RowsQuery) -> Reply:
         predicting.check_reply_size(predicting.row_count(instances) * values)
         if predicting.row_count(instances) * values >= load.LARGE_REPLY_VALUES:
             load.hand_off(load.LARGE)
-        x, warnings = as_exported_takes(model, instances, strict)
+        x, warnings = encode_for_export(model, instances, strict)
         return _encoded_reply(version, x, {"columns": input_names(model)}, warnings)
 
     return with_rows(name, query, answer)
@@ -170,7 +170,7 @@ def _predict_dataset(
     version.model.refuse_forecaster()
     dataset, data = find_data(request.dataset)
     instances, _ = predicting.stored_instances(data, request.split)
-    instances, kept = with_keys_apart(version.model, instances, query.keep)
+    instances, kept = split_off_kept_columns(version.model, instances, query.keep)
     strict = request.strict or query.strict
     explainer = Explainer(version.model) if query.explain else None
     # A pass for an explanation reads no cells, which makes it about a tenth of a row's work.
@@ -199,7 +199,7 @@ def _prediction_reply(
     explainer: Explainer | None,
 ) -> Reply:
     model, form = version.model, wanted_form()
-    predicting.make_room(model, instances, explainer.passes if explainer else 1)
+    predicting.hand_off_if_large(model, instances, explainer.passes if explainer else 1)
     if form != "json":
         check_form(form, kept, explainer is not None)
         chunks = predicting.predict_in_chunks(model, instances, strict, explainer)
@@ -207,7 +207,7 @@ def _prediction_reply(
         for _, chunk in write_chunks(form, chunks, rows, file, kept):
             warnings.add(chunk.warnings)
         return file_reply(version, file, form, warnings)
-    prediction = predicting.predict_at_once(model, instances, strict)
+    prediction = predicting.predict_in_process(model, instances, strict)
     fields: dict[str, Any] = {"predictions": as_objects(prediction.predictions)}
     if kept:
         fields["kept"] = kept.records(0, len(prediction.predictions))

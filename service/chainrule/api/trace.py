@@ -12,7 +12,7 @@ from chainrule.engine.fitting.optimizers import Optimizer
 from chainrule.engine.fitting.recipe import read_loss
 from chainrule.engine.inspection.trace import trace
 from chainrule.errors import InvalidInput, Schema, quoted, suggest, within
-from chainrule.model.evaluation import as_loss_takes
+from chainrule.model.evaluation import targets_for_loss
 from chainrule.model.examples import narrowed
 from chainrule.model.outputs import compile_outputs, for_one_output
 from chainrule.model.task import KerasObject
@@ -155,4 +155,4 @@ def _targets(model: TrainedModel, y: Any, rows: int, loss: Loss | None) -> np.nd
             hint = suggest(label, map(str, model.class_names))
             raise InvalidInput(f"{quoted(label)} is not a class of this version. {hint}", field="y")
     positions = np.array([model.class_names.index(label) for label in y])
-    return as_loss_takes(positions, model.network.graph, loss, are_labels=True)
+    return targets_for_loss(positions, model.network.graph, loss, are_labels=True)

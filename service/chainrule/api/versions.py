@@ -124,7 +124,7 @@ def create_version(name: str) -> Reply:
 def _version_from_json(request: NewVersion, model: Row) -> Version:
     store = current_store()
     if request.architecture is None:
-        pattern = untrained.pattern_for(store, model, request.from_version)
+        pattern = untrained.template_for(store, model, request.from_version)
     else:
         with within("architecture"):
             pattern = read_architecture(request.architecture)
@@ -165,7 +165,7 @@ def import_upload(upload: Upload, model: Row | str) -> Version:
         architecture = uploaded_architecture(upload)
         trained, warnings = untrained.from_weights_file(architecture, parts["weights"])
     elif given == ["weights"] and not isinstance(model, str):
-        pattern = untrained.pattern_for(store, model, None)
+        pattern = untrained.template_for(store, model, None)
         trained, warnings = untrained.from_weights_file(pattern, parts["weights"])
     else:
         raise InvalidInput(

@@ -25,7 +25,7 @@ from chainrule.engine.operations import Recording
 from chainrule.engine.operations.randomness import derive_key, shuffle
 from chainrule.engine.operations.tensor import Step
 from chainrule.engine.runtime.arrays import Array
-from chainrule.engine.runtime.threads import note_pace
+from chainrule.engine.runtime.threads import record_timing
 from chainrule.errors import InvalidInput
 
 __all__ = ["Diverged", "Recipe", "Trainer"]
@@ -141,7 +141,7 @@ class Trainer:
         seconds = perf_counter() - started
         self._steps_done, self._rows_done = self._steps_done + steps, self._rows_done + steps * size
         if size == self._batch_size:
-            note_pace(seconds, steps)
+            record_timing(seconds, steps)
             self._steps_per_replay = max(1, int(_PAUSE_SECONDS / 2 * steps / seconds))
         if not math.isfinite(self._objective.loss_total):
             raise self._diverged(self._epoch + 1)

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from chainrule.errors import InvalidInput, quoted
 from chainrule.holdout.fingerprints import DIGEST_BITS, digests
-from chainrule.tabular.cells import Misfit, mismatch, read_cell
+from chainrule.tabular.cells import InvalidCell, mismatch, read_cell
 from chainrule.tabular.table import ARROW_TYPES, Column
 
 # The number read from a category, or a text, that the model does not know.
@@ -42,7 +42,7 @@ class Feature:
         return False
 
     def read(self, value: Any) -> float:
-        """Read one JSON value as a number, or raise Misfit."""
+        """Read one JSON value as a number, or raise InvalidCell."""
         raise NotImplementedError
 
     def read_all(self, cells: Cells) -> np.ndarray:
@@ -66,7 +66,7 @@ class Feature:
 
     def cell(self, value: Any) -> Any:
         if isinstance(value, list | dict):
-            raise Misfit(value)
+            raise InvalidCell(value)
         return read_cell(self.column, value)
 
     def misfit(self, value: Any, row: int) -> InvalidInput:

@@ -19,10 +19,10 @@ from chainrule.inputs.number import Number
 from chainrule.inputs.target import Target
 from chainrule.inputs.text import Text
 from chainrule.inputs.words import Words
-from chainrule.tabular.cells import Misfit, clean_text
+from chainrule.tabular.cells import InvalidCell, clean_text
 from chainrule.tabular.reading.typer import read_rows
 from chainrule.tabular.rereading import read_as
-from chainrule.tabular.table import Column, Table, respelt
+from chainrule.tabular.table import Column, Table, match_spelling
 
 # Format 2 adds a feature's `kind`, `origin`, `first_number` and `statistics`, and `network_inputs`.
 FORMAT = 2
@@ -177,7 +177,7 @@ class Preprocessing:
         return value.item() if isinstance(value, np.generic) else value
 
     def _respelt(self, instance: dict[str, Any]) -> dict[str, Any]:
-        names = respelt(list(map(clean_text, instance)), self._known_names)
+        names = match_spelling(list(map(clean_text, instance)), self._known_names)
         return dict(zip(names, instance.values(), strict=True))
 
     def read_table(self, table: Table, first_row: int = 0, with_hashes: bool = True) -> np.ndarray:
@@ -206,7 +206,7 @@ class Preprocessing:
     def _read_column(self, feature: Feature, table: Table, first_row: int) -> np.ndarray:
         try:
             return feature.read_all(read_as(table, feature.column))
-        except Misfit as misfit:
+        except InvalidCell as misfit:
             raise feature.misfit(misfit.value, first_row + misfit.index) from None
 
     def _refuse_overflow(self, numbers: np.ndarray, first_row: int) -> None:
@@ -228,7 +228,7 @@ class Preprocessing:
         try:
             for values in rows:
                 numbers.extend(map(call, self._readers, values))
-        except Misfit as misfit:
+        except InvalidCell as misfit:
             # The values may be in another style, such as decimal commas, so read them as a file's.
             if (columns := read_rows(rows, [each.column for each in features])) is None:
                 row, position = divmod(len(numbers), len(features))

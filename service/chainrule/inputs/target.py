@@ -11,7 +11,7 @@ from chainrule.errors import InvalidInput, quoted
 from chainrule.inputs.base import UNSEEN, Feature, column_json
 from chainrule.inputs.category import Category
 from chainrule.inputs.number import Number, as_number
-from chainrule.tabular.cells import Misfit
+from chainrule.tabular.cells import InvalidCell
 from chainrule.tabular.rereading import read_as
 from chainrule.tabular.table import TEXT_TYPES, Column, Table
 
@@ -69,7 +69,7 @@ class Target:
         try:
             cells = read_as(table, self.column)
             values = self._reader.read_all(cells)
-        except Misfit as misfit:
+        except InvalidCell as misfit:
             raise self._refusal(misfit.value, misfit.index) from None
         if self.classes and self.column.type == "number":
             labels = np.array(self.classes, float)
@@ -94,7 +94,7 @@ class Target:
         """The class that a JSON key names."""
         try:
             number = self._reader.read(label)
-        except Misfit:
+        except InvalidCell:
             return None
         if self.column.type == "number":
             return self.classes.index(number) if self.classes and number in self.classes else None

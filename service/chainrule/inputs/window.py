@@ -18,7 +18,7 @@ from chainrule.inputs.number import Number
 from chainrule.inputs.pipeline import feature_from_json
 from chainrule.inputs.series import Observations, Series
 from chainrule.inputs.times import Spelling, read_times
-from chainrule.tabular.cells import Misfit
+from chainrule.tabular.cells import InvalidCell
 from chainrule.tabular.rereading import read_as
 from chainrule.tabular.table import Column, Table, as_numbers, json_value
 
@@ -162,7 +162,7 @@ class Window:
 def _cells(table: Table, column: Column) -> Any:
     try:
         return read_as(table, column)
-    except Misfit as misfit:
+    except InvalidCell as misfit:
         message = (
             f"Row {misfit.index} has {quoted(misfit.value)} in the column {quoted(column.name)}, "
             f"which holds {column.type}s."

@@ -53,7 +53,7 @@ def resume_job(store: Store, job_id: str) -> Row:
         require_inputs(tx, job._asdict())
         if job.kind == "train":
             require_same_target(tx, job.model, job.settings["target"])
-        require_room(tx, store.settings.max_queued_jobs)
+        require_queue_space(tx, store.settings.max_queued_jobs)
         fresh = {"crashes": 0, "cancel_requested": False, "error": None, "finished_at": None}
         tx.execute(jobs.update().where(jobs.c.id == job_id).values(status="queued", **fresh))
         job = find_job(tx, job_id)
@@ -92,7 +92,7 @@ def require_inputs(tx: Connection, job: dict) -> None:
             )
 
 
-def require_room(tx: Connection, max_queued_jobs: int) -> None:
+def require_queue_space(tx: Connection, max_queued_jobs: int) -> None:
     if count_queued(tx) >= max_queued_jobs:
         raise Overloaded(
             f"The queue is at its limit of {max_queued_jobs:,} jobs. Wait for some to end, "

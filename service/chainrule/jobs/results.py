@@ -36,7 +36,8 @@ def add_job_version(
         standby_reason = fault
     kept = default_version(tx, job.model) if standby_reason else None
     if kept:
-        message = f"Version {kept.number} still answers by default, and this one does not. {standby_reason}"
+        outcome = f"Version {kept.number} still answers by default, and this one does not."
+        message = f"{outcome} {standby_reason}"
         warnings = [*warnings, {"code": "not_default", "message": message}]
     version = add_version(
         tx,

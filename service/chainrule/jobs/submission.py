@@ -13,7 +13,7 @@ from chainrule.engine.fitting.recipe import Recipe
 from chainrule.engine.graph import Graph
 from chainrule.errors import Conflict, InvalidInput, quoted, within
 from chainrule.formats.keras import read_architecture
-from chainrule.jobs.control import require_inputs, require_room
+from chainrule.jobs.control import require_inputs, require_queue_space
 from chainrule.jobs.history import write_document
 from chainrule.jobs.records import JOBS, find_job
 from chainrule.limits import MB, check_limit
@@ -248,7 +248,7 @@ def _expected_seconds(plan: Plan) -> float:
 
 def _insert(tx: Connection, max_queued_jobs: int, **values: Any) -> Row:
     require_inputs(tx, values)
-    require_room(tx, max_queued_jobs)
+    require_queue_space(tx, max_queued_jobs)
     return find_job(tx, insert_row(tx, jobs, status="queued", **values).id)
 
 

@@ -29,7 +29,7 @@ _NAME_A_SHARED_SCORE = "Name a score that means the same for all, such as rmse o
 
 
 @dataclass(frozen=True)
-class Standing:
+class VersionScores:
     """One version's scores."""
 
     metrics: dict[str, float]
@@ -75,7 +75,7 @@ def standing(
     blocks: np.ndarray,
     metric: str | None,
     lead: Classifier | None,
-) -> Steps[Standing]:
+) -> Steps[VersionScores]:
     """Score one version. Every version in a comparison uses the positive class of `lead`."""
     names, recipe = model.class_names or [], recipe_for(model, examples)
     positive = lead.positive_label if lead else None
@@ -93,7 +93,7 @@ def standing(
         raise InvalidInput(message, field="metric")
     if name in scores.rises:
         left_out = jackknife(lambda subset: scores.metric(name, subset), blocks)
-        return Standing(metrics, name, scores.rises[name], name, left_out)
+        return VersionScores(metrics, name, scores.rises[name], name, left_out)
     # One of Keras's scores, which is close to the mean of its values on the blocks.
     by_block = np.empty(blocks.max() + 1)
     for block in range(len(by_block)):
@@ -103,7 +103,7 @@ def standing(
         ]
     left_out = jackknife(lambda subset: by_block[blocks[subset]].mean(), blocks)
     meaning = definition(model.network.graph, recipe, name)
-    return Standing(metrics, name, higher_is_better(name, recipe.metrics), meaning, left_out)
+    return VersionScores(metrics, name, higher_is_better(name, recipe.metrics), meaning, left_out)
 
 
 def definition(graph: Graph, recipe: Recipe, name: str) -> str:
@@ -127,7 +127,7 @@ def definition(graph: Graph, recipe: Recipe, name: str) -> str:
         )
     settings = score.model_dump(exclude_defaults=True, exclude={"name", "from_logits"})
     is_log_loss = (
-        isinstance(score, Loss) and is_crossentropy(score) and not score.bends_probabilities
+        isinstance(score, Loss) and is_crossentropy(score) and not score.distorts_probabilities
     )
     return f"{'Crossentropy' if is_log_loss else type(score).__name__}{settings or ''}"
 

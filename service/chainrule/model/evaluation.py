@@ -35,7 +35,7 @@ from chainrule.records import fields_of
 from chainrule.steps import Pauses, Steps, as_share
 
 
-def as_loss_takes(y: np.ndarray, graph: Graph, loss: Loss, are_labels: bool) -> np.ndarray:
+def targets_for_loss(y: np.ndarray, graph: Graph, loss: Loss, are_labels: bool) -> np.ndarray:
     """Class positions become one-hot rows, unless the loss or a single output takes them."""
     if not are_labels or y.size != len(y) or isinstance(loss, SparseCategoricalCrossentropy):
         return y
@@ -72,7 +72,7 @@ def check_examples(graph: Graph, loss: Loss, x: np.ndarray, y: np.ndarray, label
                 f"from {y.min():g} to {y.max():g}. Renumber them.",
                 code="label_out_of_range",
             )
-        y = as_loss_takes(y[:1], graph, loss, are_labels=True)
+        y = targets_for_loss(y[:1], graph, loss, are_labels=True)
     check_targets(graph.fitted_to(x), loss, y)
 
 
@@ -148,7 +148,7 @@ def score_rows(
     The rows are also added to `scores`, if that is given.
     """
     graph = model.network.graph
-    y = as_loss_takes(examples.y, graph, recipe.loss, bool(model.classifier))
+    y = targets_for_loss(examples.y, graph, recipe.loss, bool(model.classifier))
     evaluator, done = Evaluator(model.network, recipe, Rows(examples.x, y, rows)), 0
     for outputs in evaluator.run():
         if scores:

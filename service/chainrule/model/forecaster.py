@@ -18,7 +18,7 @@ from chainrule.inputs.window import Scaled, Window, Windows
 from chainrule.model import smoothing
 from chainrule.model.graph_edits import chained
 from chainrule.steps import Pauses
-from chainrule.tabular.table import Table, respelt
+from chainrule.tabular.table import Table, match_spelling
 
 _CHUNK_VALUES = 1 << 19
 # A series with fewer observed steps than this is given at least this multiple of the usual noise.
@@ -123,7 +123,7 @@ class Forecaster:
             return Series.of(stored, window.frequency, window.horizon)
         given = window.observations(table)
         if all(isinstance(name, str) for name in given.names):
-            given = given._replace(names=respelt(given.names, set(stored.names)))
+            given = given._replace(names=match_spelling(given.names, set(stored.names)))
         places = {name: place for place, name in enumerate(given.names)}
         owners = np.array([places.get(name, -1) for name in stored.names])[stored.series]
         stored = stored._replace(series=owners).some(owners >= 0)

@@ -94,7 +94,7 @@ def frozen_trunk(graph: Graph, trained: Collection[str]) -> Graph | None:
             if layer.trainable or layer.name not in trained:
                 break
             has_weights = True
-        elif layer.has_two_modes and not layer.call.always_predicts:
+        elif layer.differs_in_training and not layer.call.always_predicts:
             break
         if has_weights and needed_until <= place and len(graph.shapes[node.name]) == 1:
             end = node.name

@@ -13,7 +13,7 @@ from chainrule.records import as_records, fields_of
 from chainrule.tabular.table import TEXT_TYPES, Table
 
 
-def as_network_takes(
+def as_network_input(
     graph: Graph, instances: Instances, pixels: Pixels | None, first_row: int
 ) -> np.ndarray:
     if isinstance(instances, Table) and instances.photo_column:

@@ -26,7 +26,7 @@ from chainrule.model.forecaster import Forecaster
 from chainrule.model.graph_edits import rebuilt
 from chainrule.model.input_range import InputRange
 from chainrule.model.origins import Origin, with_origins, without_origins
-from chainrule.model.plain_inputs import as_network_takes
+from chainrule.model.plain_inputs import as_network_input
 from chainrule.model.prediction import Prediction
 from chainrule.model.task import Task, output_tasks, task_of
 from chainrule.model.used_rows import UsedRows
@@ -143,7 +143,7 @@ class TrainedModel:
             "task": self.task,
             "class_names": self.class_names,
             "features": self.features,
-            **describe_ends(graph),
+            **describe_inputs_and_outputs(graph),
             "parameters": graph.parameter_count,
             "pixels": self.pixels,
         }
@@ -181,7 +181,7 @@ class TrainedModel:
             x = self.preprocessing.for_network(x)
         else:
             x, warnings = (
-                as_network_takes(self.network.graph, instances, self.pixels, first_row),
+                as_network_input(self.network.graph, instances, self.pixels, first_row),
                 [],
             )
         self.network.graph.check_input(x)
@@ -275,7 +275,7 @@ class TrainedModel:
         )
 
 
-def describe_ends(graph: Graph) -> dict[str, Any]:
+def describe_inputs_and_outputs(graph: Graph) -> dict[str, Any]:
     """`input_shape` and `output_shape` are those of the only input or output, or else None."""
     dtypes = [getattr(graph.layers[name], "dtype", "") for name in graph.inputs]
     inputs = zip(graph.inputs, graph.input_shapes, dtypes, strict=True)

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, Row, delete, func, select
 from chainrule.engine.graph import Graph
 from chainrule.errors import Conflict, InvalidInput, NotFound, quoted, suggest
 from chainrule.formats.keras import read_architecture, write_architecture
-from chainrule.model.trained import describe_ends
+from chainrule.model.trained import describe_inputs_and_outputs
 from chainrule.names import check_name, timestamp
 from chainrule.registry.freshness import changing
 from chainrule.registry.replies import Model
@@ -54,7 +54,7 @@ def create_model(tx: Connection, name: str, graph: Graph | None) -> Row:
         )
     details: dict[str, Any] = dict.fromkeys(("parameters", "input_shape", "output_shape"))
     if graph and graph.has_input_shape:
-        details = {"parameters": graph.parameter_count, **describe_ends(graph)}
+        details = {"parameters": graph.parameter_count, **describe_inputs_and_outputs(graph)}
     architecture = write_architecture(graph) if graph else None
     return insert_row(tx, models, name=name, architecture=architecture, details=details)
 

@@ -32,7 +32,7 @@ from chainrule.registry.versions import (
 from chainrule.store import Store
 
 
-def pattern_for(store: Store, model: Row, from_version: int | str | None) -> Graph | TrainedModel:
+def template_for(store: Store, model: Row, from_version: int | str | None) -> Graph | TrainedModel:
     """The template that new weights are loaded into, when they come without an architecture.
 
     It is the model's architecture, or a version if `from_version` names one, if that architecture

@@ -29,7 +29,7 @@ from chainrule.model.outputs import Metrics
 from chainrule.model.task import KerasObject
 from chainrule.model.trained import TrainedModel
 from chainrule.serving.forecasts import write_forecast
-from chainrule.serving.kept import with_keys_apart
+from chainrule.serving.kept import split_off_kept_columns
 from chainrule.serving.predicting import (
     predict_in_chunks,
     row_count,
@@ -177,7 +177,7 @@ def comparison(
 
 def _standing(
     model: TrainedModel, data: Data, scoring_arguments: tuple
-) -> Steps[comparing.Standing]:
+) -> Steps[comparing.VersionScores]:
     examples = yield from as_share(examples_for(model, data), 0, 1)
     return (yield from comparing.standing(model, examples, *scoring_arguments))
 
@@ -225,7 +225,7 @@ class BulkRun:
                     yield from write_forecast(model, windows, request["format"], file)
                 else:
                     rows = row_count(instances)
-                    instances, kept = with_keys_apart(model, instances, request.get("keep"))
+                    instances, kept = split_off_kept_columns(model, instances, request.get("keep"))
                     explainer = Explainer(model) if request.get("explain") else None
                     chunks = predict_in_chunks(model, instances, request["strict"], explainer)
                     for first, chunk in write_chunks(request["format"], chunks, rows, file, kept):

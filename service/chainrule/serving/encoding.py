@@ -10,7 +10,7 @@ from chainrule.model.trained import TrainedModel, Warnings
 from chainrule.records import as_records, fields_of
 
 
-def as_exported_takes(
+def encode_for_export(
     model: TrainedModel, instances: Instances, strict: bool
 ) -> tuple[np.ndarray, Warnings]:
     """Encode rows as input for the exported network, and return them with their warnings."""

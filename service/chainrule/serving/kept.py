@@ -12,7 +12,7 @@ from chainrule.errors import InvalidInput, quoted, suggest, within
 from chainrule.inputs import Instances
 from chainrule.model.trained import TrainedModel
 from chainrule.tabular.cells import as_text
-from chainrule.tabular.table import Column, Table, loose_key, respelt
+from chainrule.tabular.table import Column, Table, loose_key, match_spelling
 
 _JSON_TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.int64(), float: pa.float64()}
 
@@ -43,7 +43,7 @@ def column_names(asked: Sequence[str], present: Collection[str]) -> dict[str, st
     """
     names = [name for each in asked for name in ([each] if each in present else each.split(","))]
     names = list(dict.fromkeys(names))
-    for name in (spelt := respelt(names, present)):
+    for name in (spelt := match_spelling(names, present)):
         if name not in present:
             message = f"The rows have no column {quoted(name)} to keep. {suggest(name, present)}"
             raise InvalidInput(message, code="unknown_column", field="keep")
@@ -100,7 +100,7 @@ def _as_column(values: list[Any]) -> pa.Array:
     )
 
 
-def without_keys(model: TrainedModel, rows: Any, kept: Kept) -> Any:
+def without_kept_columns(model: TrainedModel, rows: Any, kept: Kept) -> Any:
     """Drop the kept columns that are not inputs, since they would cause a warning or an error."""
     graph = model.network.graph
     taken = set(map(loose_key, model.features or graph.inputs))
@@ -118,14 +118,14 @@ def without_keys(model: TrainedModel, rows: Any, kept: Kept) -> Any:
     return replace(rows, columns=columns, arrow=rows.arrow.drop_columns(list(keys)))
 
 
-def with_keys_apart(
+def split_off_kept_columns(
     model: TrainedModel, rows: Instances, asked: Sequence[str] | None
 ) -> tuple[Instances, Kept | None]:
     """Split a stored dataset's rows into the model's inputs and the columns to keep."""
     if not asked:
         return rows, None
     kept = kept_from_table(rows, asked)
-    return without_keys(model, rows, kept), kept
+    return without_kept_columns(model, rows, kept), kept
 
 
 def _needs_names() -> InvalidInput:

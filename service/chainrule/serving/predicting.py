@@ -10,7 +10,7 @@ import numpy as np
 from chainrule import load
 from chainrule.data import Data, part_of
 from chainrule.engine.graph import Graph
-from chainrule.engine.runtime.threads import side_by_side
+from chainrule.engine.runtime.threads import parallel_map
 from chainrule.inputs import Instances
 from chainrule.inputs.pipeline import MOST_WARNINGS
 from chainrule.limits import check_limit
@@ -33,11 +33,11 @@ _MOST_VALUES_WITHOUT_HAND_OFF = 50_000_000
 
 
 def predict(model: TrainedModel, instances: Instances, strict: bool) -> Prediction:
-    make_room(model, instances)
-    return predict_at_once(model, instances, strict)
+    hand_off_if_large(model, instances)
+    return predict_in_process(model, instances, strict)
 
 
-def predict_at_once(model: TrainedModel, instances: Instances, strict: bool) -> Prediction:
+def predict_in_process(model: TrainedModel, instances: Instances, strict: bool) -> Prediction:
     """Predict all the rows in this process, and return a single Prediction.
 
     Encoding can make rows many times larger, so a large input is predicted in chunks.
@@ -72,7 +72,7 @@ def _are_photos(instances: Instances) -> bool:
     return isinstance(instances, Table) and instances.photo_column is not None
 
 
-def make_room(model: TrainedModel, instances: Instances, passes: int = 1) -> None:
+def hand_off_if_large(model: TrainedModel, instances: Instances, passes: int = 1) -> None:
     """Hand large work off to a helper process, and refuse a reply that would exceed the limit.
 
     `passes` is how often the network runs on each row, which is more than once to explain it.
@@ -168,7 +168,7 @@ def predict_in_chunks(
                 step = min(2 * step, rows_per_chunk)
         return parts
 
-    for parts in side_by_side(parts_from, range(0, rows, rows_per_chunk)):
+    for parts in parallel_map(parts_from, range(0, rows, rows_per_chunk)):
         yield from parts
 
 

@@ -15,7 +15,7 @@ from chainrule.errors import DamagedFile, InvalidInput, NotFound
 from chainrule.holdout.split import NEW
 from chainrule.holdout.structure import Structure
 from chainrule.model import comparison
-from chainrule.model.comparison import CONFIDENCE, Standing
+from chainrule.model.comparison import CONFIDENCE, VersionScores
 from chainrule.model.evaluation import examples_for
 from chainrule.model.examples import Examples
 from chainrule.model.trained import TrainedModel
@@ -145,8 +145,8 @@ def _seed_noise(training_rows: int) -> float:
 
 
 def _decided(
-    new: Standing,
-    old: Standing,
+    new: VersionScores,
+    old: VersionScores,
     margin: float | None,
     noise: float,
     holder: int,

@@ -74,7 +74,7 @@ class Quantity(float):
         return repr(as_text(self))
 
 
-class Misfit(ValueError):
+class InvalidCell(ValueError):
     """A cell that its column's type cannot hold."""
 
     def __init__(self, value: Any, index: int = 0) -> None:
@@ -221,12 +221,12 @@ def read_cell(column: Column, value: Any) -> Any:
         return None
     result = _READERS[column.type](column, value)
     if result is None:
-        raise Misfit(value)
+        raise InvalidCell(value)
     return None if result in column.missing_numbers else result
 
 
 def read_cells(column: Column, cells: Cells) -> pa.Array:
-    """`read_cell` for every cell. A Misfit has the index of the first cell that does not fit."""
+    """`read_cell` for every cell. InvalidCell has the index of the first that does not fit."""
     if isinstance(cells, pa.ChunkedArray):
         cells = cells.combine_chunks()
     if not isinstance(cells, pa.Array):
@@ -237,8 +237,8 @@ def read_cells(column: Column, cells: Cells) -> pa.Array:
     distinct = pc.dictionary_encode(cells, null_encoding="encode")
     try:
         return _read_each(column, distinct.dictionary.to_pylist()).take(distinct.indices)
-    except Misfit as misfit:
-        raise Misfit(misfit.value, pc.index(distinct.indices, misfit.index).as_py()) from None
+    except InvalidCell as misfit:
+        raise InvalidCell(misfit.value, pc.index(distinct.indices, misfit.index).as_py()) from None
 
 
 def _read_each(column: Column, cells: Sequence[Any]) -> pa.Array:
@@ -246,8 +246,8 @@ def _read_each(column: Column, cells: Sequence[Any]) -> pa.Array:
     try:
         for cell in cells:
             values.append(read_cell(column, cell))
-    except Misfit as misfit:
-        raise Misfit(misfit.value, len(values)) from None
+    except InvalidCell as misfit:
+        raise InvalidCell(misfit.value, len(values)) from None
     return pa.array(values, ARROW_TYPES[column.type])
 
 

@@ -13,7 +13,7 @@ from chainrule.tabular.table import ARROW_TYPES, TEXT_TYPES, Column, Table
 
 
 def read_as(table: Table, wanted: Column) -> pa.Array | pa.ChunkedArray:
-    """The stored column as `wanted` would have read it from the file. Raises Misfit.
+    """The stored column as `wanted` would have read it from the file. Raises InvalidCell.
 
     A model version thus gets the same values from a stored dataset as from the dataset's file.
     """

@@ -147,8 +147,8 @@ class Table:
         return as_numbers(self.arrow[name])
 
     def spelt_as(self, known: Collection[str]) -> Self:
-        """The same table, with its columns named as `respelt` says."""
-        names = respelt(self.names, known)
+        """The same table, with its columns named as `match_spelling` says."""
+        names = match_spelling(self.names, known)
         if names == self.names:
             return self
         columns = (replace(old, name=name) for old, name in zip(self.columns, names, strict=True))
@@ -211,7 +211,7 @@ def loose_key(text: str) -> str:
     return repr(float(key) + 0.0) if _SHORT_NUMBER.fullmatch(key) else key
 
 
-def respelt(names: list[str], known: Collection[str]) -> list[str]:
+def match_spelling(names: list[str], known: Collection[str]) -> list[str]:
     """Replace each name with its spelling in `known`, where `loose_key` matches them one to one."""
     absent = set(known).difference(names)
     if not absent:

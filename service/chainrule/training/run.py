@@ -114,7 +114,7 @@ class Run:
         trainers = Trainers(
             rows, self._graph, self._recipe, self._units, self._starting_network, self._transferred
         )
-        ensemble, kept = yield from self._train_first((yield from trainers.for_parts()))
+        ensemble, kept = yield from self._train_first((yield from trainers.for_folds()))
         if plan.refits:
             yield from self._train_again((yield from trainers.for_refits(ensemble.trainers)))
         outcome = yield from conclude(rows, ensemble, kept, self._refit, self._units, start)

@@ -30,7 +30,7 @@ class Loss(Component):
     fused_activations: ClassVar[tuple[str, ...]] = ()
     # Whether the outputs that minimise this loss rank the classes correctly, but are not calibrated
     # probabilities.
-    bends_probabilities: ClassVar[bool] = False
+    distorts_probabilities: ClassVar[bool] = False
 
     def loop(self, on_logits: bool, columns: int) -> Loop:
         """The loop that computes this loss, and its settings."""
@@ -147,7 +147,7 @@ class _Margin(Loss):
     """A hinge loss for classification. Its outputs are unbounded scores, like logits."""
 
     from_logits: ClassVar[bool] = True
-    bends_probabilities = True
+    distorts_probabilities = True
 
 
 class Hinge(_Margin):
@@ -180,7 +180,7 @@ class BinaryCrossentropy(_Crossentropy):
 class BinaryFocalCrossentropy(BinaryCrossentropy):
     short_names = ()
     fused_activations = ("sigmoid",)
-    bends_probabilities = True
+    distorts_probabilities = True
     apply_class_balancing: bool = False
     alpha: Proportion = 0.25
     gamma: NonNegativeFloat = 2.0
@@ -209,7 +209,7 @@ class CategoricalCrossentropy(_Crossentropy):
 
 class CategoricalFocalCrossentropy(CategoricalCrossentropy):
     fused_activations = ("softmax",)
-    bends_probabilities = True
+    distorts_probabilities = True
     # One weight, or one for each class.
     alpha: NonNegativeFloat | list[NonNegativeFloat] = 0.25
     gamma: NonNegativeFloat = 2.0

@@ -101,7 +101,7 @@ class Layer(Component):
         return x.recording.is_training and not self._call.always_predicts
 
     @property
-    def has_two_modes(self) -> bool:
+    def differs_in_training(self) -> bool:
         """Whether the layer behaves differently in training and in inference."""
         return False
 

@@ -17,7 +17,7 @@ class _RandomLayer(Layer):
     seed: int | None = None
 
     @property
-    def has_two_modes(self) -> bool:
+    def differs_in_training(self) -> bool:
         # A recurrent or attention layer is random only if it has dropout. The other subclasses have
         # neither field, and always count as random.
         rates = [value for key, value in self if key in ("dropout", "recurrent_dropout")]

@@ -61,7 +61,7 @@ class BatchNormalization(_Standardizing):
     moving_variance_initializer: Initializer = Ones()
 
     @property
-    def has_two_modes(self) -> bool:
+    def differs_in_training(self) -> bool:
         # This holds for a frozen layer too, since a later job may unfreeze it.
         return True
 

@@ -41,8 +41,8 @@ class _Wrapper(Layer):
         return f"{type(self).__name__} {self.layer.kind}"
 
     @property
-    def has_two_modes(self) -> bool:
-        return self.layer.has_two_modes
+    def differs_in_training(self) -> bool:
+        return self.layer.differs_in_training
 
     def _prepare_inner(self, inner: Layer, **changes: Any) -> Any:
         """Copy the inner layer, and give the copy the wrapper's name and call settings.

@@ -39,10 +39,10 @@ First = Annotated[int, "first"]
 Repeat = Annotated[int, "repeat"]
 
 _PLAIN_ROLES = {Array: "in", Real: "real", float: "float", int: "int", bool: "int"}
+
 # In a program's table, an array begins with five 64-bit words: its address, the bytes to add to
 # that for each row and for each part, and the length of its first axis as a fixed term and a term
 # for each row. The sizes of its other axes follow.
-ARRAY_WORDS = 5
 
 # Sums may be reordered, so they vectorise. NaN and infinity keep their meaning.
 _REORDERING: Any = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
@@ -56,8 +56,12 @@ def source_digest() -> str:
 
     Numba's cache notices changes to a function's own file, but not to the files that it calls into.
     """
-    sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].glob("*/*.py")))
-    return f"{zlib.crc32(b''.join(text for text in sources if b'engine.runtime.' in text)):08x}"
+    runtime, digest = Path(__file__).parent, 0
+    for path in sorted(runtime.parent.glob("*/*.py")):
+        source = path.read_bytes()
+        if path.parent == runtime or b"engine.runtime." in source:
+            digest = zlib.crc32(source, digest)
+    return f"{digest:08x}"
 
 
 def inlined(function: FunctionT) -> FunctionT:

@@ -56,7 +56,7 @@ class _Team:
         # The latest measured seconds per step, keyed by `is_alone`.
         self._step_seconds = {False: 0.0, True: math.inf}
 
-    def note_pace(self, seconds: float, steps: int) -> None:
+    def record_timing(self, seconds: float, steps: int) -> None:
         """Record how long some steps took. At the end of a window, choose the next one's mode."""
         self._seconds, self._steps = self._seconds + seconds, self._steps + steps
         if self._seconds < _WINDOW_SECONDS:
@@ -101,7 +101,7 @@ def current_yield_timer() -> Array:
     return team.timer if (team := _team.get()) else NEVER_YIELD
 
 
-def side_by_side(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def parallel_map(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """A parallel `map` with the job's number of threads. It keeps the order of the items.
 
     Each item is handled by one thread, and only a few items are read ahead.
@@ -118,9 +118,9 @@ def side_by_side(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         yield from map(Future.result, pending)
 
 
-def note_pace(seconds: float, steps: int) -> None:
+def record_timing(seconds: float, steps: int) -> None:
     if team := _team.get():
-        team.note_pace(seconds, steps)
+        team.record_timing(seconds, steps)
 
 
 def walk_together(words: Array, loops: Array, parts: int, steps: int, rows: int) -> bool:

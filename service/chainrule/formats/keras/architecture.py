@@ -106,7 +106,7 @@ def _mask_release(document: dict[str, Any], release: tuple[int, ...]) -> MaskRel
 def _with_call_arguments(layer: Layer, call: Call) -> Layer:
     """The layer with its call arguments. `training=False` is kept only if it has an effect."""
     return layer.called(
-        **call._asdict() | {"always_predicts": call.always_predicts and layer.has_two_modes}
+        **call._asdict() | {"always_predicts": call.always_predicts and layer.differs_in_training}
     )
 
 

@@ -143,7 +143,7 @@ def bind(
     if keywords.get("training") is False:
         # Keras 3.0 to 3.15 record `training=False` for every Dropout, and override it in `fit`.
         settings["always_predicts"] = is_model or not (3,) <= release < (3, 16)
-    if keywords.get("training") is False or not any(layer.has_two_modes for layer in called):
+    if keywords.get("training") is False or not any(layer.differs_in_training for layer in called):
         keywords.pop("training", None)
     if keywords:
         listed = " and ".join(f"{key}={quoted(value)}" for key, value in keywords.items())
@@ -160,7 +160,7 @@ def unbind(layer: Layer, inputs: list[Any], is_keras_3: bool) -> Arguments:
     call, operands = layer.call, layer.operands(inputs)
     masks = dict(zip(call.given_masks, inputs[len(operands) :], strict=True))
     keywords: dict[str, Any] = {flag: True for flag in _ATTENTION_FLAGS if getattr(call, flag)}
-    if call.always_predicts and layer.has_two_modes:
+    if call.always_predicts and layer.differs_in_training:
         keywords["training"] = False
     if isinstance(layer, layers.MultiHeadAttention):
         keywords |= {"attention_mask": operands.pop()} if call.has_attention_mask else {}

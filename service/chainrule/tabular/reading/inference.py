@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from chainrule.tabular.cells import (
     CURRENCIES,
     Cells,
-    Misfit,
+    InvalidCell,
     Quantity,
     as_text,
     contains_any,
@@ -28,6 +28,7 @@ from chainrule.tabular.table import MISSING_MARKERS, TEXT_TYPES, Column
 _LONGEST_EXACT = 15
 
 _FRACTION = re.compile(r"\d[.,]\d")
+_PHONE_NUMBER = re.compile(r"\+[1-9][0-9]{7,14}")
 _DIGIT = re.compile(r"\d")
 _REGIONS = frozenset(("EU", "EMEA", "APAC", "APJ", "LATAM", "MEA", "ANZ", "EUROPE", "ASIA"))
 
@@ -96,7 +97,9 @@ def guess_column(
     texts = list(map(as_text, present))
     digits_only = not fixed and all(text.isascii() and text.isdigit() for text in texts)
     as_labels = Guess([replace(base, type="category")])
-    if not fixed and any(map(_is_code, texts)) and not any(map(_FRACTION.search, texts)):
+    are_codes = any(map(_is_code, texts)) and not any(map(_FRACTION.search, texts))
+    are_phone_numbers = bool(texts) and all(map(_PHONE_NUMBER.fullmatch, texts))
+    if not fixed and (are_codes or are_phone_numbers):
         return as_labels
     for kind in [base.type] if fixed else _plausible_types(texts):
         readings = _readings(replace(base, type=kind), present, is_known, variants)
@@ -225,7 +228,7 @@ def _read_all(column: Column, present: Counter[Any]) -> dict[Any, Any]:
     for value in present:
         try:
             values[value] = read_cell(column, value)
-        except Misfit:
+        except InvalidCell:
             continue
     return values
 

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 
 from chainrule.errors import InvalidInput, Schema, quoted, suggest
 from chainrule.tabular.dates import Order
-from chainrule.tabular.table import ColumnType, respelt
+from chainrule.tabular.table import ColumnType, match_spelling
 
 CHOOSABLE_TYPES = [kind for kind in get_args(ColumnType) if kind != "image"]
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
@@ -82,7 +82,7 @@ class ReadOptions(Schema):
             is_one = given.rpartition(":")[0].strip() in names
             for pair in [given] if is_one else filter(str.strip, given.split(",")):
                 name, _, wanted = map(str.strip, pair.rpartition(":"))
-                (name,), wanted = respelt([name], names), wanted.lower()
+                (name,), wanted = match_spelling([name], names), wanted.lower()
                 if wanted not in CHOOSABLE_TYPES:
                     message = (
                         f"{quoted(pair)} is not COLUMN:TYPE. {suggest(wanted, CHOOSABLE_TYPES)}"

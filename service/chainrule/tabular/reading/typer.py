@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from chainrule.errors import Fix, InvalidInput, option_fix, quoted
 from chainrule.tabular.cells import (
     Cells,
-    Misfit,
+    InvalidCell,
     as_text,
     clean_text,
     mismatch,
@@ -116,7 +116,7 @@ class Typer:
         """The typed cells, or the position of one that challenges the guess."""
         try:
             arrays = [read_cells(column, cells) for column in self._choices[index]]
-        except Misfit as misfit:
+        except InvalidCell as misfit:
             return misfit.index
         position = self._guesses[index].first_suspect(cells)
         return arrays[0] if position is None else position

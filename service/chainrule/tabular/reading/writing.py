@@ -20,7 +20,7 @@ from chainrule.tabular.reading.profiles import Profile
 from chainrule.tabular.reading.source import Source, column_names, no_rows, warning
 from chainrule.tabular.reading.totals import check_totals
 from chainrule.tabular.reading.typer import Typer
-from chainrule.tabular.table import ARROW_TYPES, Column, Table, finish_table, respelt
+from chainrule.tabular.table import ARROW_TYPES, Column, Table, finish_table, match_spelling
 
 _SYNC_BYTES = 8 * MB
 # Reads blank cells and dashes as missing. Sheets use a row of dashes to separate their parts.
@@ -30,7 +30,7 @@ _BLANK_COLUMN = Column("", "text", markers=("", "-", "--", "–", "—"))
 def write_table(
     source: Source, destination: Path, options: ReadOptions, known: Sequence[Column]
 ) -> None:
-    names = respelt(column_names(source), {column.name for column in known})
+    names = match_spelling(column_names(source), {column.name for column in known})
     if source.reading.get("header") is False and len(names) == len(known) - 1:
         names = _without_target(names, known)
     # While one block is converted, the next is split and the one before is profiled and written.

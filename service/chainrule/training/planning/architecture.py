@@ -110,7 +110,7 @@ def check_outputs(graph: Graph, problem: Problem) -> None:
         )
 
 
-def check_reach(graph: Graph, y: np.ndarray) -> None:
+def check_output_range(graph: Graph, y: np.ndarray) -> None:
     """Refuse targets outside 0 to 1 for a network that ends in a sigmoid or a softmax."""
     if (source := probability_source(graph)) and not 0 <= y.min() <= y.max() <= 1:
         raise InvalidInput(

@@ -328,7 +328,7 @@ class _Planner:
         )
         y = check.passed(data, self.problem.y)
         if self.asked_loss is None and not is_crossentropy(loss):
-            architecture.check_reach(self.graph, y)
+            architecture.check_output_range(self.graph, y)
         if has_test_part(data):
             with within("", "The test part"):
                 check.passed(part_of(data, "test")[0])

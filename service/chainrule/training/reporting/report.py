@@ -80,7 +80,9 @@ def make_report(
     notes += [_WEIGHTED] * (examples.weights is not None)
     is_miscalibrated = bool(plan.recipe["class_weight"]) and not plan.decision.weights
     loss = read_loss((model.compile_config or {})["loss"])
-    is_miscalibrated = is_miscalibrated or loss.bends_probabilities or examples.weights is not None
+    is_miscalibrated = (
+        is_miscalibrated or loss.distorts_probabilities or examples.weights is not None
+    )
     optimism = _optimism(ensemble) if source.name == "folds" else 0.0
     learned = scored.beats_baseline(is_miscalibrated, optimism)
     pairs = zip(members, rows.parts(), strict=True)

@@ -11,7 +11,7 @@ import numpy as np
 
 from chainrule.computed import computed
 from chainrule.engine.graph.network import Network
-from chainrule.engine.runtime.threads import side_by_side
+from chainrule.engine.runtime.threads import parallel_map
 from chainrule.formats.keras import write_architecture
 from chainrule.holdout.fingerprints import digests
 from chainrule.inputs import Image
@@ -66,7 +66,7 @@ class Photos:
             arrow = table.arrow.slice(first, min(_PHOTOS_PER_BATCH, stop - first))
             return then(photo.of_table(replace(table, arrow=arrow), first))
 
-        for x in side_by_side(some, range(start, stop, _PHOTOS_PER_BATCH)):
+        for x in parallel_map(some, range(start, stop, _PHOTOS_PER_BATCH)):
             self.done += len(x)
             yield x
 

@@ -12,7 +12,7 @@ from chainrule.engine.fitting.rows import Rows
 from chainrule.engine.graph import Graph
 from chainrule.engine.graph.network import Network
 from chainrule.engine.training import Trainer
-from chainrule.model.evaluation import as_loss_takes
+from chainrule.model.evaluation import targets_for_loss
 from chainrule.model.examples import Examples
 from chainrule.model.graph_edits import rebuilt, without_last_layer
 from chainrule.steps import Pauses
@@ -40,9 +40,9 @@ class Trainers:
 
     def _targets(self, examples: Examples) -> np.ndarray:
         y = self._units.standardised(examples.y)
-        return as_loss_takes(y, self._graph, self._recipe.loss, self._rows.plan.has_labels)
+        return targets_for_loss(y, self._graph, self._recipe.loss, self._rows.plan.has_labels)
 
-    def for_parts(self) -> Pauses[list[Trainer]]:
+    def for_folds(self) -> Pauses[list[Trainer]]:
         trainers = []
         for number, (own, part) in enumerate(self._rows.parts()):
             examples, watched = self._rows.watched(own, part)
