@@ -74,7 +74,9 @@ def _receive_body(limit: int, path: Path) -> Path:
         file.writelines(_json_chunks(limit) if _lacks_content_length() else body_chunks(limit))
     if not path.stat().st_size:
         raise BadRequest(
-            "The body is empty. Send a file, as in curl --data-binary @FILE.", code="empty_body"
+            "The file is empty.",
+            code="empty_body",
+            advice="Send one as the body, as in curl --data-binary @FILE.",
         )
     return path
 

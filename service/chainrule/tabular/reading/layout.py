@@ -111,12 +111,14 @@ def _check_one_header(data: list[Row], width: int) -> None:
         above = [_words_and_values(row, typed) for row in data[:count]]
         words = {word for own, _ in above for word in own}
         if len(words) > 1 and all(own and not values for own, values in above):
+            rows, last = f"{count} rows" if count > 1 else "row", data[count - 1].line
             raise InvalidInput(
                 f"Below the names, line {data[0].line} has {quoted(above[0][0][0])} where later "
-                f"rows have numbers or dates. Those {count} row(s) may be units or questions.",
+                f"rows have numbers or dates. The first {rows} may hold units, questions or names.",
                 fixes=[
-                    option_fix("Leave them out", skip=str(count)),
-                    option_fix("Keep them", skip="0"),
+                    option_fix(f"Leave out the first {rows}", skip=str(count)),
+                    option_fix(f"Take the column names from line {last}", header=str(last)),
+                    option_fix("Keep every row", skip="0"),
                 ],
                 code="stray_text",
                 field="skip",
