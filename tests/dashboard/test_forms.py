@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 
+import h5py
 import pytest
 from playwright.sync_api import expect
 
@@ -61,7 +62,7 @@ def test_a_user_signs_in_uploads_trains_predicts_and_signs_out(page):
 
         page.get_by_label("Alias").fill("production")
         press(page, "Point it here")
-        expect(page.get_by_role("button", name="Remove production")).to_be_visible()
+        expect(page.get_by_role("button", name="Remove the alias production")).to_be_visible()
         assert checked(service.get("models/fruit"))["aliases"] == {"production": 1}
         with page.expect_download() as download:
             page.get_by_role("link", name="weights.h5").click()
@@ -238,7 +239,7 @@ def test_a_keras_file_is_imported_and_tries_a_photo(page, service, name, tmp_pat
 
     page.goto(f"{service.url}/models")
     page.get_by_label("Model name").fill(name)
-    page.locator("[type=file]").set_input_files(file)
+    page.locator(".drop input").set_input_files(file)
     page.wait_for_url(f"**/models/{name}/versions/1")
     expect(page.locator(".verdict")).to_contain_text("nothing shows yet how good it is")
     form, photo = page.locator("#photo"), EXAMPLES / "triangle.jpg"
@@ -249,6 +250,42 @@ def test_a_keras_file_is_imported_and_tries_a_photo(page, service, name, tmp_pat
     printed = shell(form.locator("[data-command]").text_content(), cwd=EXAMPLES)
     expect(page.locator(".answer")).to_have_text(str(json.loads(printed)["classes"][0]))
     expect(form.get_by_role("img", name=photo.name)).to_be_visible()
+
+
+def test_weights_are_imported_with_their_architecture(page, service, name, tmp_path):
+    architecture = dense_architecture(2, (1, "sigmoid"))
+    checked(service.post("models", {"name": f"{name}-source", "architecture": architecture}))
+    checked(service.post(f"models/{name}-source/versions", {"seed": 1}))
+    for file in ("weights.h5", "architecture.json"):
+        content = service.get(f"models/{name}-source/versions/1/{file}").content
+        (tmp_path / file).write_bytes(content)
+    with h5py.File(tmp_path / "weights.h5", "a") as weights:
+        del weights.attrs["model_config"]
+    page.goto(f"{service.url}/models")
+    page.get_by_label("Model name").fill(name)
+    page.locator(".drop input").set_input_files(tmp_path / "weights.h5")
+    expect(page.locator("output")).to_contain_text("architecture")
+    page.get_by_label("the architecture's JSON file").set_input_files(
+        tmp_path / "architecture.json"
+    )
+    press(page, "Import")
+    page.wait_for_url(f"**/models/{name}/versions/1")
+
+
+def test_the_forms_own_numbers_read_back_in_a_model_with_decimal_commas(page, service, name):
+    rows = [f"{n // 8},125;{8_000 + 200 * n};{n},5" for n in range(1, 81)]
+    service.upload(name, "\n".join(["a;b;y", *rows]), decimal=",")
+    service.train(model=name, dataset=name, target="y", features=["a", "b"])
+    page.goto(f"{service.url}/models/{name}/versions/1")
+    expect(page.locator("#predict")).to_contain_text(
+        re.compile(r"\d,125 to .*\d{4} to \d{5}", re.S)
+    )
+    press(page, "Predict")
+    typical = [
+        each["typical"] for each in checked(service.get(f"models/{name}/versions/1"))["inputs"]
+    ]
+    [[y]] = checked(service.post(f"models/{name}/predict", {"instances": [typical]}))["predictions"]
+    expect(page.locator(".answer")).to_have_text(f"{y:.6g}")
 
 
 def test_a_sentence_is_explained_by_its_words(page, service, name):
@@ -310,7 +347,7 @@ def test_markup_in_a_table_stays_text_and_every_page_fits_a_phone(page, service,
     )
     page.get_by_label("Alias").fill("a" * 60)
     press(page, "Point it here")
-    expect(page.get_by_role("button", name="Remove a")).to_be_visible()
+    expect(page.get_by_role("button", name="Remove the alias a")).to_be_visible()
 
     job = {"model": model, "dataset": model, "target": "answer"}
     sweep = checked(service.post("sweeps?wait=120", {"job": job, "grid": {"features": [[markup]]}}))

@@ -103,7 +103,7 @@ def test_a_failed_job_shows_its_error_and_its_findings(service, name):
     job = checked(service.post("jobs?wait=120", request))
     findings = checked(service.get(f"jobs/{job['id']}/diagnostics"))["findings"]
     text = html.unescape(service.get(f"/jobs/{job['id']}").text)
-    assert job["error"]["message"] in text
+    assert job["error"]["cause"] in text
     assert findings[0]["fix"] in text
 
 
@@ -163,7 +163,7 @@ def test_a_jobs_page_leads_with_its_report_and_marks_the_kept_epoch(service, nam
     assert text.index(report["summary"]) < text.index(f"kept: epoch {report['kept_epochs'][0]}")
     assert f"learns price from {name}" in words(service, f"/datasets/{name}")
     assert "1 job " in words(service, f"/jobs?q={name.upper()}")
-    assert "No matching jobs" in words(service, "/jobs?q=%25")
+    assert "No matching jobs" in words(service, f"/jobs?q={name[:4]}%25{name[5:]}")
 
 
 def test_a_classifiers_page_draws_its_curves_with_the_threshold(service, name):
@@ -171,11 +171,28 @@ def test_a_classifiers_page_draws_its_curves_with_the_threshold(service, name):
     service.upload(name, lines)
     service.train(model=name, dataset=name, target="fruit", threshold=0.25)
     assert words(service, f"/models/{name}/versions/1").count("this version's threshold, 25%") >= 2
+    assert "from a chance of 25% on" in words(service, f"/models/{name}")
     curve = checked(service.get(f"models/{name}/versions/1"))["report"]["pr_curve"]
     assert curve["threshold"] == sorted(curve["threshold"], reverse=True)
     assert (curve["recall"][-1], curve["precision"][-1]) == (1, pytest.approx(61 / 180))
     for chart in ("precision-recall", "calibration"):
         assert "<polyline" in service.get(f"models/{name}/versions/1/{chart}.svg").text
+
+
+def test_a_target_with_a_class_for_each_row_is_named_as_the_cause(service, name):
+    service.upload(name, "size,who\n" + "".join(f"{n % 7},car {n // 2}\n" for n in range(120)))
+    job = service.train(model=name, dataset=name, target="who")
+    text = words(service, f"/jobs/{job['id']}")
+    assert "60 different values in 120 rows" in text
+    assert "What to do" not in text and "Train it for longer" not in text
+
+
+def test_lists_are_searched_in_any_letter_case_and_mark_earlier_uploads(service, name):
+    for _ in range(2):
+        service.upload(f"{name} März Öl", XOR)
+    for wanted in ("MÄRZ", "öl"):
+        assert words(service, f"/datasets?q={wanted}").count(f"{name} März Öl") == 2
+    assert words(service, f"/datasets?q={name}").count("earlier upload") == 1
 
 
 def test_no_link_leads_to_what_was_deleted(service, name):

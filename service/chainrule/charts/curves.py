@@ -73,11 +73,9 @@ def _kept_marks(epochs: Sequence[int], across: svg.Scale) -> list[Markup]:
     places = [across(epoch) for epoch in epochs if across.low <= epoch <= across.high]
     if not places:
         return []
-    label = f"kept: epoch {epochs[0]}" + f" to {epochs[-1]}" * (len(epochs) > 1)
-    is_on_the_right = places[0] > (svg.LEFT + svg.RIGHT) / 2
-    x, anchor = (places[0] - 6, "end") if is_on_the_right else (places[-1] + 6, "start")
+    label = f"┆ kept: epoch {epochs[0]}" + f" to {epochs[-1]}" * (len(epochs) > 1)
     marks = [svg.dashed_line(place, svg.TOP, place, svg.BOTTOM) for place in places]
-    return [*marks, svg.note(x, svg.TOP + 10, label, anchor)]
+    return [*marks, svg.note(svg.RIGHT, svg.BOTTOM + 55, label, "end")]
 
 
 def thinned(values: Curve, budget: int) -> np.ndarray:

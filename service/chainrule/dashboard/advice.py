@@ -77,13 +77,13 @@ def training_fixes(warning: Json, draft: Draft | None, settings: Json) -> list[J
         kept = [name for name in features or () if name != column]
         options = {"features": kept} if features else {"ignore": [*ignore, column]}
     elif code == "column_left_out" and warning.get("usable"):
-        label = f"Use {quoted(column)} and train again"
+        label = f"Use {quoted(column)} anyway"
         options = {"features": [*(settings["features"] or ()), column]}
     elif code == "one_class_predicted":
         label, options = "Set a threshold", {"threshold.recall": None}
     elif code == "max_seconds_reached":
         label, options = "Give it more time", {"max_seconds": None}
-    elif code == "no_better_than_baseline":
+    elif code == "no_better_than_baseline" and not settings["designed"]:
         label, options = "Train it for longer", {"epochs": None}
     else:
         return []

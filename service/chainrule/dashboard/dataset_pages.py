@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow.compute as pc
 from flask import Blueprint, render_template
-from sqlalchemy import Row, select
+from sqlalchemy import Connection, Row, func, select
 
 from chainrule import datasets, load
 from chainrule.charts.series import MOST_SERIES, series_chart
@@ -41,8 +41,16 @@ def dataset_list(query: ListQuery) -> str:
     found = select(tables.datasets).where(query.matches(columns.name, columns.id))
     with current_store().read() as tx:
         rows, following, total = listing(tx, found, query.cursor, columns.details)
-    listed = list(map(datasets.describe_dataset, rows))
+        listed = [
+            {**datasets.describe_dataset(row), "is_newest": row.position == _newest(tx, row.name)}
+            for row in rows
+        ]
     return render_template("dashboard/datasets.html", datasets=listed, next=following, total=total)
+
+
+def _newest(tx: Connection, name: str) -> int | None:
+    """The position of the upload that this name stands for."""
+    return tx.scalar(select(func.max(tables.datasets.c.position)).filter_by(name=name))
 
 
 @route(blueprint, "GET /datasets/<reference>", query=DatasetQuery)

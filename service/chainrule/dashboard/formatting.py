@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote, urlencode
 
+import numpy as np
 import orjson
 from flask import request
 
@@ -21,6 +22,13 @@ def number(value: float | None) -> str:
     if value is None:
         return "–"
     return f"{value:,}" if isinstance(value, int) else brief(value)
+
+
+def as_typed(value: Any, decimal: str | None) -> str:
+    """A cell as its column would read it back. With decimal commas, 15,238 is about 15."""
+    if not isinstance(value, float):
+        return value if isinstance(value, str) else as_json(value)
+    return np.format_float_positional(value, trim="-").replace(".", decimal or ".")
 
 
 def counted(count: int, noun: str) -> str:
@@ -81,7 +89,18 @@ def can_write() -> bool:
 
 FILTERS: dict[str, Callable] = {
     function.__name__: function
-    for function in (ago, as_json, brief, counted, duration, metric_name, number, score, share)
+    for function in (
+        ago,
+        as_json,
+        as_typed,
+        brief,
+        counted,
+        duration,
+        metric_name,
+        number,
+        score,
+        share,
+    )
 }
 GLOBALS: dict[str, Callable] = {
     function.__name__: function for function in (api, can_write, curl, key_required, page_url, path)

@@ -21,7 +21,9 @@ blueprint = Blueprint("job_pages", __name__)
 
 RECENT_JOBS = 6
 _COLUMNS, _REPORT = tables.jobs.c, tables.job_documents.c.content
-_SCORES = select(*(_REPORT[key].label(key) for key in ("metrics", "baseline", "flags")))
+_SCORES = select(
+    *(_REPORT[key].label(key) for key in ("metrics", "baseline", "flags", "threshold", "rolling"))
+)
 
 
 class JobsQuery(ListQuery):

@@ -23,7 +23,12 @@ class ListQuery(Query):
 
     def matches(self, *columns: ColumnElement[str]) -> ColumnElement[bool]:
         text = self.q.strip()
-        return or_(*(each.icontains(text, autoescape=True) for each in columns)) if text else true()
+        # SQLite ignores the case of ASCII letters only.
+        spellings = (
+            {text, text.lower(), text.upper(), text.title()} if not text.isascii() else {text}
+        )
+        found = (each.icontains(word, autoescape=True) for each in columns for word in spellings)
+        return or_(*found) if text else true()
 
 
 class Listing(NamedTuple):

@@ -73,6 +73,7 @@ def _from_its_files(
     name, number = version["model"], version["version"]
     model = model_cache(current_store()).get(name, str(number)).model
     facts: dict[str, Any] = {"network": network_chart(model.network)}
+    facts["decimals"] = {column.name: column.decimal for column in model.columns}
     if model.forecaster:
         try:
             return facts | {"forecast": here_or_in_helper(partial(_forecast, name, number, query))}

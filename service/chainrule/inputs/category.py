@@ -128,7 +128,7 @@ class Category(Feature):
     def warning(self, number: float, raw: Any) -> tuple[str, str]:
         name, is_filled = quoted(self.name), self.fill >= 0
         if math.isnan(number):
-            fill = f"imputed as {quoted(self.categories[int(self.fill)])}" if is_filled else ""
+            fill = f"filled in with {quoted(self.categories[int(self.fill)])}" if is_filled else ""
             return "imputed", f"{name} is missing, and was {fill or 'treated as its own category'}."
         known = quoted(self.categories[:10])
         return (

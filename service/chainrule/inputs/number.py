@@ -93,7 +93,7 @@ class Number(Feature):
         if math.isnan(number):
             return (
                 "imputed",
-                f"{name} is missing, and was imputed as {quoted(self.written(self.fill))}.",
+                f"{name} is missing, and was filled in with {quoted(self.written(self.fill))}.",
             )
         low, high = self.written(self.low), self.written(self.high)
         return "out_of_range", (

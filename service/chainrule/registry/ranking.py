@@ -16,7 +16,7 @@ _REPORT, _SETTINGS = versions.c.details["report"], versions.c.details["settings"
 _FACTS = select(
     versions.c.number,
     versions.c.dataset_id,
-    *(_REPORT[key].label(key) for key in ("task", "metrics", "held_out", "flags")),
+    *(_REPORT[key].label(key) for key in ("task", "metrics", "rolling", "held_out", "flags")),
     *(_SETTINGS[key].label(key) for key in ("target", "validation_dataset", "forecast")),
 )
 
@@ -45,7 +45,13 @@ def _rank_versions(tx: Connection, model_id: str) -> Ranking | None:
     leaking = [
         row.number for row in rivals if any(flag["code"] == "leaking_column" for flag in row.flags)
     ]
-    rivals.sort(key=lambda row: (row.number in leaking, row.metrics[metric]))
+    # A forecast's rolling backtest has many horizons, and so says more than its last one.
+    rivals.sort(
+        key=lambda row: (
+            row.number in leaking,
+            (row.rolling or {"metrics": row.metrics})["metrics"][metric],
+        )
+    )
     return {
         "metric": metric,
         "dataset": scored[0].dataset_id,

@@ -23,6 +23,7 @@ from chainrule.model.trained import TrainedModel
 from chainrule.steps import Pauses
 from chainrule.tabular.table import Table
 from chainrule.training.plan import Plan
+from chainrule.training.planning.warnings import TOO_MANY_CLASSES
 from chainrule.training.reporting.outcome import Outcome, conclude
 from chainrule.training.running.ensemble import Ensemble
 from chainrule.training.running.job_rows import read_job_rows
@@ -180,9 +181,18 @@ class Run:
             return {"snapshots": [], "findings": []}
         trainer = self._ensemble.trainers[0]
         found = findings(
-            trainer.snapshots, trainer.history, trainer.kept_epoch, diverged=self._diverged
+            trainer.snapshots,
+            trainer.history,
+            trainer.kept_epoch,
+            diverged=self._diverged,
+            is_designed=self.plan.settings["designed"],
         )
-        return {"snapshots": trainer.snapshots, "findings": found}
+        # No change of settings makes up for a lack of examples, and the warning says so.
+        is_hopeless = any(each["code"] == TOO_MANY_CLASSES for each in self.plan.warnings)
+        return {
+            "snapshots": trainer.snapshots,
+            "findings": [] if is_hopeless and not self._diverged else found,
+        }
 
     def state(self) -> dict[str, np.ndarray]:
         state = dict(self._inactive_state)

@@ -42,7 +42,7 @@ async function prediction({ json: reply }, form) {
     faint(`Predicted ${target || (reply.classes ? "class" : "value")}`),
     ...(reply.classes ? classAnswer(reply, form) : numberAnswer(reply.predictions[0])),
     ...reply.warnings.map((warning) => notice("warn", warning.message)),
-    ...(reply.explanations ? explanation(reply.explanations[0]) : []),
+    ...(reply.explanations ? explanation(reply.explanations[0], form) : []),
   ];
 }
 
@@ -74,7 +74,7 @@ function numberAnswer(outputs) {
   return [numbers[1] ? make("pre", {}, numbers.join("  ")) : make("p", { className: "answer" }, numbers[0])];
 }
 
-function explanation({ base, contributions, class: label, words = {} }) {
+function explanation({ base, contributions, class: label, words = {} }, form) {
   const isClass = label !== undefined;
   const size = (change) => (isClass ? `${Math.abs(100 * change).toFixed(1)} points` : number(Math.abs(change), 3));
   const changes = (pairs) => {
@@ -89,7 +89,7 @@ function explanation({ base, contributions, class: label, words = {} }) {
   return [
     heading("Why"),
     faint(`${start} These raised or lowered that:`),
-    changes(Object.entries(contributions)),
+    changes(Object.entries(contributions).map(([name, change]) => [form.querySelector("[name=x]") ? `x[${name}]` : name, change])),
     ...Object.entries(words).filter(([, found]) => found.length).flatMap(([column, found]) => [
       heading(`Words in ${column} that mattered most`),
       changes(found.map(({ word, contribution }) => [word, contribution])),
@@ -112,7 +112,9 @@ async function comparison(reply, form) {
   const metrics = [...new Set(["accuracy", "mae", metric])].filter((name) => name in versions[0].metrics);
   const isClearlyBehind = ({ interval }) => interval !== null && interval[0] * interval[1] > 0;
   const isFlattered = versions.some((each) => each.trained_rows);
+  const mayLeak = ({ version }) => JSON.parse(setting(form, "leaking")).includes(version);
   const standing = (entry, place) => {
+    if (mayLeak(entry)) return "May leak";
     if (entry.trained_rows) return `Trained on ${entry.trained_rows.toLocaleString("en")} of these rows`;
     if (isFlattered || !versions[1]) return "Has not trained on these rows";
     return place === 0 ? "Best" : isClearlyBehind(entry) ? "Clearly behind" : "Could be as good";
@@ -129,11 +131,16 @@ async function comparison(reply, form) {
   if (isFlattered) {
     return [notice("warn", "A version scores too well on rows that it trained on, so these scores do not show how it does on new data."), table];
   }
+  if (mayLeak(versions[0])) {
+    const cause = `Version ${versions[0].version} uses a column that gives the answer away, so its scores may be too good to be true.`;
+    return [notice("warn", cause), table];
+  }
+  const basis = metric === "log_loss" && versions[1] ? [faint("That goes by log loss, which judges a version's chances and does not depend on its threshold.")] : [];
   const doubt = versions.slice(1).every(isClearlyBehind) ? "" : ", though its lead could be luck";
   const verdict = versions[1]
     ? `On the same ${counted(rows, "row")}, which none of them has used, version ${versions[0].version} is best${doubt}.`
     : `These are its scores on ${counted(rows, "row")} that it has not used.`;
-  return [make("p", { className: "verdict" }, verdict), table];
+  return [make("p", { className: "verdict" }, verdict), ...basis, table];
 }
 
 async function download(reply, form) {
@@ -143,7 +150,10 @@ async function download(reply, form) {
   link.append(`Save ${link.download} again`);
   link.click();
   const warnings = JSON.parse(request.getResponseHeader("X-Warnings")) ?? [];
-  const notices = warnings.map(({ message, count }) => notice("warn", count > 1 ? `${message} So it is with ${count - 1} more.` : message));
+  const notices = warnings.map(({ message, count, row }) => {
+    const place = row === undefined ? "" : `Row ${row + 1}${count > 1 ? ` and ${counted(count - 1, "other")}` : ""}: `;
+    return notice("warn", place + message);
+  });
   return [make("div", {}, link), ...notices];
 }
 

@@ -30,10 +30,10 @@ document.addEventListener("submit", (event) => {
   submit(event.target);
 });
 document.addEventListener("input", ({ target }) => {
-  if (isApiForm(target.form) && target.type !== "file") noteChange(target.form);
+  if (isApiForm(target.form) && !target.matches(".drop input")) noteChange(target.form);
 });
 document.addEventListener("change", ({ target }) => {
-  if (target.type === "file") chooseFile(target);
+  if (target.matches(".drop input")) chooseFile(target);
 });
 document.addEventListener("click", ({ target }) => {
   if (target.matches("[data-copy]")) copy(target);

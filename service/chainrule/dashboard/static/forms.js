@@ -40,7 +40,7 @@ export function chooseFile(input) {
 
 export async function submit(form) {
   if (form.hasAttribute("aria-busy")) return;
-  const picker = form.querySelector("[type=file]");
+  const picker = form.querySelector(".drop input");
   if (picker && !files.has(form)) return picker.click();
   const question = setting(form, "confirm");
   if (question && !confirm(question)) return;

@@ -57,14 +57,14 @@ export function requestOf(form) {
   for (const { field, text, has } of entries(form)) {
     if (has("in-path")) url.pathname += encodeURIComponent(text);
     else if (has("in-query") || sends === "file" || sends === "query") url.searchParams.append(field.name, text);
-    else if (sends === "parts") parts.append(field.name, text);
+    else if (sends === "parts") parts.append(field.name, field.files?.[0] ?? text);
     else {
       const path = JSON.parse(setting(field, "path")) ?? field.name.split(".");
       if (field.type === "checkbox" || has("list")) path.push(position++);
       insert(tree, path, has("literal") ? literal(text) : { json: JSON.stringify(text) }, has("fallback"));
     }
   }
-  if (file && sends === "parts") parts.append("file", file);
+  if (file && sends === "parts") parts.append(parts.has("architecture") ? "weights" : "file", file);
   if (file && form.hasAttribute("data-named-after-file")) url.searchParams.set("filename", file.name);
   const body = { json: written(tree), file, parts }[sends];
   return { method: setting(form, "method"), url, body, accept: setting(form, "accept") };
@@ -81,8 +81,11 @@ export function commandOf(form) {
   if (method !== "POST" || setting(form, "sends") === "query") words.push("-X", method);
   if (typeof body === "string") words.push("-d", quoted(body));
   else if (body instanceof FormData) {
-    for (const [name, text] of body) if (name !== "file") words.push("--form-string", quoted(`${name}=${text}`));
-    words.push("-F", quoted(`file=@${JSON.stringify(filename)}`));
+    for (const [name, part] of body) {
+      if (part instanceof File) words.push("-F", quoted(`${name}=@${JSON.stringify(part.name)}`));
+      else words.push("--form-string", quoted(`${name}=${part}`));
+    }
+    if (!files.has(form)) words.push("-F", "file=@FILE");
   } else if (setting(form, "sends") === "file") words.push("--data-binary", quoted(`@${filename}`));
   return words.join(" ");
 }

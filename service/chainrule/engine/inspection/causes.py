@@ -301,6 +301,6 @@ def no_better_than_constant(run: Evidence) -> Finding:
     return (
         what,
         "Under a new model name, leave out architecture, optimizer and epochs, to train a "
-        "designed network. If that does "
-        "no better, check the targets, and add inputs that bear on them.",
+        "designed network. If that does no better, check the targets, and add inputs that bear "
+        "on them.",
     )

@@ -6,6 +6,7 @@ from chainrule.engine.inspection import causes, faults, fixes
 from chainrule.engine.inspection.evidence import Evidence, Snapshot
 from chainrule.engine.inspection.faults import Finding
 
+_CHECK_THE_DATA = "Check the targets, and add inputs that bear on them."
 _ONE_TARGET = {
     "code": "no_better_than_constant",
     "message": "All sampled training rows have the same target, so there is nothing to learn.",
@@ -19,6 +20,7 @@ def findings(
     kept_epoch: int | None = None,
     *,
     diverged: bool = False,
+    is_designed: bool = False,
 ) -> list[dict[str, str]]:
     """List a run's findings, root cause first. A `kept_epoch` of 0 means that it is not over."""
     if not snapshots:
@@ -29,6 +31,8 @@ def findings(
         return [dict(_ONE_TARGET)] if run.finished and run.failed else []
     found = {code: finding for code, check in _FAULTS.items() if (finding := check(run))}
     found = found or _first_cause(run)
+    if is_designed and "no_better_than_constant" in found:
+        found["no_better_than_constant"] = found["no_better_than_constant"][0], _CHECK_THE_DATA
     if "learning_rate_too_low" in found and (fading := causes.vanishing_gradients(run)):
         found["vanishing_gradients"] = fading
     listed = [{"code": code, "message": what, "fix": fix} for code, (what, fix) in found.items()]

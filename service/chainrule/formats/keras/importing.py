@@ -38,8 +38,9 @@ def import_model(path: Path) -> ImportedModel:
         texts = call(model_files.read_texts, path)
         if not texts["architecture"]:
             raise InvalidInput(
-                "The file holds no architecture. If it holds weights, send it as the part "
-                "'weights', with the model's to_json() output as the part 'architecture'.",
+                "The file holds no architecture. If it holds weights, add the JSON file that "
+                "the model's to_json() wrote.",
+                advice="Send them as the parts 'weights' and 'architecture'.",
                 code="missing_architecture",
             )
         metadata = load_document(texts["metadata"], "metadata") if "metadata" in texts else texts

@@ -119,6 +119,12 @@ def _workbook_kind(path: Path) -> str:
         names = archive.namelist()
     if "content.xml" in names or any(name.startswith("xl/") for name in names):
         return "ods" if "content.xml" in names else "xlsx"
+    if "model.weights.h5" in names:
+        raise InvalidInput(
+            "The file is a Keras model, and no data. Import it under models.",
+            code="unknown_format",
+            advice="POST /api/v1/models takes it as the part `file`.",
+        )
     raise InvalidInput(
         "The zip archive is not a workbook, and holds no photos. Unpack it and send the table "
         "inside, plain or gzipped.",

@@ -28,7 +28,7 @@ from chainrule.training.running.ensemble import Ensemble
 _FEWEST_HORIZONS = 3
 _MOST_TYPICAL_SERIES = 1_000
 
-_REFIT = "After the backtest, the networks were trained again with the held-out steps as well."
+_REFIT = "After this test, the networks were trained again with the held-out steps as well."
 _CHOSE = "The held-out steps also chose {}, so their scores are slightly optimistic."
 _FELL_BACK = (
     "The trained model lost to the seasonal naive forecast on the held-out steps, with a mean "
@@ -140,10 +140,16 @@ def _usual_noise(windows: Windows, limits: np.ndarray) -> list[float]:
 
 
 def _summary(last: Backtest, every: Backtest, is_naive: bool) -> str:
-    own, naive = (amount(last.metrics(each)["mae"]) for each in (False, True))
+    """It leads with the rolling backtest, since one horizon can be easy or hard by luck."""
     steps = np.count_nonzero(~np.isnan(last.truth), axis=1).max()
     series = f" of {len(last.truth):,} series" * (len(last.truth) > 1)
-    start = f"On the last {steps} steps{series}, which it had not trained on,"
+    latest, is_rolling = f"the last {steps} steps{series}", every.rows > last.rows
+    own, naive = _errors(every if is_rolling else last)
+    start = (
+        f"Over {len(every.truth):,} forecasts of steps that it had not trained on,"
+        if is_rolling
+        else f"On {latest}, which it had not trained on,"
+    )
     if is_naive:
         return (
             f"{start} the model is off by {own} on average. It repeats the last season, since "
@@ -153,12 +159,15 @@ def _summary(last: Backtest, every: Backtest, is_naive: bool) -> str:
         f"{start} the model is off by {own} on average, against {naive} for repeating the last "
         "season."
     )
-    if every.rows > last.rows:
-        own, naive = (amount(every.metrics(each)["mae"]) for each in (False, True))
-        text += (
-            f" Over {len(every.truth):,} forecasts from earlier on, that is {own} against {naive}."
-        )
+    if is_rolling:
+        own, naive = _errors(last)
+        text += f" On {latest} alone, that is {own} against {naive}."
     return text + " It is no better than that." * (not (last.beats_naive or every.beats_naive))
+
+
+def _errors(backtest: Backtest) -> tuple[str, str]:
+    """The mean errors of the model and of the seasonal naive forecast, as text."""
+    return amount(backtest.metrics()["mae"]), amount(backtest.metrics(of_naive=True)["mae"])
 
 
 def _flags(last: Backtest, every: Backtest, is_naive: bool) -> list[dict[str, Any]]:

@@ -16,6 +16,8 @@ _LEFT_OUT = {
     "no_input": "the network has no input for it",
     "unsuited": "a forecast learns from numbers and categories alone",
 }
+TOO_MANY_CLASSES = "too_many_classes"
+_MANY_CLASSES, _FEWEST_EXAMPLES = 20, 3
 _USABLE_ON_REQUEST = ("constant", "identifier", "group")
 
 
@@ -43,6 +45,15 @@ def plan_warnings(
     if dropped := len(problem.y) - len(problem.rows):
         message = f"{dropped:,} row(s) have no target, and were dropped."
         warnings.append({"code": "rows_dropped", "rows": dropped, "message": message})
+    if problem.target and problem.classes > max(
+        _MANY_CLASSES, len(problem.rows) / _FEWEST_EXAMPLES
+    ):
+        message = (
+            f"{quoted(problem.target.column.name)} has {problem.classes:,} different values in "
+            f"{len(problem.rows):,} rows, too few examples of each to learn from. Predict another "
+            "column, or merge the values into fewer classes."
+        )
+        warnings.append({"code": TOO_MANY_CLASSES, "message": message})
     if frozen:
         message = (
             f"The layers {quoted(frozen)} are frozen, so they keep their random first weights. "

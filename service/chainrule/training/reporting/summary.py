@@ -25,6 +25,11 @@ def summary(report: dict[str, Any], learned: bool) -> str:
         )
         right = f", and is right about {share(metrics['precision'])} of those that it picks"
         sentences.append(f"{found}{right if metrics['recall'] else ''}.")
+    if report.get("threshold") not in (None, 0.5):
+        sentences.append(
+            f"That is with a threshold: it answers {quoted(report['positive_class'])} from a "
+            f"chance of {share(report['threshold'])} on."
+        )
     if known := report.get("known_groups"):
         own = _result(report["task"], known["metrics"])
         sentences.append(f"On further rows of groups that it has seen, it {own}.")
