@@ -10,6 +10,7 @@ from tests.support.service import XOR, Service, checked
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.slow
 def test_the_service_runs_from_a_built_wheel_outside_the_checkout(tmp_path):
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT]
     subprocess.run(build, check=True, capture_output=True)

@@ -28,6 +28,7 @@ def dataset_shown(page, service):
     return checked(service.get(f"datasets/{page.url.rpartition('/')[2]}"))
 
 
+@pytest.mark.slow
 def test_a_user_signs_in_uploads_trains_predicts_and_signs_out(page):
     with Service(env={"CHAINRULE_API_KEY": KEY}) as service:
         assert page.goto(f"{service.url}/jobs").status == 401
@@ -88,6 +89,7 @@ def test_a_refused_upload_offers_its_fixes_until_the_file_is_read(page, service,
     assert (dataset["columns"][1]["missing"], dataset["columns"][2]["max"]) == (2, "2024-02-09")
 
 
+@pytest.mark.slow
 def test_a_fix_for_one_file_is_not_applied_to_the_next(page, service, name):
     page.goto(f"{service.url}/datasets")
     rows = "".join(f"{n},0{n}/02/2024\n" for n in range(1, 9))
@@ -98,6 +100,7 @@ def test_a_fix_for_one_file_is_not_applied_to_the_next(page, service, name):
     assert dataset_shown(page, service)["rows"] == 30
 
 
+@pytest.mark.slow
 def test_a_columns_type_is_corrected_on_its_page(page, service, name):
     first = service.upload(name, houses())
     page.goto(f"{service.url}/datasets/{first['id']}")
@@ -108,6 +111,7 @@ def test_a_columns_type_is_corrected_on_its_page(page, service, name):
     assert types == ["number", "category", "category", "number", "number"]
 
 
+@pytest.mark.slow
 def test_a_double_click_trains_once_and_a_leak_can_be_left_out(page, service, name):
     page.goto(f"{service.url}/datasets/{service.upload(name, houses())['id']}")
     form = page.locator("#train")
@@ -129,6 +133,7 @@ def test_a_double_click_trains_once_and_a_leak_can_be_left_out(page, service, na
     assert used == [(["size"], 25), (["size", "tax"], 25)]
 
 
+@pytest.mark.slow
 def test_a_diverged_job_is_not_resumed_but_trained_again_as_advised(page, service, name):
     service.upload(name, XOR)
     service.train(model=name, dataset=name, architecture=dense_architecture(2, (1, "sigmoid")))
@@ -174,6 +179,7 @@ def test_the_prediction_form_sends_what_was_typed_and_shows_only_its_answer(page
     expect(form.locator("[data-command]")).to_contain_text('"size":"big"')
 
 
+@pytest.mark.slow
 def test_a_whole_file_is_predicted_and_downloaded(page, service, name):
     train_houses(service, name)
     page.goto(f"{service.url}/models/{name}/versions/1")
@@ -185,6 +191,7 @@ def test_a_whole_file_is_predicted_and_downloaded(page, service, name):
     assert Path(download.value.path()).read_text() == expected.text
 
 
+@pytest.mark.slow
 def test_logits_are_shown_as_the_apis_probabilities(page, service, name):
     service.upload(name, XOR)
     loss = {"class_name": "BinaryCrossentropy", "config": {"from_logits": True}}
@@ -199,6 +206,7 @@ def test_logits_are_shown_as_the_apis_probabilities(page, service, name):
     expect(page.locator("#predict .bars").first.locator("span")).to_contain_text(top)
 
 
+@pytest.mark.slow
 def test_versions_are_compared_on_the_same_rows_and_the_best_is_let_answer(page, service, name):
     train_houses(service, name)
     service.train(model=name, dataset=name, target="price", ignore=["tax"], epochs=1, loss="mae")
@@ -226,6 +234,7 @@ def test_versions_are_compared_on_the_same_rows_and_the_best_is_let_answer(page,
     assert checked(service.get(f"models/{name}"))["default_version"] == 1
 
 
+@pytest.mark.slow
 def test_a_keras_file_is_imported_and_tries_a_photo(page, service, name, tmp_path):
     layers = [
         {"class_name": "Flatten", "config": {"input_shape": [8, 8, 3]}},
@@ -252,6 +261,7 @@ def test_a_keras_file_is_imported_and_tries_a_photo(page, service, name, tmp_pat
     expect(form.get_by_role("img", name=photo.name)).to_be_visible()
 
 
+@pytest.mark.slow
 def test_weights_are_imported_with_their_architecture(page, service, name, tmp_path):
     architecture = dense_architecture(2, (1, "sigmoid"))
     checked(service.post("models", {"name": f"{name}-source", "architecture": architecture}))
@@ -272,6 +282,7 @@ def test_weights_are_imported_with_their_architecture(page, service, name, tmp_p
     page.wait_for_url(f"**/models/{name}/versions/1")
 
 
+@pytest.mark.slow
 def test_the_forms_own_numbers_read_back_in_a_model_with_decimal_commas(page, service, name):
     rows = [f"{n // 8},125;{8_000 + 200 * n};{n},5" for n in range(1, 81)]
     service.upload(name, "\n".join(["a;b;y", *rows]), decimal=",")
@@ -288,6 +299,7 @@ def test_the_forms_own_numbers_read_back_in_a_model_with_decimal_commas(page, se
     expect(page.locator(".answer")).to_have_text(f"{y:.6g}")
 
 
+@pytest.mark.slow
 def test_a_sentence_is_explained_by_its_words(page, service, name):
     service.upload(name, (EXAMPLES / "messages.csv").read_text())
     service.train(model=name, dataset=name, target="topic")
@@ -298,6 +310,7 @@ def test_a_sentence_is_explained_by_its_words(page, service, name):
     expect(page.locator("#predict .bars").last.locator("span").first).to_have_text("parcel")
 
 
+@pytest.mark.slow
 def test_series_are_drawn_and_forecast_with_an_interval(page, service, name):
     dataset = service.upload(name, (EXAMPLES / "sales.csv").read_text())
     page.goto(f"{service.url}/datasets/{dataset['id']}")
@@ -317,6 +330,7 @@ def test_series_are_drawn_and_forecast_with_an_interval(page, service, name):
     assert len(Path(download.value.path()).read_text().splitlines()) == 13
 
 
+@pytest.mark.slow
 def test_a_zip_of_photos_shows_thumbnails_of_each_class(page, service):
     page.goto(service.url)
     page.locator("[type=file]").set_input_files(EXAMPLES / "shapes.zip")
@@ -365,6 +379,7 @@ def test_markup_in_a_table_stays_text_and_every_page_fits_a_phone(page, service,
         assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"], url
 
 
+@pytest.mark.slow
 def test_the_api_reference_is_drawn_at_a_phones_width(browser, service):
     with browser.new_context(viewport=PHONE, is_mobile=True) as context:
         (page := context.new_page()).goto(f"{service.url}/docs")

@@ -2,12 +2,14 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.dashboard import endless_job, press
 from tests.support.service import XOR, Service, checked
 
 
+@pytest.mark.slow
 def test_a_running_job_is_followed_and_a_slow_click_still_cancels_it(page, service, name):
     job = endless_job(service, name)
     try:
@@ -28,6 +30,7 @@ def test_a_running_job_is_followed_and_a_slow_click_still_cancels_it(page, servi
         service.post(f"jobs/{job['id']}/cancel")
 
 
+@pytest.mark.slow
 def test_an_outage_is_shown_and_then_clears(page, name):
     with Service() as service:
         page.goto(f"{service.url}/jobs/{endless_job(service, name)['id']}")
@@ -58,6 +61,7 @@ def test_a_refusal_links_to_the_job_that_it_names(page, service, name):
         service.post(f"jobs/{job['id']}/cancel")
 
 
+@pytest.mark.slow
 def test_a_delete_returns_to_the_search_and_the_page_that_it_came_from(page, service, name):
     for number in range(32):
         service.upload(f"{name}-{number}", XOR)

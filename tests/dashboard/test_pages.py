@@ -123,6 +123,7 @@ def test_links_with_tracking_and_shortened_addresses_lead_to_pages(service, name
     assert checked(service.get("/modles"), 404)["error"]["code"] == "not_found"
 
 
+@pytest.mark.slow
 def test_a_read_key_is_offered_nothing_that_it_cannot_do():
     with Service(env={"CHAINRULE_API_KEY": KEY}) as service:
         job = train_houses(service, "houses", ignore=[])
@@ -233,6 +234,7 @@ def test_a_sweep_counts_its_failed_trials(service, name):
         assert "1 succeeded, 1 failed" in words(service, path)
 
 
+@pytest.mark.slow
 def test_the_time_worked_leaves_out_the_time_spent_stopped(service, name):
     job = endless_job(service, name)
     address, worked = f"jobs/{job['id']}", []

@@ -84,6 +84,7 @@ def test_the_cache_drops_the_least_recently_used_version(other, name):
         assert 0 < metric(other, "chainrule_model_cache_bytes") <= 1 << 20
 
 
+@pytest.mark.slow
 def test_open_streams_and_a_running_job_leave_predictions_served(other, name):
     add_model(other, name, [[1]], [0])
     other.upload(name, {"x": [[1], [2]] * 500, "y": [1, 2] * 500})
