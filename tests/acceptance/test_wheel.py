@@ -5,6 +5,8 @@ import venv
 import zipfile
 from pathlib import Path
 
+import pytest
+
 from tests.support.service import XOR, Service, checked
 
 ROOT = Path(__file__).parents[2]

@@ -206,7 +206,7 @@ def test_weights_of_another_architecture_are_refused(saved, name, units, cause, 
 
 
 def test_weights_sent_as_a_whole_model_get_directions(saved, tmp_path):
-    with pytest.raises(InvalidInput, match="send it as the part 'weights'"):
+    with pytest.raises(InvalidInput, match="Send the weights as the part 'weights'"):
         import_model(tmp_path / "model.weights.h5")
 
 

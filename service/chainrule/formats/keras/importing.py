@@ -40,7 +40,7 @@ def import_model(path: Path) -> ImportedModel:
             raise InvalidInput(
                 "The file holds no architecture. If it holds weights, add the JSON file that "
                 "the model's to_json() wrote.",
-                advice="Send them as the parts 'weights' and 'architecture'.",
+                advice="Send the weights as the part 'weights', and the JSON as 'architecture'.",
                 code="missing_architecture",
             )
         metadata = load_document(texts["metadata"], "metadata") if "metadata" in texts else texts
