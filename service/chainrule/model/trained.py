@@ -200,7 +200,8 @@ class TrainedModel:
     def predict(self, instances: Instances, strict: bool = False, first_row: int = 0) -> Prediction:
         x, warnings = self.encode(instances, strict, first_row)
         outputs = self.network.predict(x)
-        if not (finite := np.isfinite(as_matrix(outputs) if self.tasks else outputs)).all():
+        finite = np.isfinite(as_matrix(outputs) if self.tasks else outputs)
+        if np.count_nonzero(finite) < finite.size:
             row = first_row + int(np.argwhere(~finite)[0, 0])
             raise InvalidInput(
                 f"The prediction for row {row} overflows. Check the size of that row's values.",

@@ -30,8 +30,10 @@ def to_array(values: Any, field: str, dtype: np.dtype = _FLOAT32) -> np.ndarray:
         raise _first_fault(values, shape, field) from None
     array = np.frombuffer(packed, dtype)
     # Booleans pack as 0 and 1, so only arrays that hold one of those need a second look.
-    has_booleans = (array == array.astype(bool)).any() and bool in set(map(type, chain(*rows)))
-    if has_booleans or not np.isfinite(array).all():
+    # Counting costs a fraction of `any` or `all` on a small array.
+    has_zero_or_one = np.count_nonzero(array == array.astype(bool))
+    has_booleans = has_zero_or_one and bool in set(map(type, chain(*rows)))
+    if has_booleans or np.count_nonzero(np.isfinite(array)) < array.size:
         raise _first_fault(values, shape, field)
     return array.reshape(shape)
 

@@ -182,6 +182,8 @@ class Network:
 
     def _return_to_pool(self, predictor: _Predictor) -> None:
         self._idle.append(predictor)
+        if predictor.bytes * _MOST_IDLE_PROGRAMS <= _IDLE_BYTES:
+            return
         same_key_bytes = sum(each.bytes for each in self._idle.copy() if each.key == predictor.key)
         budget = max(_IDLE_BYTES, self.values.nbytes, same_key_bytes)
         if predictor.bytes * _MOST_IDLE_PROGRAMS > budget:
