@@ -23,7 +23,7 @@ def precision_recall_chart(report: Mapping[str, Any]) -> Markup:
         parts.append(_dot(recall, precision, words, 2.5, 0))
     labels = ["at each threshold"]
     if report["threshold"] is not None and "recall" in report["metrics"]:
-        labels.append(f"this version's threshold, {share(report['threshold'])}")
+        labels.append(_threshold_label(report))
         parts.append(
             _dot(report["metrics"]["recall"], report["metrics"]["precision"], labels[1], 6, 1)
         )
@@ -46,10 +46,14 @@ def calibration_chart(report: Mapping[str, Any]) -> Markup:
         parts.append(_dot(said, came_true, words, 4, 0))
     labels = ["held-out rows, in groups of equal size"]
     if report.get("positive_class") is not None and report.get("threshold") is not None:
-        labels.append(f"this version's threshold, {share(report['threshold'])}")
+        labels.append(_threshold_label(report))
         line = [(report["threshold"], 0), (report["threshold"], 1)]
         parts.append(svg.polyline(line, _ACROSS, _UP, svg.colour(1), 1))
     return _chart("Calibration", "probability that it gave", "share that came true", parts, labels)
+
+
+def _threshold_label(report: Mapping[str, Any]) -> str:
+    return f"this version's threshold, {share(report['threshold'])}"
 
 
 def _part(report: Mapping[str, Any], key: str, needs: str) -> Any:

@@ -35,7 +35,7 @@ def draft_of_job(tx: Connection, job: Row) -> Draft | None:
         request["architecture"] = architecture
     if isinstance(request.get("optimizer"), str):
         request["optimizer"] = {"class_name": request["optimizer"]}
-    # The form shows columns as the table spells them, and the target that the job found.
+    # The request may leave the target out, or spell it otherwise than the table does.
     return _draft(tx, job.dataset_id, request | _given(job.settings, "target"))
 
 

@@ -40,24 +40,23 @@ def _rank_versions(tx: Connection, model_id: str) -> Ranking | None:
     scored = [row for row in tx.execute(newest.limit(_MOST_RANKED)) if _metric(row)]
     if not scored:
         return None
-    metric = _metric(scored[0])
-    rivals = [row for row in scored if _test_conditions(row) == _test_conditions(scored[0])]
+    metric, conditions = _metric(scored[0]), _test_conditions(scored[0])
+    rivals = [row for row in scored if _test_conditions(row) == conditions]
     leaking = [
         row.number for row in rivals if any(flag["code"] == "leaking_column" for flag in row.flags)
     ]
-    # A forecast's rolling backtest has many horizons, and so says more than its last one.
-    rivals.sort(
-        key=lambda row: (
-            row.number in leaking,
-            (row.rolling or {"metrics": row.metrics})["metrics"][metric],
-        )
-    )
+    rivals.sort(key=lambda row: (row.number in leaking, _scores(row)[metric]))
     return {
         "metric": metric,
         "dataset": scored[0].dataset_id,
         "versions": [row.number for row in rivals],
         "leaking": leaking,
     }
+
+
+def _scores(row: Row) -> dict[str, float]:
+    """A forecast's rolling backtest has many horizons, and so says more than its last one."""
+    return row.rolling["metrics"] if row.rolling else row.metrics
 
 
 def _metric(row: Row) -> str:
