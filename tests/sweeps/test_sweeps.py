@@ -265,6 +265,33 @@ def test_the_winner_is_reported_on_rows_that_neither_trained_nor_chose_it(servic
     assert found != pytest.approx(sweep["score"] ** 0.5)
 
 
+@pytest.mark.parametrize(
+    ("settings", "training_rows"), [({}, 400), ({"validation_split": 0.25}, 240)]
+)
+def test_a_designed_winner_learns_from_every_row_that_was_not_asked_to_be_held_out(
+    service, name, settings, training_rows
+):
+    service.upload(name, csv_of(people(np.random.default_rng(0), 400)))
+    job = {"model": name, "dataset": name, "target": "y", "seed": 1, **settings}
+    sweep_of(service, job, grid={"epochs": [3, 5]})
+    report = versions_of(service, name)[0]["report"]
+    assert report["training_rows"] == training_rows
+    assert (report["held_out"]["source"], report["held_out"]["rows"]) == ("test_split", 80)
+
+
+def test_a_designed_winner_is_scored_before_it_learns_the_test_rows(service, name):
+    random = np.random.default_rng(0)
+    noise = {f"x{n}": random.normal(size=300) for n in range(40)}
+    service.upload(name, csv_of(noise | {"y": random.choice(["a", "b"], 300)}))
+    job = {"model": name, "dataset": name, "target": "y", "seed": 1, "early_stopping": False}
+    sweep_of(service, job | {"epochs": 100}, grid={"batch_size": [16, 32]})
+    request = {"dataset": name}
+    memorised = checked(service.post(f"models/{name}/evaluate?version=1", request))["metrics"]
+    reported = versions_of(service, name)[0]["report"]["metrics"]
+    assert memorised["accuracy"] > 0.95
+    assert reported["accuracy"] < 0.7
+
+
 @pytest.mark.parametrize("metric", ["pr_auc", "val_f1", "recall", "calibration_error"])
 def test_any_score_of_the_report_ranks_on_held_out_rows(service, name, metric):
     service.upload(name, csv_of(people(np.random.default_rng(0), 400)))

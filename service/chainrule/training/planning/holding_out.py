@@ -109,11 +109,9 @@ class HoldingOut:
         if structure.known_groups == "expected" and (self.designed or len(structure.group) == 1):
             return True
         if self.design:
-            return (
-                bool(structure.time)
-                or not split.shuffle
-                or (not request.folds and self.design.refits(split.networks))
-            )
+            # A trial gives up over a third of the rows, which costs more than tuning usually gains.
+            needs_rows = self.competes or self.design.refits(split.networks)
+            return bool(structure.time) or not split.shuffle or (needs_rows and not request.folds)
         only_for_the_report = request.split_by and not (
             self.wants_validation or self._has_shared_split
         )
