@@ -20,10 +20,11 @@ from chainrule.web import current_store, route
 blueprint = Blueprint("job_pages", __name__)
 
 RECENT_JOBS = 6
-_COLUMNS, _REPORT = tables.jobs.c, tables.job_documents.c.content
+_COLUMNS, _DOCUMENT = tables.jobs.c, tables.job_documents.c
+_SHOWN_IN_LISTS = ("metrics", "baseline", "flags", "threshold", "rolling")
 _SCORES = select(
-    *(_REPORT[key].label(key) for key in ("metrics", "baseline", "flags", "threshold", "rolling"))
-)
+    _DOCUMENT.job_id, *(_DOCUMENT.content[key].label(key) for key in _SHOWN_IN_LISTS)
+).filter_by(name="report")
 
 
 class JobsQuery(ListQuery):
@@ -37,10 +38,15 @@ def job_table(
 ) -> dict[str, Any]:
     """What the template of a list of jobs needs."""
     rows, following, total = listing(tx, JOBS.where(*which), cursor, _COLUMNS.settings, size=size)
-    listed = []
-    for row, job in zip(rows, jobs.describe_jobs(tx, rows), strict=True):
-        scores = tx.execute(_SCORES.filter_by(job_id=row.id, name="report")).first()
-        listed.append({**job, **links_of(tx, row), "report": scores._asdict() if scores else None})
+    ids = [row.id for row in rows]
+    links = links_of(tx, tables.jobs, *ids)
+    reports = {
+        row.job_id: row._asdict() for row in tx.execute(_SCORES.where(_DOCUMENT.job_id.in_(ids)))
+    }
+    listed = [
+        {**job, **links[job["id"]], "report": reports.get(job["id"])}
+        for job in jobs.describe_jobs(tx, rows)
+    ]
     is_live = any(row.status in LIVE for row in rows)
     return {"jobs": listed, "next": following, "total": total, "live": is_live}
 
@@ -71,7 +77,7 @@ def job_list(query: JobsQuery) -> str:
 def job_page(job_id: str, query: Query) -> str:
     with current_store().read() as tx:
         row = jobs.find_job(tx, job_id)
-        job = {**jobs.describe_job(tx, row), **links_of(tx, row)}
+        job = {**jobs.describe_job(tx, row), **links_of(tx, tables.jobs, row.id)[row.id]}
         history, diagnostics = jobs.read_history(tx, job_id), jobs.read_diagnostics(tx, job_id)
         report = read_document(tx, job_id, "report") or {}
         is_live = row.status in LIVE

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, Row, Table, exists, select
 
 from chainrule.store.tables import datasets, jobs, models, versions
 
@@ -29,11 +29,14 @@ def job_row(tx: Connection, job_id: str | None) -> Row | None:
     return tx.execute(select(jobs).filter_by(id=job_id)).first()
 
 
-def links_of(tx: Connection, work: Row) -> dict[str, Any]:
-    """For a job or a sweep. They go by id, since a deleted model's name can be taken again."""
-    version = select(versions.c.number).filter_by(model_id=work.model_id, number=work.version)
-    return {
-        "dataset_name": dataset_name(tx, work.dataset_id),
-        "has_model": bool(tx.scalar(select(models.c.id).filter_by(id=work.model_id))),
-        "has_version": bool(work.version and tx.scalar(version)),
-    }
+def links_of(tx: Connection, table: Table, *ids: str) -> dict[str, dict[str, Any]]:
+    """The links of these jobs or sweeps. They go by id, since a deleted name can be taken again."""
+    work = table.c
+    own_version = (versions.c.model_id == work.model_id) & (versions.c.number == work.version)
+    query = select(
+        work.id,
+        select(datasets.c.name).filter_by(id=work.dataset_id).label("dataset_name"),
+        exists().where(models.c.id == work.model_id).label("has_model"),
+        exists().where(own_version).label("has_version"),
+    )
+    return {row.id: row._asdict() for row in tx.execute(query.where(work.id.in_(ids)))}

@@ -32,7 +32,8 @@ def sweep_list(query: ListQuery) -> str:
 def sweep_page(sweep_id: str, query: Query) -> str:
     with current_store().read() as tx:
         row = sweeps.find_sweep(tx, sweep_id)
-        sweep, links = sweeps.describe_sweep(tx, row), links_of(tx, row)
+        sweep = sweeps.describe_sweep(tx, row)
+        links = links_of(tx, tables.sweeps, row.id)[row.id]
         charted = sweeps.charted_metric(tx, sweep)
         curves = sweeps.trial_curves(tx, sweep["trials"], charted)
         best = next((trial for trial in sweep["trials"] if trial["score"] is not None), None)
