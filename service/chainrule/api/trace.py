@@ -13,7 +13,7 @@ from chainrule.engine.fitting.recipe import read_loss
 from chainrule.engine.inspection.trace import trace
 from chainrule.errors import InvalidInput, Schema, quoted, suggest, within
 from chainrule.model.evaluation import targets_for_loss
-from chainrule.model.examples import narrowed
+from chainrule.model.examples import shifted_targets
 from chainrule.model.outputs import compile_outputs, for_one_output
 from chainrule.model.task import KerasObject
 from chainrule.model.trained import TrainedModel
@@ -149,7 +149,7 @@ def _targets(model: TrainedModel, y: Any, rows: int, loss: Loss | None) -> np.nd
         y = [y]
     if not (model.preprocessing and model.class_names and loss):
         checked, origin = to_array(y, "y"), model.target_origin
-        return checked if origin is None else narrowed(np.array(y, float), origin)
+        return checked if origin is None else shifted_targets(np.array(y, float), origin)
     for label in y:
         if label not in model.class_names:
             hint = suggest(label, map(str, model.class_names))

@@ -7,7 +7,7 @@ from markupsafe import Markup
 
 from chainrule.charts import svg
 from chainrule.errors import InvalidInput
-from chainrule.training.reporting.summary import share
+from chainrule.number_text import share
 
 _ACROSS = svg.Scale(0, 1, svg.LEFT, svg.RIGHT)
 _UP = svg.Scale(0, 1, svg.BOTTOM, svg.TOP + 18)

@@ -7,7 +7,7 @@ import numpy as np
 from markupsafe import Markup
 
 from chainrule.charts import svg
-from chainrule.charts.labels import amount, trial_label
+from chainrule.charts.labels import brief, trial_label
 from chainrule.errors import NotFound, quoted, suggest
 
 Curve = Sequence[float | None]
@@ -104,7 +104,7 @@ def _line(index: int, label: str, points: np.ndarray, across: svg.Scale, up: svg
     last_epoch, last_value = points[-1]
     return svg.element(
         "g",
-        svg.tooltip(f"{label}: {amount(last_value)} at epoch {last_epoch:.0f}"),
+        svg.tooltip(f"{label}: {brief(float(last_value))} at epoch {last_epoch:.0f}"),
         svg.polyline(points.tolist(), across, up, ink, 2 if coloured else 1),
         svg.element("circle", cx=across(last_epoch), cy=up(last_value), r=3, fill=ink),
         opacity=None if coloured else "0.2",

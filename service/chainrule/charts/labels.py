@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
+from chainrule.number_text import amount
 
 METRIC_NAMES = {
     "accuracy": "Share right",
@@ -29,19 +29,10 @@ def metric_name(key: str) -> str:
     return name if own == key else f"{name} on held-out rows"
 
 
-def amount(value: float) -> str:
-    """Four digits, or all of the whole part. Only extreme values get an exponent."""
-    if 1000 <= abs(value) < 1e15:
-        return f"{value:,.0f}"
-    if 1e-9 <= abs(value) < 1000:
-        return np.format_float_positional(value, 4, fractional=False, trim="-")
-    return f"{value:.4g}"
-
-
 def brief(value: Any) -> str:
     """A JSON value as a person would write it, with a Keras object as a call."""
     if isinstance(value, float):
-        return amount(value)
+        return amount(value, 4)
     if isinstance(value, list | tuple):
         return ", ".join(map(_nested, value))
     if isinstance(value, Mapping):

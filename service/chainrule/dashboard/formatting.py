@@ -11,7 +11,8 @@ import orjson
 from flask import request
 
 from chainrule.charts.labels import brief, metric_name
-from chainrule.training.reporting.summary import share
+from chainrule.number_text import share
+from chainrule.registry import main_scores
 from chainrule.web import current_call
 
 _UNITS = (("d", 86_400), ("h", 3_600), ("min", 60))
@@ -96,6 +97,7 @@ FILTERS: dict[str, Callable] = {
         brief,
         counted,
         duration,
+        main_scores,
         metric_name,
         number,
         score,

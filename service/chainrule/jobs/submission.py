@@ -24,13 +24,13 @@ from chainrule.registry import (
     check_model_name,
     describe_version,
     ensure_model,
-    find_rivals,
     has_given_weights,
     load_version,
     lookup_model,
     model_graph,
     require_same_target,
     resolve_version,
+    versions_to_beat,
 )
 from chainrule.store import Store, insert_row
 from chainrule.store.tables import jobs
@@ -119,7 +119,7 @@ def prepare_job(store: Store, request: JobRequest, trial: Trial | None = None) -
         validation = _find_dataset(tx, request.validation_dataset, "validation_dataset")
         contest = _find_dataset(tx, promote.dataset, "promote.dataset") if promote else None
         source = _find_source(tx, request)
-        holder = find_rivals(tx, request.model, promote.alias).holder if promote else None
+        holder = versions_to_beat(tx, request.model, promote.alias).holder if promote else None
         request = _with_holders_split(tx, request, holder)
         has_weights = bool(model and has_given_weights(tx, model.id))
     with within("architecture"):

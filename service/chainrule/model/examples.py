@@ -101,7 +101,7 @@ def weights_of(data: Data, column: str | None, rows: np.ndarray) -> np.ndarray |
     return np.nan_to_num(weights).astype(np.float32)
 
 
-def narrowed(y: np.ndarray, origin: Origin) -> np.ndarray:
+def shifted_targets(y: np.ndarray, origin: Origin) -> np.ndarray:
     """The targets as the network learns them: minus their origin, and as float32."""
     if y.dtype.names:
         return y
@@ -148,7 +148,7 @@ def _inputs(table: Table, preprocessing: Preprocessing) -> Iterator[np.ndarray]:
 def read_examples(
     data: Data, preprocessing: Preprocessing | None, origin: Origin, scratch: Path | None = None
 ) -> Pauses[Examples]:
-    y = narrowed(targets_of(data, preprocessing), origin)
+    y = shifted_targets(targets_of(data, preprocessing), origin)
     rows = rows_with_target(data, y)
     if isinstance(data, ArrayData):
         return Examples(np.asarray(data.x), y, rows, data, None)

@@ -10,11 +10,11 @@ from chainrule.registry.aliases import (
     set_alias,
 )
 from chainrule.registry.defaults import (
-    Rivals,
+    VersionsToBeat,
     default_version,
-    find_rivals,
     lookup_version,
     require_same_target,
+    versions_to_beat,
 )
 from chainrule.registry.freshness import FRESH_SECONDS, changing, hold_until_fresh
 from chainrule.registry.models import (
@@ -28,7 +28,7 @@ from chainrule.registry.models import (
     lookup_model,
     model_graph,
 )
-from chainrule.registry.ranking import describe_standing
+from chainrule.registry.ranking import describe_standing, main_scores
 from chainrule.registry.versions import (
     SavedVersion,
     add_version,
@@ -46,8 +46,8 @@ from chainrule.registry.versions import (
 
 __all__ = [
     "FRESH_SECONDS",
-    "Rivals",
     "SavedVersion",
+    "VersionsToBeat",
     "add_version",
     "changing",
     "check_alias_name",
@@ -64,7 +64,6 @@ __all__ = [
     "ensure_model",
     "find_alias",
     "find_model",
-    "find_rivals",
     "has_given_weights",
     "hold_until_fresh",
     "list_aliases",
@@ -73,6 +72,7 @@ __all__ = [
     "load_version",
     "lookup_model",
     "lookup_version",
+    "main_scores",
     "model_graph",
     "read_version_file",
     "require_same_target",
@@ -82,4 +82,5 @@ __all__ = [
     "set_alias",
     "version_file_path",
     "version_numbers",
+    "versions_to_beat",
 ]

@@ -11,7 +11,7 @@ from chainrule.store.usage import LIVE
 from chainrule.tabular.table import name_key
 
 
-class Rivals(NamedTuple):
+class VersionsToBeat(NamedTuple):
     """The versions that a job with `promote` has to beat."""
 
     # The version that holds the alias now.
@@ -33,11 +33,11 @@ def default_version(tx: Connection, model: str) -> Row | None:
     return version if version and version.origin != "initial" else None
 
 
-def find_rivals(tx: Connection, model: str, alias: str) -> Rivals:
+def versions_to_beat(tx: Connection, model: str, alias: str) -> VersionsToBeat:
     holder, default = lookup_version(tx, model, alias), default_version(tx, model)
     if alias == PRODUCTION:
-        return Rivals(holder or default, None)
-    return Rivals(holder, None if lookup_version(tx, model, PRODUCTION) else default)
+        return VersionsToBeat(holder or default, None)
+    return VersionsToBeat(holder, None if lookup_version(tx, model, PRODUCTION) else default)
 
 
 def require_same_target(tx: Connection, model: str, target: str | None) -> None:

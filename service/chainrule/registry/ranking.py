@@ -41,22 +41,26 @@ def _rank_versions(tx: Connection, model_id: str) -> Ranking | None:
     if not scored:
         return None
     metric, conditions = _metric(scored[0]), _test_conditions(scored[0])
-    rivals = [row for row in scored if _test_conditions(row) == conditions]
+    comparable = [row for row in scored if _test_conditions(row) == conditions]
     leaking = [
-        row.number for row in rivals if any(flag["code"] == "leaking_column" for flag in row.flags)
+        row.number
+        for row in comparable
+        if any(flag["code"] == "leaking_column" for flag in row.flags)
     ]
-    rivals.sort(key=lambda row: (row.number in leaking, _scores(row)[metric]))
+    comparable.sort(
+        key=lambda row: (row.number in leaking, main_scores(row._asdict())["metrics"][metric])
+    )
     return {
         "metric": metric,
         "dataset": scored[0].dataset_id,
-        "versions": [row.number for row in rivals],
+        "versions": [row.number for row in comparable],
         "leaking": leaking,
     }
 
 
-def _scores(row: Row) -> dict[str, float]:
-    """A forecast's rolling backtest has many horizons, and so says more than its last one."""
-    return row.rolling["metrics"] if row.rolling else row.metrics
+def main_scores(report: dict[str, Any]) -> dict[str, Any]:
+    """The part of a report to judge by. A rolling backtest says more than a single horizon."""
+    return report.get("rolling") or report
 
 
 def _metric(row: Row) -> str:

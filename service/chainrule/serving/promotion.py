@@ -37,20 +37,20 @@ class Contest:
 class Verdict:
     model: str
     alias: str
-    rivals: registry.Rivals
+    to_beat: registry.VersionsToBeat
     for_alias: Contest
     # Against the version that answers by default, which the alias may not point at.
     for_default: Contest
 
     def at_commit(self, tx: Connection) -> "Verdict":
         """The verdict, with a win cancelled if another version has since replaced the rival."""
-        rivals = registry.find_rivals(tx, self.model, self.alias)
+        to_beat = registry.versions_to_beat(tx, self.model, self.alias)
         reason = "Another version took its rival's place while the two were being compared."
         lost = Contest(False, reason, self.for_alias.evidence)
         return replace(
             self,
-            for_alias=self.for_alias if rivals.holder == self.rivals.holder else lost,
-            for_default=self.for_default if rivals.default == self.rivals.default else lost,
+            for_alias=self.for_alias if to_beat.holder == self.to_beat.holder else lost,
+            for_default=self.for_default if to_beat.default == self.to_beat.default else lost,
         )
 
     @property
@@ -59,7 +59,7 @@ class Verdict:
         return next((c.reason for c in (self.for_alias, self.for_default) if not c.is_won), None)
 
     def describe(self) -> dict[str, Any]:
-        holder, contest = self.rivals.holder, self.for_alias
+        holder, contest = self.to_beat.holder, self.for_alias
         return {
             "alias": self.alias,
             "promoted": contest.is_won,
@@ -81,11 +81,11 @@ class Challenge:
     def judge(self) -> Verdict:
         job, alias = self.job, self.promotion.alias
         with self.store.read() as tx:
-            rivals = registry.find_rivals(tx, job.model, alias)
-        for_alias = for_default = self._against(rivals.holder)
-        if for_alias.is_won and rivals.default not in (None, rivals.holder):
-            for_default = self._against(rivals.default)
-        return Verdict(job.model, alias, rivals, for_alias, for_default)
+            to_beat = registry.versions_to_beat(tx, job.model, alias)
+        for_alias = for_default = self._against(to_beat.holder)
+        if for_alias.is_won and to_beat.default not in (None, to_beat.holder):
+            for_default = self._against(to_beat.default)
+        return Verdict(job.model, alias, to_beat, for_alias, for_default)
 
     def _against(self, rival: Row | None) -> Contest:
         """If the two cannot be compared, the new version loses, but the job does not fail."""

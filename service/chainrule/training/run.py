@@ -180,6 +180,10 @@ class Run:
         if not self._ensemble:
             return {"snapshots": [], "findings": []}
         trainer = self._ensemble.trainers[0]
+        # No change of settings makes up for a lack of examples, and the warning says so.
+        lacks_examples = any(each["code"] == TOO_MANY_CLASSES for each in self.plan.warnings)
+        if lacks_examples and not self._diverged:
+            return {"snapshots": trainer.snapshots, "findings": []}
         found = findings(
             trainer.snapshots,
             trainer.history,
@@ -187,12 +191,7 @@ class Run:
             diverged=self._diverged,
             is_designed=self.plan.settings["designed"],
         )
-        # No change of settings makes up for a lack of examples, and the warning says so.
-        is_hopeless = any(each["code"] == TOO_MANY_CLASSES for each in self.plan.warnings)
-        return {
-            "snapshots": trainer.snapshots,
-            "findings": [] if is_hopeless and not self._diverged else found,
-        }
+        return {"snapshots": trainer.snapshots, "findings": found}
 
     def state(self) -> dict[str, np.ndarray]:
         state = dict(self._inactive_state)

@@ -110,7 +110,7 @@ def combine(formula: Any, a: Tensor, b: Tensor, gradient: Callable[..., tuple]) 
     b = _broadcast(b, row_shape if a.has_batch or len(row_shape) < len(shape) else shape)
     if b.size == a.size and not a.has_batch:
         return combine(formula, a, b, gradient)
-    rows, results = (each.seen_as(a.size // b.size, b.size).flat for each in (a, y))
+    rows, results = (each.detached_reshape(a.size // b.size, b.size).flat for each in (a, y))
     a.recording.run(with_row, rows, _repeated_row(b, a).flat.view, results)
 
     def gradients(dy: Tensor) -> list[Tensor]:

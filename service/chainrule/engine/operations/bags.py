@@ -49,7 +49,7 @@ def weighted_sum(rows: Tensor, weights: Tensor) -> Tensor:
         recording.run(_add_to_rows, indices, weights, dy, recording.adding_to(dtable))
         dtable.parts = indices, weights, dy
         dweights = head_products(
-            dy.seen_as(dy.shape[0], 1, dy.shape[1]), rows.detached(), flips_b=True
+            dy.detached_reshape(dy.shape[0], 1, dy.shape[1]), rows.detached(), flips_b=True
         )
         return [recording.collect(dtable), dweights.reshape(*weights.shape)]
 

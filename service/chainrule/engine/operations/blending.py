@@ -79,7 +79,10 @@ def _blend_backward(dy: Array, dx: Out, pixels: Array, shares: Array) -> None:
 
 def by_pixel(*images: Tensor) -> list[Tensor]:
     """View each batch of images with the axes (rows, pixels, channels)."""
-    return [x.seen_as(x.shape[0], x.size // x.shape[0] // x.shape[-1], x.shape[-1]) for x in images]
+    return [
+        x.detached_reshape(x.shape[0], x.size // x.shape[0] // x.shape[-1], x.shape[-1])
+        for x in images
+    ]
 
 
 @traced

@@ -42,12 +42,14 @@ def standardize(x: Tensor, width: int, epsilon: float) -> Tensor:
     """Each run of `width` values gets the mean 0 and the variance 1."""
     shape = x.size // width, width
     y, inverse_std = x.empty(), x.empty(shape[0])
-    x.recording.run(_standardize, x.seen_as(*shape), y.seen_as(*shape), inverse_std, epsilon)
+    x.recording.run(
+        _standardize, x.detached_reshape(*shape), y.detached_reshape(*shape), inverse_std, epsilon
+    )
 
     def gradient(dy: Tensor) -> list[Tensor]:
         dx = x.empty()
-        matrices = (each.seen_as(*shape) for each in (dy, dx))
-        x.recording.run(_standardize_backward, y.seen_as(*shape), inverse_std, *matrices)
+        matrices = (each.detached_reshape(*shape) for each in (dy, dx))
+        x.recording.run(_standardize_backward, y.detached_reshape(*shape), inverse_std, *matrices)
         return [dx]
 
     return y.computed_from(x, gradient=gradient)

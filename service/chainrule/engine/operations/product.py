@@ -18,7 +18,7 @@ def product(x: Tensor, kernel: Tensor) -> Tensor:
         dkernel = multiply(x.T, dy)
         return [dx.reshape(*x.shape), dkernel.reshape(*kernel.shape)]
 
-    y = multiply(x, kernel).seen_as(*x.shape[:-1], kernel.shape[-1])
+    y = multiply(x, kernel).detached_reshape(*x.shape[:-1], kernel.shape[-1])
     return y.computed_from(x, kernel, gradient=gradient)
 
 

@@ -23,7 +23,7 @@ def _repeat(row: Array, rows: Out) -> None:
 def sum_rows(x: Tensor, shape: tuple[int, ...]) -> Tensor:
     """Sum over the leading axes, which leaves `shape`. It is computed as a row of ones @ x."""
     recording, width = x.recording, math.prod(shape)
-    rows, total = x.seen_as(x.size // width, width), recording.empty(1, width)
+    rows, total = x.detached_reshape(x.size // width, width), recording.empty(1, width)
     ones = View(recording.constant([1]).view.buffer, (1, rows.shape[0]), (0, 0))
     loop = tiles.multiplier(recording.dtype.itemsize, is_total=True)
     recording.run(loop, ones, rows, recording.adding_to(total), PANEL_BYTES, _DEPTH, 1)
@@ -33,7 +33,7 @@ def sum_rows(x: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 def repeat_rows(row: Tensor, like: Tensor) -> Tensor:
     y = like.empty()
-    rows = y.seen_as(y.size // row.size, row.size)
+    rows = y.detached_reshape(y.size // row.size, row.size)
     row.recording.run(_repeat, row.flat.view, rows)
     return y.computed_from(row, gradient=lambda dy: [sum_rows(dy, row.shape)])
 
@@ -73,7 +73,9 @@ def sum_along(x: Tensor, axis: int) -> Tensor:
     """Sum a batch along an axis other than the first. That axis is kept, with size 1."""
     outer, length, inner = _shape_around(x, axis, x.shape[axis])
     y = x.empty(*x.shape[:axis], 1, *x.shape[axis + 1 :])
-    x.recording.run(_sum_along, x.seen_as(outer, length, inner), y.seen_as(outer, inner))
+    x.recording.run(
+        _sum_along, x.detached_reshape(outer, length, inner), y.detached_reshape(outer, inner)
+    )
     return y.computed_from(x, gradient=lambda dy: [repeat_along(dy, axis, length)])
 
 
@@ -82,5 +84,7 @@ def repeat_along(y: Tensor, axis: int, length: int) -> Tensor:
     """Repeat an axis of size 1 `length` times. This is the gradient of `sum_along`."""
     outer, _, inner = _shape_around(y, axis, length)
     x = y.empty(*y.shape[:axis], length, *y.shape[axis + 1 :])
-    y.recording.run(_repeat_along, y.seen_as(outer, inner), x.seen_as(outer, length, inner))
+    y.recording.run(
+        _repeat_along, y.detached_reshape(outer, inner), x.detached_reshape(outer, length, inner)
+    )
     return x.computed_from(y, gradient=lambda dx: [sum_along(dx, axis)])

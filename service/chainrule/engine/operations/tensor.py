@@ -88,7 +88,7 @@ class Tensor:
     def reshape(self, *shape: int) -> "Tensor":
         known = abs(math.prod(shape))
         shape = tuple(self.size // known if size == -1 else size for size in shape)
-        return self.seen_as(*shape).computed_from(
+        return self.detached_reshape(*shape).computed_from(
             self, gradient=lambda dy: [dy.reshape(*self.shape)]
         )
 
@@ -99,13 +99,13 @@ class Tensor:
 
     def detached(self) -> "Tensor":
         """The same values, through which no gradient flows."""
-        return self.seen_as(*self.shape)
+        return self.detached_reshape(*self.shape)
 
     def _rows_for(self, shape: tuple[int, ...]) -> Rows:
         return self.rows if self.has_batch else Rows(math.prod(shape[:-1]))
 
     @traced
-    def seen_as(self, *shape: int) -> "Tensor":
+    def detached_reshape(self, *shape: int) -> "Tensor":
         """The same values in another shape. Unlike `reshape`, it passes no gradient back."""
         return Tensor(self.recording, self.view.reshape(shape), self._rows_for(shape))
 
@@ -119,7 +119,7 @@ class Tensor:
         """A view with the last axis as columns, and all other axes as rows."""
         if len(self.shape) == 2:
             return self
-        return self.seen_as(math.prod(self.shape[:-1]), math.prod(self.shape[-1:]))
+        return self.detached_reshape(math.prod(self.shape[:-1]), math.prod(self.shape[-1:]))
 
     @property
     def T(self) -> "Tensor":  # noqa: N802

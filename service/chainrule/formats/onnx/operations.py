@@ -73,7 +73,7 @@ class Translation:
         """A tensor's ONNX value in float32, or a number unchanged. Only indices skip this cast."""
         return self._values[x].cast(np.float32) if isinstance(x, Tensor) else x
 
-    def seen_as(self, y: Tensor, x: Tensor, *_: int) -> Value:
+    def detached_reshape(self, y: Tensor, x: Tensor, *_: int) -> Value:
         return self._values[x] if x.shape == y.shape else _shaped(self._values[x], y)
 
     def apply(self, _: Tensor, formula: Callable[..., Any], x: Tensor, *settings: float) -> Value:

@@ -13,6 +13,7 @@ from chainrule.model.forecaster import Forecaster, with_units
 from chainrule.model.graph_edits import averaged, rebuilt
 from chainrule.model.smoothing import naive_error
 from chainrule.model.trained import TrainedModel
+from chainrule.number_text import amount
 from chainrule.steps import Pauses
 from chainrule.training.forecasting import intervals
 from chainrule.training.forecasting.origins import (
@@ -20,7 +21,6 @@ from chainrule.training.forecasting.origins import (
 )
 from chainrule.training.plan import Plan
 from chainrule.training.reporting.outcome import Outcome
-from chainrule.training.reporting.summary import amount
 from chainrule.training.running.ensemble import Ensemble
 
 # With fewer held-out horizons, losing on the last one alone is enough to fall back to the naive

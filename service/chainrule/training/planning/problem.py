@@ -12,7 +12,7 @@ from chainrule.engine.layers import Dense
 from chainrule.errors import InvalidInput, quoted, suggest, within
 from chainrule.inputs import Label, Preprocessing, Target
 from chainrule.inputs.target import MOST_CLASSES, are_labels
-from chainrule.model.examples import narrowed, rows_with_target, targets_of
+from chainrule.model.examples import rows_with_target, shifted_targets, targets_of
 from chainrule.model.origins import Origin, target_origin
 from chainrule.model.task import Task, are_binary, task_of
 from chainrule.model.trained import TrainedModel
@@ -88,7 +88,7 @@ def read_problem(
     if not start and problem.task == "regression" and (problem.target or not graph):
         most = max(16, 1_000_000 // problem.y[0].size)
         origin = target_origin(problem.y[sample_of(problem.rows, most)])
-    y = problem.y if origin is None and not problem.target else narrowed(problem.y, origin)
+    y = problem.y if origin is None and not problem.target else shifted_targets(problem.y, origin)
     return replace(problem, y=y, origin=origin)
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from chainrule.errors import quoted
+from chainrule.number_text import amount, share
 
 
 def summary(report: dict[str, Any], learned: bool) -> str:
@@ -60,13 +61,3 @@ def _result(task: str, metrics: dict[str, float]) -> str:
     if task in ("multilabel", "tagging"):
         return f"gets {share(metrics['accuracy'])} of the labels right"
     return f"is right {share(metrics['accuracy'])} of the time"
-
-
-def share(value: float) -> str:
-    """Format a share as a percentage, with extra digits to avoid rounding it to 0% or 100%."""
-    digits = next((n for n in range(4) if 0 < round(100 * value, n) < 100), 0)
-    return f"{value:.{max(digits, int(0.95 < value < 1))}%}"
-
-
-def amount(value: float) -> str:
-    return f"{value:,.0f}" if 100 <= value < 1e15 else f"{value:.3g}"

@@ -11,9 +11,9 @@ from chainrule.holdout.split import TRAINED, Division, Part
 from chainrule.inputs import Preprocessing, Text
 from chainrule.model.examples import (
     Examples,
-    narrowed,
     read_examples,
     rows_with_target,
+    shifted_targets,
     targets_of,
     weights_of,
 )
@@ -78,7 +78,7 @@ def _with_terms(preprocessing: Preprocessing, plan: Plan, table: Table) -> Pause
     features, table = list(preprocessing.features), preprocessing.aligned(table)
     for position, feature in enumerate(features):
         if isinstance(feature, Text) and not len(feature.terms):
-            y = narrowed(targets_of(table, preprocessing), plan.target_origin)
+            y = shifted_targets(targets_of(table, preprocessing), plan.target_origin)
             rows = rows_with_target(table, y)
             training = _final_training(plan, plan.split.divide(table, y, rows), rows)
             features[position] = feature.learned(table, training)
