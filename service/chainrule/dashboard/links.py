@@ -7,6 +7,7 @@ from sqlalchemy import Connection, Row, Table, exists, select
 from chainrule.store.tables import datasets, jobs, models, versions
 
 _MOST_CHOICES = 200
+_NO_LINKS = {"dataset_name": None, "has_model": False, "has_version": False}
 
 
 def dataset_name(tx: Connection, dataset_id: str | None) -> str | None:
@@ -39,4 +40,6 @@ def links_of(tx: Connection, table: Table, *ids: str) -> dict[str, dict[str, Any
         exists().where(models.c.id == work.model_id).label("has_model"),
         exists().where(own_version).label("has_version"),
     )
-    return {row.id: row._asdict() for row in tx.execute(query.where(work.id.in_(ids)))}
+    found = {row.id: row._asdict() for row in tx.execute(query.where(work.id.in_(ids)))}
+    # One may have been deleted since its page read it.
+    return dict.fromkeys(ids, _NO_LINKS) | found
